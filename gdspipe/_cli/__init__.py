@@ -1,0 +1,66 @@
+"""The `gdspipe` command. One module a subcommand: parse, call, print.
+
+Those modules import only click until they run, which keeps `--help` quick.
+"""
+
+import contextlib
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+import traceback
+
+import click
+
+from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._version import VERSION
+from gdspipe._words import printable
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        return importlib.import_module(f"{__name__}.{cmd_name}").command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(VERSION, prog_name="gdspipe")
+@click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks and Dask's log.")
+def cli() -> None:
+    """Get tabular data from NVMe onto GPUs, and prove how the bytes travelled."""
+
+
+def run(args: list[str]) -> int:
+    """Run a command line and return its exit status."""
+    try:
+        return cli.main(args, prog_name="gdspipe", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("Interrupted.", err=True)
+        return 130
+    except BrokenPipeError:
+        return 1
+    except Exception as error:
+        if "--debug" in args:
+            traceback.print_exc()
+        known = isinstance(error, GdspipeError)
+        message = error if known else f"{type(error).__name__}: {error}\nRepeat with --debug to see where."
+        click.echo(f"Error: {printable(message)}", err=True)
+        return 2 if isinstance(error, UsageError) else 1
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's polite stop is a Ctrl-C
+    status = run(sys.argv[1:])
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    if status:
+        os._exit(status)  # a lane of an in-process worker may still be decoding, and Python would wait for it

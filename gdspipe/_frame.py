@@ -1,0 +1,49 @@
+"""A batch of rows, on either engine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+ORIGIN = "__gdspipe_origin__"
+"""A hidden int32 column: which file of a pack each row came from. It follows its rows and no glob matches it."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Columns that are `pyarrow.ChunkedArray`s on the CPU engine and `pylibcudf.Column`s on the GPU engine.
+
+    `schema` is the truth about types. A GPU column holds the nearest cuDF type: binary as STRING, a zoned timestamp as
+    its UTC instant, and struct fields by position.
+    """
+
+    schema: pa.Schema
+    columns: tuple[Any, ...]
+    num_rows: int
+
+    @classmethod
+    def from_arrow(cls, table: pa.Table) -> Frame:
+        return cls(table.schema, tuple(table.columns), table.num_rows)
+
+    def to_arrow(self) -> pa.Table:
+        """The table of a frame that is on the host."""
+        return pa.Table.from_arrays(list(self.columns), schema=self.schema)
+
+    def column(self, name: str) -> Any:
+        return self.columns[self.schema.get_field_index(name)]
+
+    def select(self, names: Sequence[str]) -> Frame:
+        places = [self.schema.get_field_index(name) for name in names]
+        schema = pa.schema([self.schema.field(place) for place in places])
+        return Frame(schema, tuple(self.columns[place] for place in places), self.num_rows)
+
+    def with_column(self, name: str, dtype: pa.DataType, column: Any) -> Frame:
+        """Replace the column of this name, or append it."""
+        place, field = self.schema.get_field_index(name), pa.field(name, dtype)
+        if place < 0:
+            return Frame(self.schema.append(field), (*self.columns, column), self.num_rows)
+        columns = (*self.columns[:place], column, *self.columns[place + 1 :])
+        return Frame(self.schema.set(place, field), columns, self.num_rows)

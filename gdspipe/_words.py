@@ -1,0 +1,53 @@
+"""Sizes, counts and names as people type and read them."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+
+from gdspipe._errors import UsageError
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+def parse_size(size: str | int, option: str) -> int:
+    """Bytes in `256MiB`, `1.5GB` or `64B`."""
+    match = _SIZE.fullmatch(str(size))
+    if match:
+        number, prefix, binary = match.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        if value := int(float(number) * (1024 if binary else 1000) ** power):
+            return value
+    raise UsageError(f"{option} takes a size above zero, such as 256MiB or 64B, not {size!r}.")
+
+
+def show_size(size: float) -> str:
+    """A size in decimal units, as throughput is given."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    every = list(names)
+    more = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(every[:most]) + more
+
+
+def suggestion(name: str, known: Sequence[str]) -> str:
+    """A sentence that follows "There is no NAME.": the likeliest known name, or what there is."""
+    folded = {other.lower(): other for other in known}
+    if close := difflib.get_close_matches(name.lower(), folded, n=1):
+        return f"Did you mean {folded[close[0]]!r}?"
+    return f"Choose from {listed(map(repr, known), 12)}."
+
+
+def printable(text: object) -> str:
+    """Text with its control characters escaped, so that a file or column name cannot drive a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in str(text))
