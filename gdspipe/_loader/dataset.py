@@ -1,0 +1,130 @@
+"""The row groups of a folder of parts, from their footers alone."""
+
+import functools
+import hashlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gdspipe._errors import DataError, GdspipeError, UsageError
+from gdspipe._loader.fields import Field, Selection, choose_fields, column_names, null_error
+from gdspipe._words import listed
+
+
+@dataclass(frozen=True)
+class Part:
+    """A file as it was when the loader was made."""
+
+    path: str
+    size: int
+    modified_ns: int
+
+    @classmethod
+    def at(cls, path: str) -> "Part":
+        status = os.stat(path)
+        return cls(path, status.st_size, status.st_mtime_ns)
+
+    def check_unchanged(self) -> None:
+        if not os.path.exists(self.path) or Part.at(self.path) != self:
+            raise GdspipeError(f"{self.path} changed or went away after the loader was made. Make a new Loader.")
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    """The unit of reading."""
+
+    part: Part
+    index: int
+    rows: int
+    tensor_bytes: int
+
+
+@dataclass(frozen=True)
+class Dataset:
+    fields: tuple[Field, ...]
+    row_groups: tuple[RowGroup, ...]
+
+    def digest(self) -> str:
+        """Equal for a copy of the folder elsewhere, so that a checkpoint can move with its data."""
+        layout = [
+            (os.path.basename(group.part.path), group.part.size, group.rows, group.tensor_bytes)
+            for group in self.row_groups
+        ]
+        return hashlib.sha256(repr(layout).encode()).hexdigest()[:16]
+
+
+def open_dataset(folder: Path, selection: Selection | None) -> Dataset:
+    """Find what faults the footers show now: mid-epoch, an error in one rank leaves the others waiting."""
+    paths = _list_parts(folder)
+    schema = _footer(paths[0])[1].schema.to_arrow_schema()
+    fields = choose_fields(selection, schema)
+    types = {name: schema.field(name).type for name in column_names(fields)}
+    with ThreadPoolExecutor(8) as pool:
+        parts = pool.map(functools.partial(_row_groups, fields=fields, types=types), paths)
+        return Dataset(fields, tuple(group for groups in parts for group in groups))
+
+
+def _list_parts(folder: Path) -> list[str]:
+    try:
+        folder = folder.resolve()
+        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith(("_", ".")))
+    except OSError as error:
+        raise UsageError(f"{folder}: {error.strerror}. The loader takes a folder of Parquet parts.") from error
+    output = next((place for place in (folder, folder.parent) if (place / "_gdspipe").is_dir()), None)
+    if output and not (output / "_SUCCESS").exists():
+        raise GdspipeError(
+            f"{output} is unfinished: it has no _SUCCESS, so rows may be missing. "
+            "Wait for the run that is writing it, or repeat its `gdspipe ingest` command."
+        )
+    if paths := [str(entry) for entry in entries if entry.suffix == ".parquet"]:
+        return paths
+    subsets = [str(entry) for entry in entries if entry.is_dir()]
+    way_out = f"Name one of its folders: {listed(subsets)}." if subsets else "Name the output of `gdspipe ingest`."
+    raise UsageError(f"{folder} holds no .parquet file. {way_out}")
+
+
+def _footer(path: str) -> tuple[Part, pq.FileMetaData]:
+    try:
+        return Part.at(path), pq.read_metadata(path)
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(f"{path} cannot be read as Parquet: {error}") from error
+
+
+def _row_groups(path: str, fields: tuple[Field, ...], types: dict[str, pa.DataType]) -> list[RowGroup]:
+    part, footer = _footer(path)
+    stored, leaves, leaf = {}, {}, 0
+    for column in footer.schema.to_arrow_schema():
+        stored[column.name], leaves[column.name] = column.type, leaf
+        leaf += _leaf_count(column.type)
+    for name, kind in types.items():
+        if stored.get(name) != kind:
+            raise DataError(
+                f"{path}: column {name!r} is {stored.get(name, 'missing')}, but {kind} in the first part. "
+                "`gdspipe ingest` gives a folder one schema."
+            )
+    groups = []
+    for index in range(footer.num_row_groups):
+        group, size = footer.row_group(index), 0
+        if not group.num_rows:
+            continue
+        for field in fields:
+            for name in field.columns:
+                chunk = group.column(leaves[name])
+                # Parquet counts an empty list as a null, so lists are checked only when they are decoded.
+                if not field.lists and chunk.statistics is not None and chunk.statistics.null_count:
+                    raise null_error(path, name)
+                size += chunk.num_values * np.dtype(field.dtype).itemsize + field.lists * 8 * group.num_rows
+        groups.append(RowGroup(part, index, group.num_rows, size))
+    return groups
+
+
+def _leaf_count(kind: pa.DataType) -> int:
+    """How many Parquet columns store this type."""
+    if isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
+    return sum(_leaf_count(kind.field(index).type) for index in range(kind.num_fields)) or 1

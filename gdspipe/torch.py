@@ -1,0 +1,186 @@
+"""Feed a folder of Parquet parts to PyTorch."""
+
+import dataclasses
+import importlib.util
+import numbers
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+try:
+    import torch
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("gdspipe.torch needs PyTorch: pip install 'gdspipe[torch]'", name="torch") from error
+
+from gdspipe._errors import UsageError
+from gdspipe._loader.batches import Batch, Epoch
+from gdspipe._loader.dataset import open_dataset
+from gdspipe._loader.decoder import CpuDecoder, Decoder
+from gdspipe._loader.fields import Selection
+from gdspipe._loader.schedule import Schedule, Settings
+from gdspipe._words import parse_size
+
+__all__ = ["Loader"]
+
+_STATE_VERSION = 1
+
+
+class Loader:
+    """Batches of tensors from a folder of Parquet parts, decoded on the device that trains.
+
+    Iterate over it directly, in place of a `DataLoader`. Every rank gets the same number of batches, and between them
+    every row once an epoch, unless `drop_last` is set.
+
+    Parameters
+    ----------
+    path
+        The output of `gdspipe ingest`, or a subset of it such as `out/train`. Every rank must see the same files.
+    batch_size
+        Rows in a batch of one rank.
+    columns
+        Maps each key of a batch to a column name (a 1-D tensor), or to a glob or list (a 2-D tensor). A column of
+        lists gives `(values, offsets)`. By default every column is loaded under its own name.
+    shuffle, seed
+        Shuffle the row groups, and the rows within each buffer. The seed must be the same on every rank.
+    rank, world_size
+        By default those of `torch.distributed`, or a single process.
+    drop_last
+        Yield full batches only.
+    device
+        By default the current CUDA device if there is one and cuDF is installed, else the CPU.
+    buffer_size
+        Bytes of tensors that are shuffled together. With prefetching, up to five times as much is in use.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        batch_size: int,
+        columns: Selection | None = None,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        drop_last: bool = False,
+        device: str | int | torch.device | None = None,
+        buffer_size: str | int = "1GiB",
+    ) -> None:
+        rank, world_size = _place_in_world(rank, world_size)
+        self._settings = Settings(
+            batch_size=_whole(batch_size, "batch_size", least=1),
+            shuffle=bool(shuffle),
+            seed=_whole(seed, "seed"),
+            world_size=world_size,
+            drop_last=bool(drop_last),
+            buffer_size=parse_size(buffer_size, "buffer_size"),
+        )
+        dataset = open_dataset(Path(path), columns)
+        self._fields, self._digest = dataset.fields, dataset.digest()
+        self._schedule = Schedule(dataset.row_groups, self._settings, rank)
+        self._decoder = _decoder(device)
+        self._epoch = 0
+        self._yielded = 0
+        self._resuming = False
+        if not len(self):
+            why = "too few rows for a full batch on every rank" if dataset.row_groups else "no rows"
+            warnings.warn(f"{path} has {why}, so the loader yields nothing.", stacklevel=2)
+
+    @property
+    def device(self) -> torch.device:
+        """Where the tensors are."""
+        return self._decoder.device
+
+    def __len__(self) -> int:
+        """Batches in a whole epoch, the same on every rank."""
+        return self._schedule.batches
+
+    def __iter__(self) -> Iterator[Batch]:
+        if not self._resuming:
+            self._yielded = 0
+        return self._iterate()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's shuffle. Naming the epoch of a state just loaded keeps its place."""
+        epoch = _whole(epoch, "epoch")
+        if not (self._resuming and epoch == self._epoch):
+            self._epoch, self._yielded, self._resuming = epoch, 0, False
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch yielded, as plain values. Ranks in step have equal states."""
+        return {"version": _STATE_VERSION, "epoch": self._epoch, "batches": self._yielded, **self._identity()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass yield exactly the batches that were left when `state` was taken."""
+        if not isinstance(state, Mapping) or state.get("version") != _STATE_VERSION:
+            raise UsageError("This is not a state from Loader.state_dict(), or it is from a newer gdspipe.")
+        for name, value in self._identity().items():
+            if state.get(name) != value:
+                what = "other files or columns" if name == "data" else f"{name}={state.get(name)}, not {value}"
+                raise UsageError(
+                    f"The state is of a loader with {what}, so resuming would lose or repeat rows. "
+                    "Make the loader as it was, or start a whole epoch with set_epoch()."
+                )
+        epoch, batches = _whole(state.get("epoch"), "The state's epoch"), _whole(state.get("batches"), "Its batches")
+        if batches > len(self):
+            raise UsageError(f"The state is at batch {batches}, but an epoch has {len(self)}.")
+        self._epoch, self._yielded, self._resuming = epoch, batches, True
+
+    def _identity(self) -> dict[str, Any]:
+        return {**dataclasses.asdict(self._settings), "data": self._digest}
+
+    def _iterate(self) -> Iterator[Batch]:
+        self._resuming = False
+        epoch = Epoch(self._fields, self._decoder, self._schedule, self._epoch, self._yielded)
+        with closing(epoch.batches()) as batches:
+            for yielded, batch in enumerate(batches, self._yielded + 1):
+                self._yielded = yielded
+                yield batch
+
+
+def _whole(value: Any, name: str, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    return int(value)
+
+
+def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if world_size == 1:
+        rank = rank or 0
+    elif torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank = torch.distributed.get_rank() if rank is None else rank
+        world_size = torch.distributed.get_world_size() if world_size is None else world_size
+    elif not rank and world_size is None and os.environ.get("WORLD_SIZE", "1") == "1":
+        rank, world_size = 0, 1
+    if rank is None or world_size is None:
+        raise UsageError(
+            "This process is one of several, but torch.distributed is not initialised, so each would read every row. "
+            "Make the loader after init_process_group(), or pass both rank and world_size."
+        )
+    rank, world_size = _whole(rank, "rank"), _whole(world_size, "world_size", least=1)
+    if rank >= world_size:
+        raise UsageError(f"rank counts from 0 and must be below world_size ({world_size}), not {rank}.")
+    return rank, world_size
+
+
+def _decoder(wanted: str | int | torch.device | None) -> Decoder:
+    try:
+        device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if wanted is None else wanted)
+    except (RuntimeError, TypeError) as error:
+        raise UsageError(f"device takes 'cpu', 'cuda' or 'cuda:N', not {wanted!r}.") from error
+    if device.type == "cpu":
+        return CpuDecoder()
+    if device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count():
+        raise UsageError(f"device takes 'cpu' or a CUDA device that PyTorch can see, not {wanted!r}.")
+    if importlib.util.find_spec("pylibcudf") is None:
+        need = "Loading on the GPU needs cuDF: pip install 'gdspipe[cu12]' or 'gdspipe[cu13]', or pass device='cpu'."
+        if wanted is not None:
+            raise UsageError(need)
+        warnings.warn(f"The loader decodes on the CPU and yields CPU tensors. {need}", stacklevel=3)
+        return CpuDecoder()
+    from gdspipe._loader.gpu import gpu_decoder
+
+    return gpu_decoder(torch.device("cuda", torch.cuda.current_device() if device.index is None else device.index))
