@@ -1,0 +1,130 @@
+"""The plain values that one stage hands to the next. This module imports nothing of ours."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user said about the files. None leaves a thing to detection."""
+
+    format: str | None = None
+    delimiter: str | None = None
+    header: bool | None = None
+    names: tuple[str, ...] | None = None
+    types: tuple[tuple[str, str], ...] = ()
+    null: tuple[str, ...] = ()
+    encoding: str | None = None
+    decimal: str | None = None
+    date_format: str | None = None
+    quoting: str | None = None
+    short_rows: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SourceFile:
+    """A file as listed, and what reading it has shown that its first bytes could not."""
+
+    path: str
+    name: str  # below the SOURCE that listed it, so the same after a move
+    size: int
+    copies: tuple[tuple[str, int], ...]  # (host, modification time in ns); the host is "" on a shared filesystem
+    uncut: bool = False  # a quoted value holds a line end, so it must be read in sequence
+    encoding: str | None = None  # it is not UTF-8 after all
+    fault: str | None = None  # why it cannot be read
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How a delimited file is written."""
+
+    delimiter: str
+    names: tuple[str, ...]
+    header: bytes | None  # the header's own line, to know it if it comes again
+    quoting: str = "double"  # or "backslash", "none"
+    skip_spaces: bool = False  # after a separator
+    spare: int = 0  # how many of the last columns have no name
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What files of one kind have in common."""
+
+    format: str  # parquet, orc, csv, jsonl or json
+    compression: str | None = None
+    encoding: str = "utf-8"
+    dialect: Dialect | None = None
+    schema: pa.Schema | None = field(default=None, hash=False)  # Parquet and ORC only
+    host_only: str | None = None  # why cuDF must not decode it
+
+    @property
+    def family(self) -> str:
+        """Text files of one family are taken to spell their numbers and dates alike."""
+        return f"csv{self.dialect.delimiter}" if self.dialect else "json"
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """A Parquet row group or an ORC stripe."""
+
+    rows: int
+    stored_bytes: int
+    decoded_bytes: int  # an estimate
+
+
+@dataclass(frozen=True, slots=True)
+class Contents:
+    """A file as inspected. It has no layout if it is empty or faulty."""
+
+    layout: Layout | None = None
+    start: int = 0  # of the first record, in uncompressed bytes
+    groups: tuple[Group, ...] = ()
+    cuttable: bool = False
+    fault: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """The records that start in bytes [start, stop) of a text file, or those row groups of a binary one."""
+
+    file: int
+    start: int = 0
+    stop: int | None = None  # None: to the end
+
+    @property
+    def whole(self) -> bool:
+        return self.start == 0 and self.stop is None
+
+
+@dataclass(frozen=True, slots=True)
+class Shard:
+    """The unit of work and of commit: one piece of a large file, or a pack of whole small ones."""
+
+    id: int  # never used twice in one output folder
+    ordinal: int  # its place among the parts; a shard that is cut again keeps it
+    pieces: tuple[Piece, ...]
+    stored_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A piece with all that a worker needs to read it."""
+
+    piece: Piece
+    file: SourceFile
+    contents: Contents
+    partition: tuple[tuple[str, str | None], ...]  # from Hive folders
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    """A bad row, or with no offset a bad file."""
+
+    offset: int | None
+    reason: str
+    text: str | None

@@ -1,0 +1,165 @@
+"""Reach a Dask cluster, or start a local one on loopback."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import dask
+import distributed
+from dask.system import CPU_COUNT
+from dask.utils import parse_timedelta
+
+from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._hostname import host_names, identify
+from gdspipe._version import VERSION
+from gdspipe._words import counted
+
+T = TypeVar("T")
+
+LOOPBACK = "127.0.0.1"
+GPU_LANES = 8
+_CORES_PER_WORKER = 4
+_PATIENCE = {"workers": "120s", "silent-worker": "20s", "lost-host": "45s"}
+
+
+def patience(what: str) -> float:
+    """Seconds to wait, from Dask's configuration key `gdspipe.timeouts.WHAT`."""
+    return parse_timedelta(dask.config.get(f"gdspipe.timeouts.{what}", _PATIENCE[what]))
+
+
+def quieten() -> None:
+    """Keep Dask's log and its tracebacks off the terminal of a command, in this process and its workers."""
+    if "--debug" not in sys.argv:
+        os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+        for name in ("distributed", "tornado", "bokeh", "asyncio"):
+            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+        warnings.simplefilter("ignore")
+
+
+@contextlib.contextmanager
+def connect(scheduler: str | None, scheduler_file: str | None) -> Iterator[distributed.Client]:
+    """A client of a running cluster whose scheduler and workers have this version of gdspipe."""
+    if scheduler and scheduler_file:
+        raise UsageError("Give --scheduler or --scheduler-file, not both.")
+    where = scheduler or scheduler_file
+    if scheduler_file and not Path(scheduler_file).is_file():
+        raise GdspipeError(f"{scheduler_file}: no such scheduler file.\nStart `dask scheduler --scheduler-file` first.")
+    try:
+        client = distributed.Client(scheduler, scheduler_file=scheduler_file, set_as_default=False, timeout=10)
+    except (OSError, TypeError, ValueError, RuntimeError) as error:
+        raise GdspipeError(
+            f"Cannot reach the scheduler at {where}: {error.__cause__ or error}\nCheck the address and, for a TLS "
+            "cluster, this client's CA file, certificate and key (DASK_DISTRIBUTED__COMM__TLS__*)."
+        ) from error
+    try:
+        check_versions(client)
+        yield client
+    finally:
+        with contextlib.suppress(Exception):  # the scheduler may be gone
+            client.close(timeout=2)
+
+
+def check_versions(client: distributed.Client, workers: list[str] | None = None) -> None:
+    """Tasks are pickled by reference, so every process needs the same gdspipe, Dask and Python."""
+
+    def versions() -> str:  # nested, so that it travels by value to a process that has no gdspipe
+        import sys
+
+        import distributed
+
+        try:
+            from gdspipe._version import VERSION as found
+        except ImportError:
+            found = "missing"
+        return f"gdspipe {found}, distributed {distributed.__version__}, Python 3.{sys.version_info.minor}"
+
+    ours = versions()
+    theirs = {"the scheduler": client.run_on_scheduler(versions)}
+    replies = client.run(versions, workers=workers, on_error="ignore")
+    theirs |= {f"worker {address}": found for address, found in replies.items()}
+    for who, found in theirs.items():
+        if found != ours:
+            raise GdspipeError(
+                f"Version mismatch: this client has {ours}, but {who} has {found}.\n"
+                f"Install gdspipe {VERSION} in the same environment on the client, the scheduler and every worker."
+            )
+
+
+def wait_for_workers(client: distributed.Client, count: int) -> None:
+    try:
+        client.wait_for_workers(count, timeout=patience("workers"))
+    except TimeoutError:
+        raise GdspipeError(
+            f"Only {len(client.nthreads())} of {counted(count, 'worker')} joined within {patience('workers'):g} s.\n"
+            "Start `gdspipe worker` on the missing hosts, or wait longer with DASK_GDSPIPE__TIMEOUTS__WORKERS=10m."
+        ) from None
+
+
+def on_hosts(client: distributed.Client, fn: Callable[..., T], *args: Any) -> dict[str, T]:
+    """Run `fn` once on each host of the cluster."""
+    wait_for_workers(client, 1)
+    names = host_names(client.run(identify))
+    one_each = {name: address for address, name in sorted(names.items())}
+    results = client.run(fn, *args, workers=list(one_each.values()))
+    return {name: results[address] for name, address in sorted(one_each.items())}
+
+
+def cpu_layout(workers: int | None) -> tuple[int, int]:
+    """Worker processes and lanes in each. Arrow works outside the GIL, so a process can use several cores."""
+    workers = workers or max(1, CPU_COUNT // _CORES_PER_WORKER)
+    return workers, max(1, -(-CPU_COUNT // workers))
+
+
+@contextlib.contextmanager
+def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[distributed.Client]:
+    """A cluster on this host. A small CPU job runs in this process, with no dashboard: either would outlast it."""
+    settings: dict[str, Any] = {
+        "host": LOOPBACK,
+        "protocol": "tcp",
+        "dashboard_address": f"{LOOPBACK}:8787",
+        "worker_dashboard_address": None,
+        "silence_logs": logging.WARNING if "--debug" in sys.argv else logging.CRITICAL + 1,
+        "memory_limit": 0,  # batches bound memory; a worker that Dask paused would never free any
+        "scheduler_kwargs": {"dashboard": not small and importlib.util.find_spec("bokeh") is not None},
+    }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Port 8787 is already in use")
+        if engine == "gpu":
+            from dask_cuda import LocalCUDACluster
+
+            cluster = LocalCUDACluster(n_workers=workers, threads_per_worker=GPU_LANES, **settings)
+        else:
+            count, lanes = cpu_layout(workers or (1 if small else None))
+            cluster = distributed.LocalCluster(
+                n_workers=count, threads_per_worker=lanes, processes=count > 1, **settings
+            )
+    try:
+        with distributed.Client(cluster, set_as_default=False) as client:
+            yield client
+    except BaseException:
+        _abandon(cluster)
+        raise
+    cluster.close()
+
+
+def _abandon(cluster: distributed.LocalCluster) -> None:
+    """Stop at once. A polite close waits for lanes whose work nobody wants."""
+
+    async def close() -> None:
+        for worker in list(cluster.workers.values()):
+            if isinstance(worker, distributed.Nanny):
+                await worker.close(timeout=0.2)
+            else:
+                await worker.close(executor_wait=False)
+
+    with contextlib.suppress(Exception):
+        cluster.sync(close, callback_timeout=5)
+        cluster.close(timeout=5)
