@@ -1,0 +1,186 @@
+"""The primitives on pyarrow and NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gdspipe._compute import formula as formulas
+from gdspipe._compute import text
+from gdspipe._compute.dataframes import from_pandas, to_pandas
+from gdspipe._compute.hashing import hash_keys
+from gdspipe._compute.host_index import HostIndex
+from gdspipe._compute.types import storage
+from gdspipe._frame import Frame
+
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+_ARRAY_BYTES = 1 << 30  # One Arrow array addresses at most 2 GiB of text.
+
+
+class CpuCompute:
+    """See `gdspipe._compute.Compute`."""
+
+    engine = "cpu"
+    xp: Any = np
+
+    def from_host(self, table: pa.Table) -> Frame:
+        return Frame.from_arrow(table)
+
+    def to_host(self, frame: Frame) -> pa.Table:
+        return frame.to_arrow()
+
+    def filter(self, frame: Frame, mask: pa.ChunkedArray) -> Frame:
+        rows = pc.sum(mask, min_count=0).as_py()
+        if rows == frame.num_rows:
+            return frame
+        return Frame(frame.schema, tuple(frame.to_arrow().filter(mask).columns) if frame.columns else (), rows)
+
+    def take(self, frame: Frame, indices: np.ndarray) -> Frame:
+        places = pa.array(indices, mask=indices < 0)
+        return Frame(frame.schema, tuple(_take(column, places) for column in frame.columns), len(indices))
+
+    def slice(self, frame: Frame, start: int, stop: int) -> Frame:
+        rows = len(range(frame.num_rows)[start:stop])
+        return Frame(frame.schema, tuple(column[start:stop] for column in frame.columns), rows)
+
+    def concat(self, frames: Sequence[Frame]) -> Frame:
+        columns = tuple(
+            pa.chunked_array([chunk for frame in frames for chunk in frame.columns[place].chunks], field.type)
+            for place, field in enumerate(frames[0].schema)
+        )
+        return Frame(frames[0].schema, columns, sum(frame.num_rows for frame in frames))
+
+    def constant(self, value: pa.Scalar, rows: int) -> pa.ChunkedArray:
+        return pa.chunked_array([pa.repeat(value, rows) if value.is_valid else pa.nulls(rows, value.type)])
+
+    def repeat(self, values: np.ndarray, counts: np.ndarray) -> pa.ChunkedArray:
+        return self.column(np.repeat(values, counts), None, pa.int32())
+
+    def to_numpy(self, column: pa.ChunkedArray) -> np.ndarray:
+        return column.to_numpy()
+
+    def values(self, column: pa.ChunkedArray, dtype: pa.DataType) -> np.ndarray:
+        return _numbers(column, storage(dtype))
+
+    def valid(self, column: pa.ChunkedArray) -> np.ndarray | None:
+        return _numbers(column.is_valid(), np.dtype(bool)) if column.null_count else None
+
+    def column(self, values: np.ndarray, valid: np.ndarray | None, dtype: pa.DataType) -> pa.ChunkedArray:
+        data = np.ascontiguousarray(values, storage(dtype))
+        buffers = [None if valid is None else _bits(valid), _bits(data) if data.dtype == bool else pa.py_buffer(data)]
+        return pa.chunked_array([pa.Array.from_buffers(dtype, len(values), buffers)])
+
+    def choose(self, mask: np.ndarray, yes: pa.ChunkedArray, no: pa.ChunkedArray) -> pa.ChunkedArray:
+        return pc.if_else(self.column(mask, None, pa.bool_()), yes, no)
+
+    def compare_bytes(self, operator: str, left: pa.ChunkedArray, right: pa.ChunkedArray) -> pa.ChunkedArray:
+        return pc.call_function(_COMPARISONS[operator], [left, right])
+
+    def is_in(self, column: pa.ChunkedArray, choices: pa.Array) -> pa.ChunkedArray:
+        return pc.if_else(column.is_valid(), pc.is_in(column, value_set=choices), None)
+
+    def text(self, function: str, column: pa.ChunkedArray, *constants: Any) -> pa.ChunkedArray:
+        return text.FUNCTIONS[function](column, *constants)
+
+    def join_text(self, columns: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+        return pc.binary_join_element_wise(*columns, "", null_handling="replace")
+
+    def field(self, column: pa.ChunkedArray, index: int) -> pa.ChunkedArray:
+        return pc.struct_field(column, [index])
+
+    def lengths(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        return pc.list_value_length(column)
+
+    def items(self, column: pa.ChunkedArray) -> tuple[pa.ChunkedArray, int]:
+        items = pa.chunked_array([chunk.flatten() for chunk in column.chunks], column.type.value_type)
+        return items, len(items)
+
+    def with_items(self, column: pa.ChunkedArray, items: pa.ChunkedArray) -> pa.ChunkedArray:
+        offsets = np.zeros(len(column) + 1, np.int32)
+        np.cumsum(self.lengths(column).fill_null(0).to_numpy(), out=offsets[1:])
+        nulls = column.is_null().combine_chunks() if column.null_count else None
+        return pa.chunked_array([pa.ListArray.from_arrays(offsets, items.combine_chunks(), mask=nulls)])
+
+    def formula(self, formula: formulas.Formula, column: pa.ChunkedArray, tally: np.ndarray) -> pa.ChunkedArray:
+        valid = self.valid(column)
+        values = formulas.run(formula, _numbers(column, formula.source), valid, tally)
+        return self.column(values, None if formula.fills else valid, pa.from_numpy_dtype(formula.result))
+
+    def hash(self, keys: pa.ChunkedArray) -> np.ndarray:
+        return hash_keys(keys)
+
+    def bucket(self, keys: pa.ChunkedArray, buckets: int) -> pa.ChunkedArray:
+        hashes, divisor = hash_keys(keys), np.uint64(buckets)
+        return self.column(hashes - hashes // divisor * divisor, None, pa.int32())  # NumPy vectorizes // but not %.
+
+    def index(self, keys: pa.ChunkedArray) -> HostIndex:
+        return HostIndex(keys)
+
+    def encode(self, index: HostIndex, keys: pa.ChunkedArray, tally: np.ndarray) -> pa.ChunkedArray:
+        ids = index.find(keys) + np.int32(2)
+        if (valid := self.valid(keys)) is not None:
+            ids *= valid
+        tally += keys.null_count, np.count_nonzero(ids == 1)
+        return self.column(ids, None, pa.int32())
+
+    def count(self, frame: Frame) -> Frame:
+        table, key = frame.to_arrow(), frame.schema.field(0)
+        if table.num_columns == 1:
+            counts = pc.value_counts(table.column(0).drop_null())
+            columns = [counts.field(0), counts.field(1)]
+        else:
+            sums = table.group_by(key.name, use_threads=False).aggregate([("count", "sum")])
+            columns = [sums[key.name], sums["count_sum"]]
+        return Frame.from_arrow(pa.table(columns, names=[key.name, "count"]))
+
+    def sort(self, frame: Frame, by: Sequence[tuple[str, str]]) -> Frame:
+        order = pc.sort_indices(frame.to_arrow().combine_chunks(), sort_keys=list(by))
+        return self.take(frame, order.to_numpy().view(np.int64))
+
+    def call(self, function: Callable[[Any], Any], frame: Frame) -> Frame:
+        return Frame.from_arrow(from_pandas(function(to_pandas(frame.to_arrow()))))
+
+
+def _bits(flags: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _numbers(column: pa.ChunkedArray, dtype: np.dtype) -> np.ndarray:
+    """A view of the data buffer where there is just one."""
+    parts = []
+    for chunk in column.chunks:
+        if not len(chunk):
+            continue
+        data, stop = chunk.buffers()[1], chunk.offset + len(chunk)
+        if dtype.kind == "b":
+            bits = np.frombuffer(data, np.uint8)[chunk.offset // 8 : (stop + 7) // 8]
+            parts.append(np.unpackbits(bits, bitorder="little")[chunk.offset % 8 :][: len(chunk)].view(bool))
+        else:
+            parts.append(np.frombuffer(data, dtype, stop)[chunk.offset :])
+    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, dtype), *parts])
+
+
+def _take(column: pa.ChunkedArray, places: pa.Array) -> pa.ChunkedArray:
+    """Arrow joins the chunks before it takes, which fails on 2 GiB of text: such a column is taken chunk by chunk."""
+    if column.nbytes < _ARRAY_BYTES or column.num_chunks == 1 or pa.types.is_primitive(column.type):
+        return column.take(places)
+    ends = np.cumsum([len(chunk) for chunk in column.chunks])
+    step, parts = max(1, len(column) * (_ARRAY_BYTES // 4) // column.nbytes), []
+    for start in range(0, len(places), step):
+        wanted = places[start : start + step].fill_null(-1).to_numpy()
+        homes = np.where(wanted < 0, -1, np.searchsorted(ends, wanted, side="right"))
+        pieces = [chunk.take(wanted[homes == n] - ends[n] + len(chunk)) for n, chunk in enumerate(column.chunks)]
+        grouped = pa.concat_arrays([pa.nulls(np.count_nonzero(homes < 0), column.type), *pieces])
+        parts.append(grouped.take(np.argsort(np.argsort(homes, kind="stable"))))
+    return pa.chunked_array(parts, column.type)

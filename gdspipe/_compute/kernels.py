@@ -1,0 +1,61 @@
+"""The CUDA source of our kernels. It is plain text, so it can be compiled without a GPU."""
+
+from importlib import resources
+
+import numpy as np
+
+from gdspipe._compute.formula import Formula
+
+Shape = tuple[np.dtype, tuple[tuple[str, np.dtype, int], ...]]
+"""A formula without its constants, which are arguments: columns that differ only in those share one kernel."""
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+_STATEMENTS = {
+    "fill": "if (!valid || {x} != {x}) {x} = {0}; valid = true;",
+    "at_least": "if ({x} < {0}) {x} = {0};",
+    "at_most": "if ({x} > {0}) {x} = {0};",
+    "log1p": "if (valid && {x} <= -1) atomicAdd(tally, 1ULL); {x} = log1p({x});",
+    "standardize": "{x} = ({x} - {0}) / {1};",
+    "convert": "",
+}
+
+
+def keys_source() -> str:
+    return resources.files(__package__).joinpath("keys.cu").read_text()
+
+
+def shape_of(formula: Formula) -> Shape:
+    return formula.source, tuple((term.operator, term.dtype, len(term.constants)) for term in formula.terms)
+
+
+def formula_source(shape: Shape) -> str:
+    """A kernel `formula(rows, in, mask, out, tally, constants...)` that does what `formula.run` does."""
+    source, terms = shape
+    before, lines = source, []
+    constants: list[str] = []
+    for number, (operator, dtype, count) in enumerate(terms):
+        x, names = f"x{number + 1}", [f"c{number}_{place}" for place in range(count)]
+        constants += [f", {_c_type(dtype)} {name}" for name in names]
+        lines.append(f"{_c_type(dtype)} {x} = ({_c_type(dtype)})x{number};")
+        if before == np.float64 and dtype == np.float32:
+            lines.append(f"if (valid && isinf({x}) && !isinf(x{number})) atomicAdd(tally + 1, 1ULL);")
+        lines.append(_STATEMENTS[operator].format(*names, x=x))
+        before = dtype
+    body = "\n  ".join(lines)
+    return f"""
+extern "C" __global__ void formula(long long rows, const {_c_type(source)}* in, const unsigned* mask,
+                                   {_c_type(before)}* out, unsigned long long* tally{"".join(constants)}) {{
+  const long long row = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+  if (row >= rows) return;
+  [[maybe_unused]] bool valid = !mask || (mask[row >> 5] >> (row & 31) & 1);
+  const {_c_type(source)} x0 = in[row];
+  {body}
+  out[row] = x{len(terms)};
+}}
+"""
+
+
+def _c_type(dtype: np.dtype) -> str:
+    if dtype.kind == "f":
+        return "float" if dtype.itemsize == 4 else "double"
+    return f"{'unsigned' if dtype.kind == 'u' else 'signed'} {_INTEGERS[dtype.itemsize]}"

@@ -1,0 +1,124 @@
+"""The contract between operators and engines."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from gdspipe._compute.formula import Formula
+from gdspipe._frame import Frame
+
+Column = Any
+"""A `pyarrow.ChunkedArray` or a `pylibcudf.Column`."""
+
+Array = Any
+"""A NumPy or CuPy array. Arithmetic is written once over these, so it cannot differ between engines."""
+
+
+class Compute(Protocol):
+    """Primitives with one meaning on both engines. None of them changes its input, except a `tally`.
+
+    A *key* column is text, binary or eight bytes wide. A *tally* is a small int64 array that a primitive adds counts
+    to, so that a whole batch is checked with one wait for the device.
+    """
+
+    engine: str
+    xp: Any
+    """`numpy` or `cupy`."""
+
+    def from_host(self, table: pa.Table) -> Frame: ...
+
+    def to_host(self, frame: Frame) -> pa.Table:
+        """A table with exactly `frame.schema`."""
+
+    def filter(self, frame: Frame, mask: Column) -> Frame:
+        """The rows where `mask` is true; null drops the row."""
+
+    def take(self, frame: Frame, indices: Array) -> Frame:
+        """Rows by position, from a host or device array. A negative position gives a row of nulls."""
+
+    def slice(self, frame: Frame, start: int, stop: int) -> Frame: ...
+
+    def concat(self, frames: Sequence[Frame]) -> Frame: ...
+
+    def constant(self, value: pa.Scalar, rows: int) -> Column: ...
+
+    def repeat(self, values: np.ndarray, counts: np.ndarray) -> Column:
+        """An int32 column with each value as many times as its count."""
+
+    def to_numpy(self, column: Column) -> np.ndarray:
+        """A host copy of an int32 column without nulls."""
+
+    def values(self, column: Column, dtype: pa.DataType) -> Array:
+        """The numbers that store a plain column. Under a null lies an arbitrary one."""
+
+    def valid(self, column: Column) -> Array | None:
+        """Which rows are not null, or None if none is null."""
+
+    def column(self, values: Array, valid: Array | None, dtype: pa.DataType) -> Column:
+        """The inverse of `values` and `valid`."""
+
+    def choose(self, mask: Array, yes: Column, no: Column) -> Column: ...
+
+    def compare_bytes(self, operator: str, left: Column, right: Column) -> Column:
+        """Compare text or binary byte by byte; `operator` is eq, ne, lt, le, gt or ge."""
+
+    def is_in(self, column: Column, choices: pa.Array) -> Column:
+        """Whether each value is among `choices`, which holds no null or NaN. Null stays null."""
+
+    def text(self, function: str, column: Column, *constants: Any) -> Column:
+        """One of `gdspipe._compute.text.FUNCTIONS`."""
+
+    def join_text(self, columns: Sequence[Column]) -> Column:
+        """Concatenate row by row, taking null as empty."""
+
+    def field(self, column: Column, index: int) -> Column:
+        """A field of a struct column; null where the struct is."""
+
+    def lengths(self, column: Column) -> Column:
+        """The int32 number of items in each list."""
+
+    def items(self, column: Column) -> tuple[Column, int]:
+        """All the items of a list column, and their number."""
+
+    def with_items(self, column: Column, items: Column) -> Column:
+        """The lists of `column`, with its items replaced one for one."""
+
+    def formula(self, formula: Formula, column: Column, tally: Array) -> Column:
+        """Run a formula. `tally[0]` counts values outside log1p's domain, `tally[1]` those too large for float32."""
+
+    def hash(self, keys: Column) -> Array:
+        """The uint64 hash of `gdspipe._compute.hashing`."""
+
+    def bucket(self, keys: Column, buckets: int) -> Column:
+        """The hash modulo `buckets`, as int32."""
+
+    def index(self, keys: Column) -> Any:
+        """A hash table of distinct keys without nulls, which any lane of this process may use."""
+
+    def encode(self, index: Any, keys: Column, tally: Array) -> Column:
+        """int32 ids: 0 for null, 1 if absent, else 2 + the key's position. Tallies the 0s and the 1s."""
+
+    def count(self, frame: Frame) -> Frame:
+        """The distinct non-null keys of a frame's first column, with their int64 `count`, in no order.
+
+        If there is a second column, it holds counts already, which are summed.
+        """
+
+    def sort(self, frame: Frame, by: Sequence[tuple[str, str]]) -> Frame:
+        """Sort by (name, "ascending" or "descending") of columns without nulls."""
+
+    def call(self, function: Callable[[Any], Any], frame: Frame) -> Frame:
+        """Run a user's function from DataFrame to DataFrame, of pandas or cuDF. NaN in its result becomes null."""
+
+
+def on_host(
+    compute: Compute, function: Callable[..., Any], *arguments: tuple[Column, pa.DataType], rows: int
+) -> Column:
+    """Apply a pyarrow function to columns of either engine: the way out where cuDF would mean something else."""
+    schema = pa.schema([(str(place), dtype) for place, (_, dtype) in enumerate(arguments)])
+    table = compute.to_host(Frame(schema, tuple(column for column, _ in arguments), rows))
+    return compute.from_host(pa.table({"result": function(*table.columns)})).columns[0]

@@ -1,0 +1,61 @@
+"""What the engines need to know about Arrow types."""
+
+import numpy as np
+import pyarrow as pa
+
+types = pa.types
+
+
+def gpu_holds(dtype: pa.DataType) -> bool:
+    """Whether a column of this type can live on the GPU and come back unchanged."""
+    if types.is_list(dtype):
+        return gpu_holds(dtype.value_type)
+    if types.is_struct(dtype):
+        return dtype.num_fields > 0 and all(gpu_holds(field.type) for field in dtype)
+    return is_plain(dtype) or is_bytes(dtype) or types.is_decimal128(dtype)
+
+
+def is_float(dtype: pa.DataType) -> bool:
+    return types.is_float32(dtype) or types.is_float64(dtype)
+
+
+def is_number(dtype: pa.DataType) -> bool:
+    return types.is_integer(dtype) or is_float(dtype)
+
+
+def is_instant(dtype: pa.DataType) -> bool:
+    return types.is_date32(dtype) or types.is_timestamp(dtype)
+
+
+def is_plain(dtype: pa.DataType) -> bool:
+    """Whether a value is one machine number, so that `Compute.values` can show the column as an array."""
+    return is_number(dtype) or is_instant(dtype) or types.is_boolean(dtype) or types.is_duration(dtype)
+
+
+def is_bytes(dtype: pa.DataType) -> bool:
+    return types.is_string(dtype) or types.is_binary(dtype)
+
+
+def storage(dtype: pa.DataType) -> np.dtype:
+    """The NumPy type that stores a plain type: times are counts of their unit."""
+    if types.is_boolean(dtype):
+        return np.dtype(bool)
+    kind = "f" if is_float(dtype) else "u" if types.is_unsigned_integer(dtype) else "i"
+    return np.dtype(f"{kind}{dtype.byte_width}")
+
+
+def simplest(dtype: pa.DataType) -> pa.DataType:
+    """The type with the same values in the layout that the primitives take: no dictionaries, views or long offsets."""
+    if types.is_dictionary(dtype):
+        return simplest(dtype.value_type)
+    if types.is_large_string(dtype) or types.is_string_view(dtype):
+        return pa.string()
+    if types.is_large_binary(dtype) or types.is_binary_view(dtype) or types.is_fixed_size_binary(dtype):
+        return pa.binary()
+    if types.is_float16(dtype):
+        return pa.float32()
+    if types.is_decimal(dtype) and dtype.precision <= 38:
+        return pa.decimal128(dtype.precision, dtype.scale)
+    if types.is_list(dtype) or types.is_large_list(dtype) or types.is_fixed_size_list(dtype):
+        return pa.list_(simplest(dtype.value_type))
+    return dtype
