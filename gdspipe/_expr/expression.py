@@ -1,0 +1,91 @@
+"""An expression before and after it meets a schema."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from gdspipe._compute import Column, Compute, gpu_holds
+from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._expr import binding, casts, logic, pruning, syntax
+from gdspipe._expr.nodes import Fault, Node, Refusal, Scope
+from gdspipe._frame import Frame
+
+
+def parse(text: str) -> Expression:
+    """Check the syntax. Nothing in `text` is ever run as Python."""
+    try:
+        return Expression(text, syntax.parse(text))
+    except Refusal as refusal:
+        raise _mistake(text, refusal) from None
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    tree: syntax.Syntax
+
+    def columns(self, schema: pa.Schema) -> tuple[str, ...]:
+        """The columns it reads, as the schema spells them."""
+        return self.bind(schema).columns
+
+    def bind(self, schema: pa.Schema) -> Bound:
+        return self._bind(schema, condition=False)
+
+    def bind_condition(self, schema: pa.Schema) -> Bound:
+        """Bind a filter, which must be boolean."""
+        return self._bind(schema, condition=True)
+
+    def _bind(self, schema: pa.Schema, *, condition: bool) -> Bound:
+        try:
+            node = binding.bind(self.tree, schema)
+            if condition:
+                node = logic.condition(node)
+            elif pa.types.is_null(node.dtype):
+                node = casts.cast(node, pa.int32())
+        except (Refusal, Fault) as refusal:
+            raise _mistake(self.text, refusal) from None
+        except RecursionError:
+            raise _mistake(self.text, Refusal("It is nested too deeply. For many alternatives, use IN.")) from None
+        return Bound(self.text, node)
+
+
+@dataclass(frozen=True)
+class Bound:
+    text: str
+    node: Node
+
+    @property
+    def dtype(self) -> pa.DataType:
+        return self.node.dtype
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(self.node.columns())
+
+    @property
+    def runs_on_gpu(self) -> bool:
+        return all(gpu_holds(node.dtype) for node in self.node.walk())
+
+    @property
+    def visits_host(self) -> bool:
+        """Whether the GPU engine hands a part of it to pyarrow, which is much slower."""
+        return any(node.on_host for node in self.node.walk())
+
+    def evaluate(self, compute: Compute, frame: Frame) -> Column:
+        if not frame.num_rows:
+            return compute.constant(pa.scalar(None, self.dtype), 0)
+        try:
+            return Scope(compute, frame).column(self.node)
+        except Fault as fault:
+            raise GdspipeError(f"Cannot compute `{self.text}`: {fault}") from None
+
+    def may_match(self, stats: Mapping[str, pruning.Stats]) -> bool:
+        """False only if no row with these statistics can make the expression true."""
+        return True in pruning.outcomes(self.node, stats)
+
+
+def _mistake(text: str, cause: Exception) -> UsageError:
+    return UsageError(f"In the expression `{text if len(text) < 200 else text[:200] + '...'}`: {cause}")
