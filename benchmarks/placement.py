@@ -195,7 +195,7 @@ def main() -> None:
             job = make_job(machines, layout, options.shards_per_gpu, options.far_cost)
             ideal, total = ideal_seconds(job), sum(shard.size for shard in job.shards)
             outcomes = [round_robin(job), *(placed(job, affinity) for affinity in policies[1:])]
-            cells = "".join(f"{one.seconds / ideal:>7.2f}{one.nearest_bytes / total:>7.1%}" for one in outcomes)
+            cells = "".join(f"{one.seconds / ideal:>7.3f}{one.nearest_bytes / total:>7.1%}" for one in outcomes)
             print(f"{name:<14}{len(job.readers):>5}{served:>14}  {layout:<11}{cells}", flush=True)
     cost = outcomes[-1].policy_seconds / len(job.shards) * 1e6
     print(f"Measured: the last run took {cost:.0f} microseconds of CPU a shard, over {len(job.shards):,} shards.")

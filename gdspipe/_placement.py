@@ -17,6 +17,8 @@ from typing import Literal, NamedTuple
 # A helper expects a far read to take this much longer than its usual ones. It keeps the last few shards of an evenly
 # spread job at home, where moving them would save next to nothing.
 _FAR_COST = 1.5
+# A reader that takes this many times as long as its teammates leaves them the last shards, which it would hold up.
+_STRAGGLER = 2.0
 # The weight that a reader's past keeps each time it finishes a shard.
 _MEMORY = 0.8
 
@@ -62,8 +64,10 @@ class _Pace:
         self.seconds = self.seconds * _MEMORY + seconds
         self.size = self.size * _MEMORY + size
 
-    def estimate(self, default: float) -> float:
-        return self.seconds / self.size if self.size else default
+    def estimate(self, size: int, usual: float) -> float:
+        """Seconds for a shard. Bytes beyond what was seen go at the usual pace, or tiny shards would brand a reader."""
+        unseen = max(size - self.size, 0.0)
+        return size * (self.seconds + unseen * usual) / (self.size + unseen)
 
 
 @dataclass(eq=False)
@@ -134,7 +138,7 @@ class Placer:
     """Hands out waiting shards as lanes come free.
 
     `strict` gives a shard only to the nearest of the live readers that can reach it. `balanced` also lets a reader
-    with nothing near it help. `off` ignores distance.
+    with nothing near it help, and keeps slow readers off the last shards. `off` ignores distance.
     """
 
     def __init__(self, affinity: Literal["balanced", "strict", "off"]) -> None:
@@ -273,11 +277,16 @@ class Placer:
         if worker.free <= 0:
             return None
         queues = [queue for queue in self._queues[worker.reader.host].values() if queue.waiting]
-        if own := [queue for queue in queues if queue.home and worker in queue.team.workers]:
-            return _Choice(False, 0.0, min(own, key=self._urgency))
-        if self._affinity == "balanced" and (far := [queue for queue in queues if self._helps(worker, queue)]):
+        own = [queue for queue in queues if queue.home and worker in queue.team.workers]
+        balanced = self._affinity == "balanced"
+        for queue in sorted(own, key=self._urgency):
+            if not (balanced and self._straggles(worker, queue)):
+                return _Choice(False, 0.0, queue)
+        others = [queue for queue in queues if balanced and queue not in own]
+        if far := [queue for queue in others if self._helps(worker, queue)]:
             gpu = worker.reader.gpu
-            best = min(far, key=lambda queue: (queue.distances[gpu], self._urgency(queue)))
+            # Of drives equally far, help with the one that is least near to anyone: that loses least.
+            best = min(far, key=lambda queue: (queue.distances[gpu], -queue.head().least, self._urgency(queue)))
             return _Choice(True, best.distances[gpu], best)
         return None
 
@@ -287,14 +296,23 @@ class Placer:
         return min(turn, 0), self._reads[queue.route.host, queue.route.drive] / queue.waiting, turn
 
     def _helps(self, worker: _Worker, queue: _Queue) -> bool:
-        """Would this worker finish the queue's next shard before the nearest readers finished all of theirs?"""
+        own, team, rounds = self._forecast(worker, queue)
+        return own * _FAR_COST < team * rounds
+
+    def _straggles(self, worker: _Worker, queue: _Queue) -> bool:
+        """Never true of a team's fastest member, so the queue always drains."""
+        own, team, rounds = self._forecast(worker, queue)
+        return own > team * max(rounds, _STRAGGLER)
+
+    def _forecast(self, worker: _Worker, queue: _Queue) -> tuple[float, float, float]:
+        """Seconds for the next shard on this worker and on the queue's team, and the rounds that the team has left."""
         size = queue.head().shards[0].size
-        usual = self._pace.estimate(1.0)
+        usual = self._pace.seconds / self._pace.size if self._pace.size else 1.0
         team = queue.team.workers
         lanes = sum(member.reader.lanes for member in team)
-        rate = sum(member.reader.lanes / member.pace.estimate(usual) for member in team)
-        backlog = sum(own.waiting for own in queue.team.queues) + size * sum(len(member.running) for member in team)
-        return size * worker.pace.estimate(usual) * _FAR_COST * rate < max(backlog, size * lanes)
+        rate = sum(member.reader.lanes / member.pace.estimate(size, usual) for member in team)
+        shards = sum(own.waiting for own in queue.team.queues) / size + sum(len(member.running) for member in team)
+        return worker.pace.estimate(size, usual), lanes / rate, max(shards / lanes, 1.0)
 
     def _start(self, worker: _Worker, queue: _Queue) -> Assignment:
         group = queue.head()

@@ -99,6 +99,20 @@ def test_a_slow_helper_keeps_off_the_end_of_the_job():
     assert by_gpu(made) == {"g0": 1, "g1": 17}
 
 
+def test_a_straggler_leaves_the_last_shards_to_its_teammate():
+    placer = placer_of("balanced", readers(lanes=1), 16, (route(g0=1, g1=1),))
+    made = drain(placer, lambda assignment: 10.0 if assignment.reader.gpu == "g0" else 1.0)
+    assert by_gpu(made) == {"g0": 1, "g1": 15}
+
+
+def test_the_overhead_of_a_tiny_shard_does_not_stop_a_reader_from_helping():
+    placer = placer_of("balanced", readers(lanes=1))
+    placer.add(0, 1, (route(drive="x", g0=1, g1=3),))
+    for shard in range(1, 41):
+        placer.add(shard, 10**8, (route(drive="y", g0=3, g1=1),))
+    assert by_gpu(drain(placer))["g0"] >= 18
+
+
 def test_off_ignores_distance_but_reports_it():
     made = drain(placer_of("off", readers(), 20, (route(g0=3, g1=1),)))
     assert Counter((one.distance, one.nearest) for one in made) == {(3, False): 10, (1, True): 10}
@@ -197,7 +211,9 @@ def test_any_history_keeps_the_rules(affinity, seed):
         assert all(count <= reader.lanes for reader, count in busy.items())
         assert len(placer) == len(waiting)
         assert placer.stranded() == sorted(shard for shard in waiting if not distances(shard))
-        for shard in waiting:  # Nothing waits while a reader with first claim on it has a free lane.
+        assert running or len(placer.stranded()) == len(waiting)
+        # Nothing waits while a reader with first claim on it has a free lane, unless `balanced` finds it too slow.
+        for shard in waiting if affinity != "balanced" else ():
             least = min(filter(None, distances(shard)), default=None)
             for way in routes[shard]:
                 for reader in (reader for reader in live if reader.host == way.host):
