@@ -4,8 +4,21 @@ Everything is read once, by `read_host`, into plain values that can be sent to t
 """
 
 from gdspipe._topology.distance import tier
-from gdspipe._topology.host import Host, Storage, read_host
+from gdspipe._topology.host import Host, Storage, read_host, survey
 from gdspipe._topology.model import Controller, Disk, Gpu, Mount, Nic, Place
 from gdspipe._topology.sysroot import Sysroot
 
-__all__ = ["Controller", "Disk", "Gpu", "Host", "Mount", "Nic", "Place", "Storage", "Sysroot", "read_host", "tier"]
+__all__ = [
+    "Controller",
+    "Disk",
+    "Gpu",
+    "Host",
+    "Mount",
+    "Nic",
+    "Place",
+    "Storage",
+    "Sysroot",
+    "read_host",
+    "survey",
+    "tier",
+]

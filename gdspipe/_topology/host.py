@@ -1,7 +1,7 @@
 """A host, and the storage under each of its paths."""
 
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +28,10 @@ class Storage:
     distances: Mapping[str, float] = field(hash=False)  # by GPU address, lower is nearer; every GPU, or empty
     nearest_gpus: tuple[str, ...]  # every GPU tied for nearest, which is all of them when distances are unknown
     why_unknown: str | None
+
+    @property
+    def description(self) -> str:
+        return self.drive if self.drive == self.mount.fstype else f"{self.mount.fstype} on {self.drive}"
 
 
 @dataclass(frozen=True)
@@ -109,3 +113,11 @@ def read_host(sysroot: Path | None = None) -> Host:
         mounts=mounts,
         disks={point: disk for point, mount in mounts.items() if (disk := disks.under(mount))},
     )
+
+
+def survey(paths: Sequence[str], sysroot: Path | None = None) -> tuple[Host, dict[str, Storage]]:
+    """The host, and the storage under each of a user's paths that it has. A capture is taken to have them all."""
+    root = Sysroot(sysroot)
+    real = {path: root.real_path(path) for path in paths}
+    host = read_host(sysroot)
+    return host, {path: host.locate(real[path]) for path in real if not root.live or root.exists(real[path])}

@@ -47,12 +47,12 @@ class Sysroot:
     def exists(self, path: str) -> bool:
         return os.path.exists(self._here(path))
 
-    def read(self, path: str) -> str | None:
-        """A file's text without surrounding space, or None."""
+    def read(self, path: str, *, strip: bool = True) -> str | None:
         try:
-            return os.fsdecode(Path(self._here(path)).read_bytes()).strip()
+            text = os.fsdecode(Path(self._here(path)).read_bytes())
         except (OSError, ValueError):
             return None
+        return text.strip() if strip else text
 
     def text(self, path: str) -> str:
         return self.read(path) or ""
@@ -62,6 +62,13 @@ class Sysroot:
             return int(self.text(path), 0)
         except ValueError:
             return None
+
+    def real_path(self, path: str) -> str:
+        """A user's path as `Host.locate` takes it. Looking inside it first wakes an automount."""
+        if not self.live:
+            return self.resolve(path)
+        os.path.exists(f"{path}/.")
+        return os.path.realpath(path)
 
     def names(self, path: str) -> list[str]:
         """What a folder holds."""

@@ -1,0 +1,120 @@
+"""The closing test on a live GPU host: read a little of a real file, and see how it travelled."""
+
+import contextlib
+import importlib.util
+import itertools
+import json
+import os
+import stat
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gdspipe._doctor.model import Case, Finding, blocker, info, undecided
+from gdspipe._doctor.settings import kvikio_size
+from gdspipe._proof import Evidence, fallback_cause, io_path
+from gdspipe._words import show_size
+
+_ID = "real-read"
+_TIMEOUT_SECONDS = 60
+_MOST_BYTES = 16 << 20
+_MOST_ENTRIES = 2000
+
+
+def _entries(folder: str) -> Iterator[str]:
+    """Everything under a folder, the shallowest first, without listing more of a huge one than is asked for."""
+    folders = [folder]
+    for current in folders:
+        with contextlib.suppress(OSError), os.scandir(current) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False) and not os.path.ismount(entry):
+                    folders.append(entry.path)
+                yield entry.path
+
+
+def sample_file(path: str) -> str | None:
+    """The file to try: the path itself, or the largest of the first few under it on the same filesystem."""
+    if not os.path.isdir(path):
+        return path if os.path.isfile(path) else None
+    sizes, device = {}, os.stat(path).st_dev
+    for entry in itertools.islice(_entries(path), _MOST_ENTRIES):
+        with contextlib.suppress(OSError):
+            status = os.lstat(entry)
+            if stat.S_ISREG(status.st_mode) and status.st_dev == device and os.access(entry, os.R_OK):
+                sizes[entry] = status.st_size
+                if status.st_size >= _MOST_BYTES:
+                    break
+    return max(sizes, key=sizes.__getitem__, default=None)
+
+
+def scratch_base(examined: Sequence[str]) -> str:
+    """A place for temporary folders outside the paths under examination, unless those cover every such place."""
+    bases = [os.path.realpath(base) for base in (tempfile.gettempdir(), "/dev/shm", "/var/tmp")]
+    outside = (base for base in bases if not any(Path(base).is_relative_to(path) for path in examined))
+    return next((base for base in outside if os.access(base, os.W_OK)), bases[0])
+
+
+def real_read(case: Case, base: str, timeout: float = _TIMEOUT_SECONDS) -> Finding:
+    if not importlib.util.find_spec("kvikio"):
+        fix = "Install the GPU libraries (cu12 for CUDA 12):\n  pip install 'gdspipe[cu13]'"
+        return undecided(_ID, "No real read was tried, because KvikIO is not installed.", fix)
+    size = min(os.path.getsize(case.sample), _MOST_BYTES) // 4096 * 4096 if case.sample else 0
+    least = max(4096, kvikio_size(case, "KVIKIO_GDS_THRESHOLD"))
+    if not case.sample or size < least:
+        rule = f"KvikIO reads anything under {show_size(least)} through host memory"
+        return undecided(_ID, f"No real read was tried: {rule}, and no larger file was found.", "Name a larger file.")
+    # The child must import this gdspipe, installed or not, and nothing from the working folder.
+    search = filter(None, (str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")))
+    variables = case.system.variables | {"PYTHONPATH": os.pathsep.join(search)}
+    nearest = case.gpus[0].uuid if len(case.gpus) < len(case.host.gpus) else ""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES", nearest or None)) is not None:
+        variables["CUDA_VISIBLE_DEVICES"] = visible
+    with tempfile.TemporaryDirectory(prefix="gdspipe-doctor-", dir=base) as folder:
+        command = [sys.executable, "-BPm", "gdspipe._doctor.probe", case.sample, str(size), folder]
+        failure = run_briefly(command, variables, Path(folder, "output"), timeout)
+        if failure:
+            fix = "Check that nvidia-smi works, and that the CUDA libraries match the driver."
+            return undecided(_ID, f"A real read of {case.sample} {failure}", fix)
+        result = json.loads(Path(folder, "result.json").read_text())
+    evidence = Evidence(**result["evidence"] | {"causes": tuple(result["evidence"]["causes"])})
+    return judge(f"A real read of {show_size(size)} of {case.sample}", evidence, result["refusal"], result["intact"])
+
+
+def run_briefly(command: list[str], variables: dict[str, str], output: Path, timeout: float) -> str | None:
+    """How a command failed, or None. One that is stuck in a driver may outlive even SIGKILL, so that wait ends too."""
+    with output.open("wb") as sink:
+        child = subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink)
+    try:
+        status = child.wait(timeout)
+    except subprocess.TimeoutExpired:
+        return f"did not end within {timeout:g} s."
+    finally:
+        child.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(5)
+    last_line = output.read_text(errors="replace").strip().rpartition("\n")[2]
+    return f"failed with status {status}: {last_line}" if status else None
+
+
+def judge(read: str, evidence: Evidence, refusal: str, intact: bool) -> Finding:
+    """The finding for a read that ran. It is "info" only when the read was proved direct."""
+    cause = fallback_cause(evidence) or "Clear the other findings."
+    if refusal:
+        return blocker(_ID, f"{read} was refused: {refusal}", cause)
+    if not intact:
+        fix = "Unless the file was being written, use --io compat until you know why; suspect the IOMMU and ACS first."
+        return blocker(_ID, f"{read} gave OTHER BYTES than a plain read.", fix)
+    path = io_path(evidence)
+    counts = f"KvikIO handed {show_size(evidence.cufile_bytes)} to cuFile"
+    if evidence.direct_reads is not None:
+        counts += f", which counted {evidence.direct_reads} direct and {evidence.posix_reads} POSIX reads"
+    if evidence.nvidia_fs_mib is not None:
+        counts += f"; nvidia-fs moved {evidence.nvidia_fs_mib} MiB on this host"
+    if path == "gds":
+        return info(_ID, f"{read} was direct: {counts}.")
+    if path == "unverified" and not evidence.causes:
+        fix = "For proof, use libcufile 1.15 or later:\n  pip install 'gdspipe[cu13]'"
+        return undecided(_ID, f"{read} is unverified: {counts}.", fix)
+    return blocker(_ID, f"{read} went through host memory: {counts}.", cause)
