@@ -40,6 +40,9 @@ class CpuCompute:
     def to_host(self, frame: Frame) -> pa.Table:
         return frame.to_arrow()
 
+    def nbytes(self, frame: Frame) -> int:
+        return sum(column.nbytes for column in frame.columns)
+
     def filter(self, frame: Frame, mask: pa.ChunkedArray) -> Frame:
         rows = pc.sum(mask, min_count=0).as_py()
         if rows == frame.num_rows:

@@ -59,6 +59,9 @@ class GpuCompute:
     def to_host(self, frame: Frame) -> pa.Table:
         return gpu_arrow.download(frame, self._stream)
 
+    def nbytes(self, frame: Frame) -> int:
+        return sum(column.device_buffer_size() for column in frame.columns)
+
     def filter(self, frame: Frame, mask: plc.Column) -> Frame:
         table = plc.Table(frame.columns or [mask])
         kept = plc.stream_compaction.apply_retention_mask(table, mask, stream=self._stream)

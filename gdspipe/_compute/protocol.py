@@ -34,6 +34,8 @@ class Compute(Protocol):
     def to_host(self, frame: Frame) -> pa.Table:
         """A table with exactly `frame.schema`."""
 
+    def nbytes(self, frame: Frame) -> int: ...
+
     def filter(self, frame: Frame, mask: Column) -> Frame:
         """The rows where `mask` is true; null drops the row."""
 

@@ -51,7 +51,7 @@ def parse(text: str) -> Syntax:
             raise Refusal("Write one SQL expression, such as `fare > 0`.")
         return _convert(trees[0])
     except sqlglot.errors.SqlglotError as error:
-        found = next(iter(getattr(error, "errors", ())), {}).get("highlight")
+        found = (getattr(error, "errors", None) or [{}])[0].get("highlight")
         hint = f"near {found!r}" if found else "as it stands (is a quote left open?)"
         raise Refusal(f"It is not valid SQL {hint}. Put text in 'single' quotes and odd names in \"double\".") from None
     except RecursionError:

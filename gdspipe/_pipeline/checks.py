@@ -1,0 +1,117 @@
+"""Checks of the values that people give as options. Each returns the value in plain form."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gdspipe._compute import gpu_holds
+from gdspipe._errors import UsageError
+from gdspipe._expr import parse
+from gdspipe._words import suggestion
+
+_TYPES = ["bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
+_TYPES += ["float32", "float64", "string", "date", "timestamp", "decimal(18, 2)"]
+
+
+class WrongOption(UsageError):
+    """A mistake that a pipeline file can trace to the line of `option`."""
+
+    def __init__(self, message: str, option: str = "") -> None:
+        super().__init__(message)
+        self.option = option
+
+
+@contextlib.contextmanager
+def located(place: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
+
+
+def _wrong(option: str, wanted: str, value: Any) -> WrongOption:
+    return WrongOption(f"{option} takes {wanted}, not {'nothing' if value is None else repr(value)}.", option)
+
+
+def text(value: Any, option: str) -> str:
+    if not isinstance(value, str) or not value:
+        raise _wrong(option, "some text", value)
+    return value
+
+
+def number(value: Any, option: str) -> int | float:
+    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating) or not abs(value) < math.inf:
+        raise _wrong(option, "a finite number", value)
+    return int(value) if isinstance(value, int | np.integer) else float(value)
+
+
+def whole(value: Any, option: str, least: int, most: int) -> int:
+    given = number(value, option)
+    if given != math.floor(given) or not least <= given <= most:
+        raise _wrong(option, f"a whole number from {least} to {most:,}", value)
+    return int(given)
+
+
+def sequence(value: Any, option: str, example: str) -> list[Any]:
+    if isinstance(value, str | Mapping) or not isinstance(value, Iterable) or not (items := list(value)):
+        raise _wrong(option, f"a list such as {example}", value)
+    return items
+
+
+def mapping(value: Any, option: str, example: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping) or not value or not all(isinstance(key, str) and key for key in value):
+        raise _wrong(option, f"a mapping such as {example}", value)
+    return dict(value)
+
+
+def names(value: Any, option: str) -> tuple[str, ...]:
+    given = [value] if isinstance(value, str) else sequence(value, option, "[a, b], a name or a glob")
+    return tuple(text(name, option) for name in given)
+
+
+def keys(given: Iterable[str], known: Sequence[str], owner: str) -> None:
+    for key in given:
+        if key not in known:
+            raise WrongOption(f"{owner} has no option {key!r}. {suggestion(key, known)}", key)
+
+
+def expression(value: Any, option: str) -> str:
+    if not isinstance(value, str | int | float):
+        raise _wrong(option, "a SQL expression", value)
+    try:
+        return parse(str(value)).text
+    except UsageError as error:
+        raise WrongOption(str(error), option) from None
+
+
+def data_type(value: Any) -> pa.DataType:
+    """A type by Arrow's name for it, in which int8 has eight bits."""
+    name = str(value).strip()
+    with contextlib.suppress(ValueError):
+        if match := re.fullmatch(r"decimal(?:128)?\((\d\d?), *(\d\d?)\)", name):
+            return pa.decimal128(int(match[1]), int(match[2]))
+        if match := re.fullmatch(r"timestamp(?:\[(\w+)(?:, *tz=(UTC))?\])?", name):
+            return pa.timestamp(match[1] or "us", match[2])
+        if gpu_holds(dtype := pa.type_for_alias({"date": "date32"}.get(name, name))):
+            return dtype
+    raise WrongOption(f"There is no type {name!r} to cast to. {suggestion(name, _TYPES)}", "to")
+
+
+def expand(patterns: Iterable[str], known: Sequence[str]) -> list[str]:
+    """The columns that names and globs stand for, once each. One that matches nothing is a mistake."""
+    found: list[str] = []
+    for pattern in patterns:
+        matches = [pattern] if pattern in known else [name for name in known if fnmatch.fnmatchcase(name, pattern)]
+        if not matches:
+            problem = "No column matches" if set(pattern) & set("*?[") else "There is no column"
+            raise UsageError(f"{problem} {pattern!r}. {suggestion(pattern, known)}")
+        found += matches
+    return list(dict.fromkeys(found))

@@ -1,0 +1,120 @@
+"""A pipeline as its author wrote it, and its form as plain data: that of the YAML file and of the stored JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gdspipe._errors import UsageError
+from gdspipe._pipeline import checks, operators
+from gdspipe._pipeline.operators import Operator
+from gdspipe._words import suggestion
+
+VERSION = 1
+OPERATORS: dict[str, Any] = {
+    "filter": operators.Filter,
+    "derive": operators.Derive,
+    "select": operators.Select,
+    "drop": operators.Drop,
+    "cast": operators.Cast,
+    "fill_missing": operators.FillMissing,
+    "clip": operators.Clip,
+    "log1p": operators.Log1p,
+    "normalize": operators.Normalize,
+    "bucketize": operators.Bucketize,
+    "hash_bucket": operators.HashBucket,
+    "categorify": operators.Categorify,
+    "split_text": operators.SplitText,
+    "join": operators.Join,
+}
+_NAMES = {kind: name for name, kind in OPERATORS.items()} | {operators.Map: "map"}
+_SOURCE_TEXTS = ("format", "delimiter", "encoding", "decimal", "date_format", "short_rows")
+
+
+@dataclass(frozen=True)
+class Definition:
+    steps: tuple[Operator, ...]
+    split: dict[str, Any] | None
+    shuffle: dict[str, int] | None
+    source: dict[str, Any]
+    places: Mapping[int | str, str] = field(default_factory=dict)
+    """The file and line of each step, by number, and of "split"."""
+    folder: Path = Path()
+    """Where a join looks first for its table."""
+
+    def place(self, number: int) -> str:
+        return self.places.get(number) or f"Step {number + 1} ({name_of(self.steps[number])})"
+
+    def as_data(self) -> dict[str, Any]:
+        steps = [{name_of(step): _options(step)} for step in self.steps]
+        return {"source": self.source, "steps": steps, "split": self.split, "shuffle": self.shuffle}
+
+
+def name_of(step: Operator) -> str:
+    return _NAMES[type(step)]
+
+
+def _options(step: Any) -> Any:
+    if isinstance(step, operators.Map):
+        return {}
+    options = dataclasses.asdict(step)
+    return next(iter(options.values())) if isinstance(step, operators.Filter | operators.Derive) else options
+
+
+def checked_step(step: Any) -> Operator:
+    if type(step) not in _NAMES:
+        raise UsageError(f"A step is an operator of gdspipe.ops, such as ops.Log1p('x'), not {step!r}.")
+    return step
+
+
+def step_from_data(step: Any) -> Operator:
+    if not isinstance(step, dict) or not step:
+        raise UsageError(f"A step is an operator with its options, such as `- log1p: {{columns: x}}`, not {step!r}.")
+    (name, options), *others = step.items()
+    if name not in OPERATORS:
+        raise UsageError(f"There is no operator {name!r}. {suggestion(name, list(OPERATORS))}")
+    if others:
+        extra = others[0][0]
+        fix = "Start it with a dash of its own" if extra in OPERATORS else f"Indent it further, under {name}"
+        raise checks.WrongOption(f"A step holds one operator, but {extra!r} follows {name!r}. {fix}.", extra)
+    kind = OPERATORS[name]
+    if kind in (operators.Filter, operators.Derive):
+        return kind(options)
+    fields = dataclasses.fields(kind)
+    options = options if isinstance(options, dict) else {fields[0].name: options}
+    checks.keys(options, [each.name for each in fields], name)
+    if missing := [each.name for each in fields if each.default is dataclasses.MISSING and each.name not in options]:
+        raise UsageError(f"{name} needs the option {missing[0]!r}.")
+    return kind(**options)
+
+
+def checked_shuffle(shuffle: Any) -> dict[str, int] | None:
+    if shuffle is None or shuffle is False:
+        return None
+    options = {} if shuffle is True or shuffle == {} else checks.mapping(shuffle, "shuffle", "{seed: 7}")
+    checks.keys(options, ["seed"], "shuffle")
+    return {"seed": checks.whole(options.get("seed", 0), "seed", 0, 2**63 - 1)}
+
+
+def checked_source(source: Any) -> dict[str, Any]:
+    """Only the shapes are checked here. `ingest` checks the values, as it does those of its own options."""
+    options = checks.mapping(source, "source", "{header: false}") if source else {}
+    checks.keys(options, [*_SOURCE_TEXTS, "header", "names", "types", "null", "columns", "filter"], "source")
+    for name, value in options.items():
+        if name in _SOURCE_TEXTS:
+            checks.text(value, name)
+        elif name == "filter":
+            options[name] = checks.expression(value, name)
+        elif name == "types":
+            given = checks.mapping(value, name, '{"C*": string}')
+            options[name] = {pattern: str(dtype) for pattern, dtype in given.items()}
+        elif name == "null":
+            options[name] = [value] if isinstance(value, str) else list(map(str, checks.sequence(value, name, "[NA]")))
+        elif name != "header":
+            options[name] = list(checks.names(value, name))
+        elif not isinstance(value, bool):
+            raise checks.WrongOption(f"header takes true or false, not {value!r}.", name)
+    return options

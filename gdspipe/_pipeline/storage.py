@@ -1,0 +1,130 @@
+"""The stored form of a fitted pipeline: `pipeline.json`, and an Arrow file for each vocabulary and join table."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import threading
+import uuid
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import pyarrow as pa
+
+from gdspipe._compute import Compute, hashing
+from gdspipe._errors import GdspipeError, UsageError
+
+VERSION = 1
+MANIFEST = "pipeline.json"
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What fitting found. `statistics` is plain data, by the key of the step that uses it."""
+
+    folder: Path
+    token: str
+    """Marks every file of this fit, so that those of two fits are never mixed."""
+    inputs: pa.Schema
+    statistics: Mapping[str, Mapping[str, Any]]
+
+    def path(self, key: str) -> Path:
+        return self.folder / f"{key}.arrow"
+
+    def write_table(self, key: str, table: pa.Table) -> None:
+        """Overlapping attempts write the same rows, so whichever is renamed last may stay."""
+        attempt = self.folder / f"{uuid.uuid4().hex}.tmp"
+        write_arrow(attempt, table.replace_schema_metadata({"gdspipe.fit": self.token}))
+        sync(attempt)
+        attempt.replace(self.path(key))
+
+    def read_table(self, key: str) -> pa.Table:
+        try:
+            table = read_arrow(self.path(key))
+        except (OSError, pa.ArrowInvalid) as error:
+            raise GdspipeError(f"Cannot read {self.path(key)}, a part of the fitted pipeline: {error}") from None
+        if (table.schema.metadata or {}).get(b"gdspipe.fit") != self.token.encode():
+            raise GdspipeError(f"{self.path(key)} belongs to another fit than the one in use. Load the pipeline again.")
+        return table
+
+    def write_manifest(self, definition: Mapping[str, Any]) -> None:
+        manifest = {"version": VERSION, "hash_version": hashing.VERSION, "token": self.token, "pipeline": definition}
+        manifest |= {"input_schema": encode_schema(self.inputs), "statistics": self.statistics}
+        (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False), encoding="utf-8")
+        sync(self.folder / MANIFEST)
+
+
+def read_manifest(folder: Path) -> tuple[Fit, dict[str, Any]]:
+    """The fit, and the definition as plain data."""
+    path = folder / MANIFEST
+    try:
+        manifest = json.loads(path.read_text(encoding="utf-8"))
+        if (manifest["version"], manifest["hash_version"]) != (VERSION, hashing.VERSION):
+            raise UsageError(f"{path} has a format version that this gdspipe does not know. Upgrade gdspipe.")
+        inputs = decode_schema(manifest["input_schema"])
+        return Fit(folder.absolute(), manifest["token"], inputs, manifest["statistics"]), manifest["pipeline"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise GdspipeError(f"Cannot read the fitted pipeline {path} ({error}). Restore it, or fit again.") from None
+
+
+def encode_schema(schema: pa.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def decode_schema(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+
+
+def write_arrow(path: Path, table: pa.Table) -> None:
+    with pa.ipc.new_file(str(path), table.schema) as writer:
+        writer.write_table(table)
+
+
+def read_arrow(path: Path) -> pa.Table:
+    with pa.memory_map(str(path)) as file:
+        return pa.ipc.open_file(file).read_all()
+
+
+def sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+class _Loaded:
+    """The tables of one fit that this process has put on its engines."""
+
+    def __init__(self) -> None:
+        self.values: dict[tuple[str, str], Any] = {}
+        self.locks: dict[tuple[str, str], threading.Lock] = {}
+
+
+class Tables:
+    """Loads each stored table once per process and engine, however many tasks carry a copy of this object.
+
+    Tables stay while something refers to them, and those of the latest fit also between tasks.
+    """
+
+    _lock = threading.Lock()
+    _in_use: ClassVar[weakref.WeakValueDictionary[str, _Loaded]] = weakref.WeakValueDictionary()
+    _latest: _Loaded | None = None
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit = fit
+        with self._lock:
+            self._loaded = Tables._latest = self._in_use.setdefault(fit.token, _Loaded())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tables, (self._fit,)
+
+    def get(self, compute: Compute, key: str, prepare: Callable[[Compute, pa.Table], T]) -> T:
+        name, loaded = (compute.engine, key), self._loaded
+        if name not in loaded.values:
+            with loaded.locks.setdefault(name, threading.Lock()):
+                if name not in loaded.values:
+                    loaded.values[name] = prepare(compute, self._fit.read_table(key))
+        return loaded.values[name]

@@ -1,0 +1,143 @@
+"""`ops.Map`: a user's function from DataFrame to DataFrame."""
+
+from __future__ import annotations
+
+import decimal
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from gdspipe._compute.cpu import CpuCompute
+from gdspipe._compute.types import is_bytes, is_plain, simplest, types
+from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._frame import ORIGIN, Frame
+from gdspipe._pipeline import lossless, operators, storage
+from gdspipe._pipeline.builder import Builder
+from gdspipe._pipeline.steps import Batch, Step
+from gdspipe._words import listed
+
+NO_FUNCTION = (
+    "This pipeline has an ops.Map, and functions are never stored. Give them again in Python: "
+    "gdspipe.Pipeline.load(DIR, functions=[...])."
+)
+
+
+def absent_function(frame: Any) -> Any:
+    """Stands for the function of a stored Map."""
+    raise UsageError(NO_FUNCTION)
+
+
+@dataclass(frozen=True)
+class Call(Step):
+    key: str
+    function: Callable[[Any], Any]
+    optional: frozenset[str] = frozenset()
+    """Columns that the result may or may not have, because they were left out when serving."""
+    essential = True
+
+    def apply(self, batch: Batch) -> None:
+        compute, name = batch.compute, _name(self.function)
+        try:
+            result = compute.call(self.function, batch.frame(self.reads))
+        except (GdspipeError, MemoryError):
+            raise
+        except Exception as error:
+            raise GdspipeError(f"Map({name}) failed with {type(error).__name__}: {error}") from error
+        planned = [field.name for field in self.writes]
+        advice = "It must return the same columns and types for every batch; give them as ops.Map(..., schema=)."
+        if differing := sorted((set(planned) ^ set(result.schema.names)) - self.optional):
+            raise GdspipeError(
+                f"Map({name}) was planned with other columns than it returned: {listed(differing)}. {advice}"
+            )
+        try:
+            columns = tuple(
+                lossless.convert(compute, result.column(f.name), result.schema.field(f.name).type, f, result.num_rows)
+                for f in self.writes
+            )
+        except GdspipeError as error:
+            raise GdspipeError(f"In the result of Map({name}): {error} {advice}") from None
+        origin = batch.columns.get(ORIGIN) if result.num_rows == batch.rows else None
+        batch.reset(Frame(pa.schema(self.writes), columns, result.num_rows))
+        if origin is not None:
+            batch.put(pa.field(ORIGIN, pa.int32()), origin)
+
+
+def bind_map(builder: Builder, operator: operators.Map) -> None:
+    if found := builder.statistics.get(builder.key()):
+        schema = storage.decode_schema(found["schema"])
+    else:
+        schema = _try_out(operator.function, builder.schema) if operator.schema is None else operator.schema
+    if not schema.names:
+        raise UsageError("The function returns no column.")
+    reads, builder.types = tuple(builder.types), {}
+    builder.add(
+        Call(reads, tuple(pa.field(f.name, simplest(f.type)) for f in schema), builder.key(), operator.function)
+    )
+
+
+def _try_out(function: Callable[[Any], Any], schema: pa.Schema) -> pa.Schema:
+    advice = "Give the schema of its result as ops.Map(..., schema=), and it will not be tried."
+    sample = pa.table([pa.repeat(_example(field.type), 2) for field in schema], schema=schema)
+    try:
+        result = CpuCompute().call(function, Frame.from_arrow(sample)).schema
+    except Exception as error:
+        problem = f"{_name(function)} was tried on two made-up pandas rows, and failed with {type(error).__name__}"
+        raise UsageError(f"{problem}: {error}. {advice}") from error
+    # pandas blurs types such as the precision of a decimal, so a column that can be what it was stays so.
+    known = {field.name: field.type for field in schema}
+    fields = [pa.field(f.name, known[f.name]) if _blurred(f.type, known.get(f.name)) else f for f in result]
+    if untyped := [field.name for field in fields if types.is_null(field.type) and field.name not in known]:
+        raise UsageError(f"Two made-up rows do not show the type of {listed(untyped)} in the result. {advice}")
+    return pa.schema(fields)
+
+
+def _blurred(found: pa.DataType, before: pa.DataType | None) -> bool:
+    return before is not None and not is_plain(found) and not is_bytes(found) and lossless.possible(found, before)
+
+
+def _example(dtype: pa.DataType) -> pa.Scalar:
+    if types.is_list(dtype):
+        return pa.scalar([_example(dtype.value_type).as_py()], dtype)
+    if types.is_struct(dtype):
+        return pa.scalar({field.name: _example(field.type).as_py() for field in dtype}, dtype)
+    if types.is_decimal(dtype):
+        return pa.scalar(decimal.Decimal(1 if dtype.precision > dtype.scale else 0), dtype)
+    if is_plain(dtype):
+        return pa.scalar(True if types.is_boolean(dtype) else 1, dtype)
+    return pa.scalar("1" if is_bytes(simplest(dtype)) else None, dtype)
+
+
+def _name(function: Any) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def signature(value: Any, depth: int = 0) -> Any:
+    """Plain data that changes with a function's code and the values it refers to. Libraries are not followed."""
+    inner = functools.partial(signature, depth=depth + 1)
+    if isinstance(value, str | bytes | int | float | np.generic | None):
+        return repr(value)
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return hashlib.sha256(value.tobytes()).hexdigest()
+    if depth > 12 or inspect.ismodule(value) or inspect.isclass(value):
+        return _name(value)
+    if isinstance(value, dict):
+        return [[inner(key), inner(item)] for key, item in value.items()]
+    if isinstance(value, list | tuple | set | frozenset):
+        return [inner(item) for item in (sorted(value, key=repr) if isinstance(value, set | frozenset) else value)]
+    if isinstance(value, functools.partial):
+        return inner((value.func, value.args, value.keywords))
+    if inspect.iscode(value):
+        return inner((value.co_code, value.co_consts, value.co_names))
+    if inspect.ismethod(value):
+        return inner((value.__func__, getattr(value.__self__, "__dict__", None)))
+    if inspect.isfunction(value) and not (depth and "site-packages" in value.__code__.co_filename):
+        seen = inspect.getclosurevars(value)
+        referred = sorted({**seen.globals, **seen.nonlocals}.items())
+        return inner((value.__code__, value.__defaults__, value.__kwdefaults__, referred))
+    return inner(value.__call__) if callable(value) and inspect.ismethod(value.__call__) else _name(value)

@@ -1,0 +1,40 @@
+"""The operators of a `gdspipe.Pipeline`. Each is an immutable description, checked when it is made.
+
+`columns` is a name, a glob such as `"I*"`, or a list of them. docs/pipelines.md gives the meaning in full.
+"""
+
+from gdspipe._pipeline.operators import (
+    Bucketize,
+    Cast,
+    Categorify,
+    Clip,
+    Derive,
+    Drop,
+    FillMissing,
+    Filter,
+    HashBucket,
+    Join,
+    Log1p,
+    Map,
+    Normalize,
+    Select,
+    SplitText,
+)
+
+__all__ = [
+    "Bucketize",
+    "Cast",
+    "Categorify",
+    "Clip",
+    "Derive",
+    "Drop",
+    "FillMissing",
+    "Filter",
+    "HashBucket",
+    "Join",
+    "Log1p",
+    "Map",
+    "Normalize",
+    "Select",
+    "SplitText",
+]
