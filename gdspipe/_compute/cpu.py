@@ -65,7 +65,7 @@ class CpuCompute:
         return Frame(frames[0].schema, columns, sum(frame.num_rows for frame in frames))
 
     def constant(self, value: pa.Scalar, rows: int) -> pa.ChunkedArray:
-        return pa.chunked_array([pa.repeat(value, rows) if value.is_valid else pa.nulls(rows, value.type)])
+        return pa.chunked_array([pa.repeat(value, rows) if value.is_valid and rows else pa.nulls(rows, value.type)])
 
     def repeat(self, values: np.ndarray, counts: np.ndarray) -> pa.ChunkedArray:
         return self.column(np.repeat(values, counts), None, pa.int32())

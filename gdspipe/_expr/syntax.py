@@ -22,7 +22,7 @@ class Syntax:
 
 _BINARY = {
     "Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "IntDiv": "//", "Mod": "%", "Pow": "pow", "DPipe": "||",
-    "And": "and", "Or": "or", "Like": "like", "ILike": "ilike", "RegexpFullMatch": "regexp_full_match",
+    "Like": "like", "ILike": "ilike", "RegexpFullMatch": "regexp_full_match",
     "SimilarTo": "regexp_full_match", "EQ": "=", "NEQ": "!=", "LT": "<", "LTE": "<=", "GT": ">", "GTE": ">=",
     "NullSafeEQ": "is not distinct", "NullSafeNEQ": "is distinct",
 }  # fmt: skip
@@ -34,8 +34,10 @@ _TYPES = {
     "TIMESTAMPTZ": pa.timestamp("us", "UTC"), "TIMESTAMP_NS": pa.timestamp("ns"),
 }  # fmt: skip
 _TESTS = {"EQ", "NEQ", "LT", "LTE", "GT", "GTE", "Is", "NullSafeEQ", "NullSafeNEQ", "Not"}
-_NOT_FUNCTIONS = {"cast", "try_cast", "extract", "decimal", "numeric", "varchar"}
-_KEYWORDS = {"and", "or", "not", "in", "between", "case", "when", "then", "else", "like", "ilike", "from", "interval"}
+_KEYWORDS = {
+    "and", "or", "not", "in", "between", "is", "isnull", "notnull", "distinct", "null", "true", "false", "case", "when",
+    "then", "else", "end", "like", "ilike", "escape", "cast", "try_cast", "as", "extract", "from", "interval", "select",
+}  # fmt: skip
 _MARK = "gdspipe_call_"
 
 
@@ -45,7 +47,7 @@ def parse(text: str) -> Syntax:
     dialect = sqlglot.Dialect.get_or_raise("duckdb")
     try:
         tokens = dialect.tokenize(text)
-        _mark_calls(tokens, sqlglot.TokenType)
+        _disarm(tokens, sqlglot.TokenType)
         trees = dialect.parser().parse_into(sqlglot.exp.Condition, tokens, text)
         if len(trees) != 1 or trees[0] is None:
             raise Refusal("Write one SQL expression, such as `fare > 0`.")
@@ -58,13 +60,17 @@ def parse(text: str) -> Syntax:
         raise Refusal("It is nested too deeply. For many alternatives, use IN.") from None
 
 
-def _mark_calls(tokens: list[Any], token_type: Any) -> None:
-    """Hide function names from sqlglot, which would otherwise rewrite calls in ways that vary by its version."""
-    for token, following in zip(tokens, tokens[1:], strict=False):  # noqa: RUF007
-        name = token.text.lower()
-        is_word = name.isidentifier() and token.token_type != token_type.STRING
-        if is_word and following.token_type == token_type.L_PAREN and name not in _NOT_FUNCTIONS | _KEYWORDS:
-            token.text, token.token_type = _MARK + name, token_type.VAR
+def _disarm(tokens: list[Any], kinds: Any) -> None:
+    """Make plain names of all words outside our grammar.
+
+    sqlglot would otherwise rewrite calls in ways that vary by its version, and trip over columns like `row` or `list`.
+    """
+    around = [None, *(token.token_type for token in tokens), None]
+    for before, token, after in zip(around, tokens, around[2:], strict=False):
+        name, quoted = token.text.lower(), token.token_type.name.endswith(("STRING", "IDENTIFIER"))
+        is_type = before in (kinds.DCOLON, kinds.ALIAS) or after == kinds.STRING
+        if name.isidentifier() and not quoted and not is_type and name not in _KEYWORDS:
+            token.text, token.token_type = _MARK + name if after == kinds.L_PAREN else token.text, kinds.VAR
 
 
 def _call(name: str, *args: Syntax) -> Syntax:
@@ -83,6 +89,8 @@ def _convert_plain(tree: Any) -> Syntax:
     if kind in _BINARY:
         return _call(_BINARY[kind], _convert(tree.this), _convert(tree.expression))
     match kind:
+        case "And" | "Or":
+            return _call(kind.lower(), *map(_convert, tree.flatten()))
         case "Paren":
             return _convert(tree.this)
         case "Column" if all(type(part).__name__ == "Identifier" for part in tree.parts):

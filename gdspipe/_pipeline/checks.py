@@ -48,7 +48,11 @@ def text(value: Any, option: str) -> str:
 
 
 def number(value: Any, option: str) -> int | float:
-    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating) or not abs(value) < math.inf:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float | np.integer | np.floating)
+        or not abs(value) < math.inf
+    ):
         raise _wrong(option, "a finite number", value)
     return int(value) if isinstance(value, int | np.integer) else float(value)
 

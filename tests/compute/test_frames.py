@@ -1,0 +1,131 @@
+"""Moving rows about, for every type that the GPU holds."""
+
+import datetime as dt
+import subprocess
+import sys
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from gdspipe._compute import cpu, gpu_holds
+from tests.compute.lane import download, upload
+
+WHEN = dt.datetime(2024, 2, 29, 23, 59, 58)
+RECORD = pa.struct([("id", pa.int32()), ("raw", pa.binary()), ("at", pa.timestamp("ms", "UTC"))])
+COLUMNS = {
+    "bool": pa.array([True, None, False, True]),
+    "int8": pa.array([-128, None, 0, 127], pa.int8()),
+    "uint64": pa.array([2**64 - 1, None, 0, 1], pa.uint64()),
+    "float32": pa.array([1.5, None, float("inf"), -0.0], pa.float32()),
+    "string": pa.array(["é", None, "", "long " * 9]),
+    "binary": pa.array([b"\xff\x00", None, b"", b"\x80"]),
+    "date": pa.array([WHEN.date(), None, dt.date(1, 1, 1), dt.date(1969, 12, 31)]),
+    "zoned": pa.array([WHEN, None, WHEN, WHEN], pa.timestamp("us", "Europe/Oslo")),
+    "seconds": pa.array([WHEN, None, WHEN, WHEN], pa.timestamp("s")),
+    "duration": pa.array([5, None, -5, 0], pa.duration("ms")),
+    "decimal": pa.array([Decimal("1.25"), None, Decimal("-9999999.99"), 0], pa.decimal128(9, 2)),
+    "list": pa.array([["a", None], None, [], ["b"]], pa.list_(pa.field("element", pa.string()))),
+    "lists": pa.array([[[1], []], None, [None], []], pa.list_(pa.list_(pa.int64()))),
+    "struct": pa.array([(1, b"\xfe", WHEN), None, (None, None, None), (4, b"", WHEN)], RECORD),
+    "records": pa.array([[(1, b"\xfe", WHEN), None], None, [], [(4, b"", None)]], pa.list_(RECORD)),
+}
+
+
+@pytest.fixture(params=COLUMNS)
+def table(request):
+    return pa.table({"x": COLUMNS[request.param]})
+
+
+def check(compute, frame, table, rows):
+    """`frame` must hold these rows of `table`, None standing for a null."""
+    result, values = compute.to_host(frame), table["x"].to_pylist()
+    result.validate(full=True)
+    assert (result.schema, frame.num_rows) == (table.schema, len(rows))
+    assert result["x"].to_pylist() == [None if row is None else values[row] for row in rows]
+
+
+def test_round_trip(compute, table):
+    assert gpu_holds(table.schema.field(0).type)
+    check(compute, compute.from_host(table), table, range(4))
+    check(compute, compute.from_host(table[:0]), table, [])
+    check(compute, compute.from_host(table[2:3]), table, [2])
+    check(compute, compute.from_host(pa.concat_tables([table[1:], table[:0], table[:2]])), table, [1, 2, 3, 0, 1])
+
+
+def test_filter(compute, table):
+    frame = compute.from_host(table)
+    check(compute, compute.filter(frame, upload(compute, [False, True, None, True])), table, [1, 3])
+    check(compute, compute.filter(frame, upload(compute, [False] * 4)), table, [])
+
+
+def test_take(compute, table):
+    frame = compute.from_host(table)
+    check(compute, compute.take(frame, np.array([3, 0, 0, 1])), table, [3, 0, 0, 1])
+    check(compute, compute.take(frame, compute.xp.asarray([-1, 2, -2])), table, [None, 2, None])
+    check(compute, compute.take(frame, np.array([], int)), table, [])
+    check(compute, compute.take(compute.from_host(table[:0]), np.array([-1])), table, [None])
+
+
+def test_slice_and_concat(compute, table):
+    frame = compute.from_host(table)
+    parts = [compute.slice(frame, 2, 9), compute.slice(frame, 1, 1), compute.slice(frame, 0, 2)]
+    check(compute, parts[0], table, [2, 3])
+    check(compute, compute.concat(parts), table, [2, 3, 0, 1])
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_constant(compute, table, rows):
+    for value in table["x"][:2]:
+        column = download(compute, compute.constant(value, rows), value.type, rows)
+        assert column.to_pylist() == [value.as_py()] * rows
+
+
+def test_choose(compute, table):
+    yes, no = table["x"], table["x"].take([1, 0, 3, 2])
+    chosen = compute.choose(compute.xp.asarray([False, False, True, False]), upload(compute, yes), upload(compute, no))
+    assert download(compute, chosen, yes.type, 4).to_pylist() == yes.take([1, 0, 2, 2]).to_pylist()
+
+
+def test_repeat(compute):
+    column = compute.repeat(np.array([7, 8, 9], np.int32), np.array([2, 0, 1]))
+    assert compute.to_numpy(column).tolist() == [7, 7, 9]
+    assert compute.to_numpy(compute.repeat(np.array([7], np.int32), np.array([0]))).tolist() == []
+
+
+def test_a_frame_without_columns_keeps_count(compute):
+    frame = compute.from_host(pa.table({"x": [1, 2, 3]})).select([])
+    assert compute.filter(frame, upload(compute, [True, None, True])).num_rows == 2
+    assert compute.slice(frame, 1, 2).num_rows == 1
+    assert compute.concat([frame, frame]).num_rows == 6
+
+
+def test_list_items_skip_what_a_null_hides(compute):
+    hiding = pa.ListArray.from_arrays([0, 1, 3, 5, 5], [1, 2, 3, 4, 5], mask=pa.array([False, False, True, False]))[1:]
+    column = upload(compute, hiding)
+    items, count = compute.items(column)
+    assert download(compute, items, pa.int64(), count).to_pylist() == [2, 3]
+    replaced = compute.with_items(column, upload(compute, ["b", "c"]))
+    assert download(compute, replaced, pa.list_(pa.string()), 3).to_pylist() == [["b", "c"], None, []]
+
+
+def test_a_column_too_large_for_one_array_is_taken_in_pieces(monkeypatch):
+    monkeypatch.setattr(cpu, "_ARRAY_BYTES", 200)
+    words = [f"word{n}" for n in range(90)]
+    table = pa.table({"x": pa.chunked_array([words[:7], [], words[7:50], words[50:]], pa.string())})
+    rows = [*np.random.default_rng(0).permutation(90), None]
+    compute = cpu.CpuCompute()
+    taken = compute.take(compute.from_host(table), np.array([-1 if row is None else row for row in rows]))
+    assert taken.columns[0].num_chunks > 1
+    check(compute, taken, table, rows)
+
+
+def test_types_that_the_gpu_does_not_hold():
+    others = [pa.float16(), pa.null(), pa.time32("s"), pa.large_string(), pa.map_(pa.string(), pa.int8())]
+    assert not any(gpu_holds(dtype) or gpu_holds(pa.list_(dtype)) for dtype in others)
+
+
+def test_importing_loads_neither_gpu_libraries_nor_the_sql_parser():
+    code = "import sys, gdspipe._pipeline; print([m for m in ('cupy', 'pylibcudf', 'sqlglot') if m in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -1,0 +1,76 @@
+"""Fitting and applying a pipeline in this process, with a table for each shard."""
+
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import cloudpickle
+import pyarrow as pa
+
+from gdspipe._pipeline import Pipeline, Position, bind, fit, restore
+
+
+def shipped(value):
+    return cloudpickle.loads(cloudpickle.dumps(value))
+
+
+class LocalRunner:
+    def __init__(
+        self, compute, folder, table, shards=2, batch_rows=10**9, memory_budget=2**30, vocabulary_budget=2**30
+    ):
+        size = max(1, -(-len(table) // shards))
+        self.shards = [table[start : start + size] for start in range(0, len(table), size)]
+        self.compute, self.folder, self.batch_rows, self.schema = compute, folder, batch_rows, table.schema
+        self.scratch, self.memory_budget, self.vocabulary_budget = (
+            tempfile.mkdtemp(dir=folder),
+            memory_budget,
+            vocabulary_budget,
+        )
+        self.passes, self.tasks = 0, 0
+
+    def batches(self, shard):
+        for row in range(0, len(self.shards[shard]), self.batch_rows):
+            yield self.compute.from_host(self.shards[shard][row : row + self.batch_rows]), Position(shard, row)
+
+    def over_shards(self, fn):
+        self.passes += 1
+        return [shipped(shipped(fn)(self.compute, self.batches(shard))) for shard in range(len(self.shards))]
+
+    def each(self, fns):
+        self.tasks += len(fns)
+        return [shipped(shipped(fn)(self.compute)) for fn in fns]
+
+    def fit(self, pipeline):
+        """As the runtime does: fit in one folder, move it, and restore from there."""
+        pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline)
+        self.out, staging = Path(tempfile.mkdtemp(dir=self.folder)), Path(tempfile.mkdtemp(dir=self.folder))
+        fit(bind(pipeline, self.schema), self, staging)
+        (self.out / "_gdspipe").mkdir()
+        self.fitted = staging.rename(self.out / "_gdspipe" / "fitted")
+        return restore(self.fitted, self.schema, pipeline)
+
+    def apply(self, program):
+        parts, self.unseen = {name: [] for name in program.subsets}, {}
+        for shard in range(len(self.shards)):
+            for frame, position in self.batches(shard):
+                applied = shipped(program).apply(self.compute, frame.select(program.needs), position)
+                for name, output in applied.frames.items():
+                    assert output.schema == program.schema
+                    parts[name].append(self.compute.to_host(output))
+                for name, (unseen, total) in applied.unseen.items():
+                    self.unseen.setdefault(name, Counter()).update(unseen=unseen, total=total)
+        return {name: pa.concat_tables(tables) for name, tables in parts.items()}
+
+    def run(self, pipeline):
+        return self.apply(self.fit(pipeline))
+
+
+def ranked(values, min_count=1, max_size=None):
+    """The ids that categorify must give."""
+    counts = Counter(value for value in values if value is not None and value == value)
+    kept = sorted((value for value in counts if counts[value] >= min_count), key=lambda value: (-counts[value], value))
+    return {value: number for number, value in enumerate(kept[: max_size and max_size - 2], 2)}
+
+
+def encoded(values, ids):
+    return [0 if value is None or value != value else ids.get(value, 1) for value in values]
