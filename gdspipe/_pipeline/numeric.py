@@ -163,4 +163,6 @@ def bind_bucketize(builder: Builder, operator: operators.Bucketize) -> None:
         else:  # In integers, which a double would round.
             limits = np.iinfo(dtype)
             edges = np.array([max(math.ceil(edge), limits.min) for edge in boundaries if edge <= limits.max], dtype)
+        if not len(edges):
+            raise UsageError(f"Every boundary is above what {name!r} can hold, which is {dtype}.")
         builder.add(Bucketize((name,), (pa.field(name, pa.int32()),), builder.types[name], edges))

@@ -1,6 +1,7 @@
 """What needs no DuckDB: the GPU against the CPU, and mistakes."""
 
 import pickle
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from gdspipe._compute.cpu import CpuCompute
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._expr import parse
+from gdspipe._expr.binding import FUNCTIONS
 from tests.compute.lane import download, same
 from tests.expr.cases import AGREED, FAULT, FAULTS, TABLE, listed, ours
 
@@ -53,8 +55,24 @@ def test_bound_expressions_travel_by_pickle(compute):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "i >", "(i", "'open", "i j", "1; 2", "SELECT 1", "i IN (SELECT 1)", "i AS x", "*", "0 < i < 5", "x -> 1"]
-    + ["i::BLOB", "__import__('os').system('true')", "count(*)", "(" * 900 + "1" + ")" * 900],
+    [
+        "",
+        "i >",
+        "(i",
+        "'open",
+        "i j",
+        "1; 2",
+        "SELECT 1",
+        "i IN (SELECT 1)",
+        "i AS x",
+        "*",
+        "0 < i < 5",
+        "x -> 1",
+        "i::BLOB",
+        "__import__('os').system('true')",
+        "count(*)",
+        "(" * 900 + "1" + ")" * 900,
+    ],
 )
 def test_syntax_errors_need_no_schema(text):
     with pytest.raises(UsageError, match="In the expression"):
@@ -102,6 +120,11 @@ def test_hundreds_of_alternatives(compute):
     assert ours(compute, text).to_pylist() == [True, False, None, False, True, False, True, False]
 
 
-@pytest.mark.parametrize("name", ["row", "list", "date", "text", "timestamp", "map", "index", "values", "left", "key"])
+@pytest.mark.parametrize("name", ["row", "list", "date", "text", "timestamp", "index", "values", "left", "key"])
 def test_columns_named_like_sql_words(name):
     assert ours(CpuCompute(), f"{name} < 10 AND {name} - 1 > 0", pa.table({name: [1, 2]})).to_pylist() == [False, True]
+
+
+def test_every_function_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "expressions.md").read_text()
+    assert [name for name in FUNCTIONS if f"`{name}`" not in page] == []

@@ -34,10 +34,36 @@ STATS = {
 
 @pytest.mark.parametrize(
     "text",
-    ["i > 20", "i < 10", "21 <= i", "i = 5", "j > 20.5", "j > 3000000000", "i IN (1, 30)", "i BETWEEN 1 AND 9", "false"]
-    + ["NOT i >= 10", "i IS NULL", "z IS NOT NULL", "z > 0", "i > 20 OR j < 3", "big > 0 AND i > 20", "i = NULL"]
-    + ["tiny % 2 = 1", "tiny <> 4", "t LIKE '2023%'", "left(t, 4)::INT + tiny < 2028", "d < 1", "d = 3", "m > 2"]
-    + ["s > 'd'", "s IN ('a', 'e')", "ts >= '2024-02-01'", "day < TIMESTAMP '2024-01-01 00:00:00'", "e < 1"],
+    [
+        "i > 20",
+        "i < 10",
+        "21 <= i",
+        "i = 5",
+        "j > 20.5",
+        "j > 3000000000",
+        "i IN (1, 30)",
+        "i BETWEEN 1 AND 9",
+        "false",
+        "NOT i >= 10",
+        "i IS NULL",
+        "z IS NOT NULL",
+        "z > 0",
+        "i > 20 OR j < 3",
+        "big > 0 AND i > 20",
+        "i = NULL",
+        "tiny % 2 = 1",
+        "tiny <> 4",
+        "t LIKE '2023%'",
+        "left(t, 4)::INT + tiny < 2028",
+        "d < 1",
+        "d = 3",
+        "m > 2",
+        "s > 'd'",
+        "s IN ('a', 'e')",
+        "ts >= '2024-02-01'",
+        "day < TIMESTAMP '2024-01-01 00:00:00'",
+        "e < 1",
+    ],
 )
 def test_ruled_out(text):
     assert not parse(text).bind(TABLE.schema).may_match(STATS)
@@ -45,9 +71,28 @@ def test_ruled_out(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["i >= 20", "i <> 15", "j IS NULL", "z IS NULL", "big > 0", "i > 20 OR big > 0", "i % 2 = 0", "i NOT IN (10, 20)"]
-    + ["d > 5", "NOT d < 5", "e <> 1", "isnan(e)", "f < 0", "digits = '7'", "ns > '2024-01-31'", "tiny // 0 = 1"]
-    + ["coalesce(j, 0) = 0", "TRY_CAST(i - 15 AS UTINYINT) IS NULL", "t LIKE '2024%'", "s::INT > 0"],
+    [
+        "i >= 20",
+        "i <> 15",
+        "j IS NULL",
+        "z IS NULL",
+        "big > 0",
+        "i > 20 OR big > 0",
+        "i % 2 = 0",
+        "i NOT IN (10, 20)",
+        "d > 5",
+        "NOT d < 5",
+        "e <> 1",
+        "isnan(e)",
+        "f < 0",
+        "digits = '7'",
+        "ns > '2024-01-31'",
+        "tiny // 0 = 1",
+        "coalesce(j, 0) = 0",
+        "TRY_CAST(i - 15 AS UTINYINT) IS NULL",
+        "t LIKE '2024%'",
+        "s::INT > 0",
+    ],
 )
 def test_kept(text):
     assert parse(text).bind(TABLE.schema).may_match(STATS)
