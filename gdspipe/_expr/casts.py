@@ -27,6 +27,8 @@ def cast(node: Node, dtype: pa.DataType, *, lenient: bool = False) -> Node:
     simple = [is_number(each) or types.is_boolean(each) for each in (source, dtype)]
     if all(simple):
         return make(_run_number, dtype, node, data=lenient)
+    if is_nanoseconds(source) and types.is_date32(dtype):
+        return cast(cast(node, pa.timestamp("us")), dtype)
     if (is_instant(source) and is_instant(dtype)) or (types.is_duration(source) and types.is_duration(dtype)):
         return make(_run_time, dtype, node, data=lenient)
     if is_numeric(source) and is_numeric(dtype):
@@ -48,6 +50,11 @@ def keeps_order(node: Node) -> bool:
 
 def is_numeric(dtype: pa.DataType) -> bool:
     return is_number(dtype) or types.is_decimal128(dtype)
+
+
+def is_nanoseconds(dtype: pa.DataType) -> bool:
+    """DuckDB rounds such a timestamp to microseconds for most purposes, which can carry it into the next day."""
+    return types.is_timestamp(dtype) and dtype.unit == "ns"
 
 
 def as_decimal(dtype: pa.DataType) -> pa.DataType:
@@ -120,7 +127,7 @@ def _run_number(scope: Scope, node: Node) -> Numbers:
     if target.kind in "iu" and source.kind == "f":
         values = xp.rint(values.astype(np.float64))
         lowest, beyond = float(np.iinfo(target).min), float(np.iinfo(target).max + 1)
-        bad = ~((given.values >= lowest) & (values < beyond))
+        bad = ~((values >= lowest) & (values < beyond))
     elif target.kind in "iu" and not np.can_cast(source, target):
         have, want = np.iinfo(source), np.iinfo(target)
         bad = (values < source.type(max(have.min, want.min))) | (values > source.type(min(have.max, want.max)))

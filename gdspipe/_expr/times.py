@@ -10,12 +10,13 @@ import pyarrow as pa
 from gdspipe._compute import Array
 from gdspipe._compute.types import is_instant, types
 from gdspipe._expr import arithmetic
-from gdspipe._expr.casts import cast, per_day
+from gdspipe._expr.casts import cast, is_nanoseconds, per_day
 from gdspipe._expr.nodes import Node, Numbers, Refusal, Scope, constant, fixed, make
 from gdspipe._words import suggestion
 
 INTERVAL, TIMESTAMP, BIGINT = pa.duration("us"), pa.timestamp("us"), pa.int64()
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
+_CLOCK = ("hour", "minute", "second")
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _MICROSECONDS = {"microsecond": 1, "millisecond": 1000} | {unit: size * 10**6 for unit, size in _SECONDS.items()}
 PARTS = ("year", "quarter", "month", "week", "day", "dayofweek", "isodow", "dayofyear", "hour", "minute", "second")
@@ -52,6 +53,8 @@ def binary(symbol: str, left: Node, right: Node) -> Node:
             return cast(combine(pa.int32(), left, right), BIGINT)
         if symbol == "-" and is_instant(a) and is_instant(b):
             return combine(INTERVAL, _microseconds(left), _microseconds(right))
+        if is_nanoseconds(a) and types.is_duration(b):
+            return combine(a, left, cast(right, pa.duration("ns")))
         if is_time(a) and types.is_duration(b):
             left = _microseconds(left)
             return combine(left.dtype, left, _microseconds(right))
@@ -63,10 +66,7 @@ def _microseconds(node: Node) -> Node:
         raise Refusal(f"It needs a date or a timestamp where it has {node.dtype}. Cast it, as in `x::TIMESTAMP`.")
     if types.is_duration(node.dtype):
         return cast(node, INTERVAL)
-    dtype = pa.timestamp("us", "UTC" if types.is_timestamp(node.dtype) and node.dtype.tz else None)
-    if types.is_timestamp(node.dtype) and node.dtype.unit == "ns":
-        return make(_run_floor_divide, dtype, node, data=1000)
-    return cast(node, dtype)
+    return cast(node, pa.timestamp("us", "UTC" if types.is_timestamp(node.dtype) and node.dtype.tz else None))
 
 
 def _instant(node: Node) -> Node:
@@ -81,6 +81,8 @@ def _run_floor_divide(scope: Scope, node: Node) -> Numbers:
 
 
 def epoch(node: Node) -> Node:
+    if is_nanoseconds(node.dtype):
+        node = make(_run_floor_divide, TIMESTAMP, node, data=1000)
     return make(_run_epoch, pa.float64(), _microseconds(node))
 
 
@@ -109,6 +111,8 @@ def date_part(unit: Node, node: Node) -> Node:
 
 
 def part(name: str, node: Node) -> Node:
+    if is_nanoseconds(node.dtype) and name not in _CLOCK:
+        node = _microseconds(node)
     return make(_run_part, BIGINT, _instant(node), data=name)
 
 
@@ -117,7 +121,7 @@ def _run_part(scope: Scope, node: Node) -> Numbers:
     name, day = node.data, per_day(node.args[0].dtype)
     ticks = ticks.astype(np.int64)
     days = ticks // day
-    if name in ("hour", "minute", "second"):
+    if name in _CLOCK:
         return Numbers((ticks - days * day) // max(day // 86400, 1) // _SECONDS[name] % 60, valid)
     if name in ("dayofweek", "isodow"):
         return Numbers((days + 4) % 7 if name == "dayofweek" else (days + 3) % 7 + 1, valid)

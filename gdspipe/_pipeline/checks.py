@@ -51,7 +51,7 @@ def number(value: Any, option: str) -> int | float:
     if (
         isinstance(value, bool)
         or not isinstance(value, int | float | np.integer | np.floating)
-        or not abs(value) < math.inf
+        or not -math.inf < value < math.inf
     ):
         raise _wrong(option, "a finite number", value)
     return int(value) if isinstance(value, int | np.integer) else float(value)

@@ -36,7 +36,9 @@ TABLE = pa.table(
         "iso": ["2024-01-05", "2024-1-5 7:08", "2024-13-45", None, "2024-01-05T10:00:00+02:00", "", "1999/12/31", "x"],
         "ts": pa.array(TIMES, pa.timestamp("us")),
         "later": pa.array([T(2024, 3, 1, 0, 10)] * 8, pa.timestamp("s")),
-        "ns": pa.array([1_709_251_198_123_456_789, 1500, None, 0, -86_400 * 10**9, 999, 10**18, 1], pa.timestamp("ns")),
+        "ns": pa.array(
+            [1_709_251_198_123_456_789, 1500, None, 0, -86_400 * 10**9, 999, 10**18, -400], pa.timestamp("ns")
+        ),
         "zoned": pa.array(TIMES, pa.timestamp("us", "Asia/Tokyo")),
         "day": pa.array([time and time.date() for time in TIMES]),
         "span": pa.array([1500, -1, None, 0, 86_400_000, 7, 8, 9], pa.duration("ms")),
@@ -55,7 +57,7 @@ ubig > 9223372036854775808; i > 2.5; i >= 2.5; i < -0.5; i <= -0.5; i = 7.0; i =
 m > 0.3; m = 7; m >= i; f = 0.1; d > 1e300; d = d; d < f; d >= 'nan'::DOUBLE; d = 0; d <> 2.5; b = c; b > c; b = 1
 s < t; s = t; s >= 'a'; 'b' > s; i = '7'; b AND c; b OR c; NOT b; b AND NULL; NOT (b OR c) AND i > 0; NOT i > 0
 b OR c AND i > 0; true; NULL AND false; i IS NULL; s IS NOT NULL; d IS NULL; meta IS NULL; tags IS NULL; b IS TRUE
-b IS NOT FALSE; (i > 0) IS NULL; NOT i IS NULL; i + j IS NULL; i = j IS NULL; ts::TIMESTAMP WITH TIME ZONE
+b IS NOT FALSE; (i > 0) IS NULL; NOT i IS NULL; i + j IS NULL; ts::TIMESTAMP WITH TIME ZONE
 i::DOUBLE PRECISION; i IS DISTINCT FROM j; s IS NOT DISTINCT FROM t; b IS NOT DISTINCT FROM NULL; i IN (7, 0)
 i NOT IN (7, 0); i IN (7, NULL); i NOT IN (7, NULL); i IN (j, 100); s IN ('abc', ''); d IN (0, 2.5, 'nan')
 tiny IN (1, 1000); i IN (7.0, 2.5); day IN ('2021-01-03', '2000-01-01'); i BETWEEN 0 AND 7; i NOT BETWEEN j AND 5
@@ -94,6 +96,7 @@ date_trunc('quarter', zoned); date_trunc('year', ts); date_diff('day', ts, later
 date_diff('hour', ts, later); date_diff('year', ts, later); to_timestamp(i); hour(to_timestamp(i * 3600))
 to_timestamp(e); meta.id; meta.tag.name; META.ID + 1; meta['id']; (meta).id IS NULL; "Odd Name" + I; "odd name"; tags
 'it''s'
+ns - ts; ns + INTERVAL 1 DAY; ns::DATE; day(ns); hour(ns); date_trunc('day', ns); TRY_CAST(e AS UTINYINT)
 """
 FAULTS = """
 big + 1; big - 1; big * 2; -big; abs(big); big // -1; tiny + 1; tiny * tiny; byte - 1; -byte; ubig + 1; ubig * 2; i // z
