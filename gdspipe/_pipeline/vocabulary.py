@@ -2,14 +2,15 @@
 
 Each shard counts its own values and spills them, ordered by a partition of their hash. A merge task then sums one
 range of partitions over all spills, so it has the whole count of its values and can apply `min_count`. Last, the
-survivors of a column are ranked. Only file names and sizes pass through the client.
+survivors of a column are ranked, a range at a time. Only file names and sizes pass through the client.
 """
 
 from __future__ import annotations
 
 import uuid
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,6 @@ import numpy as np
 import pyarrow as pa
 
 from gdspipe._compute import Column, Compute
-from gdspipe._compute.cpu import CpuCompute
 from gdspipe._errors import GdspipeError
 from gdspipe._frame import Frame
 from gdspipe._pipeline.categorical import RESERVED_IDS
@@ -103,7 +103,7 @@ def build(steps: Sequence[Pending], spills: Mapping[str, Sequence[Spill]], runne
         runs[key] += [run] if run else []
     found = {step.key: _statistic(step, runs[step.key]) for step in steps}
     _check_size([*fit.statistics.values(), *found.values()], runner.vocabulary_budget)
-    runner.each([partial(_rank, step, runs[step.key], fit, runner.memory_budget) for step in steps])
+    runner.each([partial(_rank, step, runs[step.key], fit, share) for step in steps])
     return found
 
 
@@ -164,14 +164,31 @@ def _check_size(statistics: Sequence[Mapping[str, Any]], budget: int) -> None:
     )
 
 
-def _rank(step: Pending, runs: Sequence[Spill], fit: Fit, memory_budget: int, compute: Compute) -> None:
+def _rank(step: Pending, runs: Sequence[Spill], fit: Fit, share: int, compute: Compute) -> None:
     """Rank the runs of a column together. Row n of the stored file is the value whose id is n + 2."""
-    most, tables = _options(step)[1], []
-    for number, run in enumerate(runs, 1):
-        tables.append(read_arrow(run.path))
-        if len(tables) > 1 and (number == len(runs) or sum(map(len, tables)) > 2 * most):
-            joined = pa.concat_tables(tables)
-            engine = compute if 3 * joined.nbytes <= memory_budget else CpuCompute()  # The host has more room.
-            tables = [_best(engine, engine.from_host(joined), most)]
-    empty = pa.schema([("value", step.dtype), ("count", pa.int64())]).empty_table()
-    fit.write_table(step.key, tables[0] if tables else empty)
+    tables, room = [read_arrow(run.path) for run in runs], _options(step)[1]
+    ranked = [pa.schema([("value", step.dtype), ("count", pa.int64())]).empty_table()]
+    # Finding a range costs a search of every run, so there are never very many.
+    for rows in _ranges(tables, max(share, _statistic(step, runs)["bytes"] // 256)) if len(runs) > 1 else ():
+        ranked.append(_best(compute, compute.from_host(rows), room))
+        if not (room := room - len(ranked[-1])):
+            break
+    fit.write_table(step.key, tables[0] if len(runs) == 1 else pa.concat_tables(ranked))
+
+
+def _ranges(runs: Sequence[pa.Table], size: int) -> Iterator[pa.Table]:
+    """Cut ranked runs into successive ranges of rank, of about `size` bytes each.
+
+    A run is a sample by hash of all the values, so evenly spaced rows of one make even cuts of all.
+    """
+
+    def rank(run: pa.Table, row: int) -> tuple[int, Any]:
+        return -run["count"][row].as_py(), run["value"][row].as_py()
+
+    longest, starts = max(runs, key=len), [0] * len(runs)
+    stride = max(1, len(longest) * size // sum(run.nbytes for run in runs))
+    for row in range(stride, len(longest), stride):
+        stops = [bisect_left(range(len(run)), rank(longest, row), key=partial(rank, run)) for run in runs]
+        yield pa.concat_tables(run[start:stop] for run, start, stop in zip(runs, starts, stops, strict=True))
+        starts = stops
+    yield pa.concat_tables(run[start:] for run, start in zip(runs, starts, strict=True))

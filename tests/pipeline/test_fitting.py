@@ -21,7 +21,7 @@ def skewed():
     return {"text": [None if n == 3 else f"{n:x}" for n in numbers], "number": (numbers - 5).tolist()}
 
 
-@pytest.mark.parametrize(("min_count", "max_size"), [(1, None), (2, None), (1, 500)])
+@pytest.mark.parametrize(("min_count", "max_size"), [(1, None), (2, None), (1, 1500)])
 @pytest.mark.parametrize("memory_budget", [2**30, 10_000])
 def test_the_vocabulary_is_exact_under_any_budget(runner, skewed, min_count, max_size, memory_budget):
     local = runner(skewed, shards=3, batch_rows=1500, memory_budget=memory_budget)

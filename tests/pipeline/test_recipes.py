@@ -120,7 +120,7 @@ def test_taxi(ingest, tmp_path):
             "trip_distance": standardized(np.log1p(trips["trip_distance"]), train),
             "minutes": standardized(np.log1p(trips["minutes"]), train),
             "speed": standardized((trips["trip_distance"] / trips["minutes"] * 60).clip(0, 80), train),
-            "weekend": (start.dayofweek >= 5) * 1.0,
+            "weekend": (start.day_of_week >= 5) * 1.0,
             "hour": start.hour,
             "passenger_count": trips["passenger_count"].fillna(1).map({1: 0, 2: 1, 3: 2, 4: 2, 6: 3}),
             "PULocationID": categorified(trips["PULocationID"], train),
