@@ -106,7 +106,7 @@ class Shard:
     """The unit of work and of commit: one piece of a large file, or a pack of whole small ones."""
 
     id: int  # never used twice in one output folder
-    ordinal: int  # its place among the parts; a shard that is cut again keeps it
+    ordinal: tuple[int, ...]  # its place among the parts, which those that replace it take over or subdivide
     pieces: tuple[Piece, ...]
     stored_bytes: int
 

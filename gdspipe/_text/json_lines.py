@@ -1,0 +1,236 @@
+"""Decode JSON Lines on the host: Arrow's parser where it can be trusted, and Python's for the rest."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from gdspipe._model import Layout, ReadOptions, Reject
+from gdspipe._text import values
+from gdspipe._text.delimited import misfit
+from gdspipe._text.records import after_last_line_end
+from gdspipe._text.shapes import MAX_DEPTH, TEXT, Block, Outgrown, Shape, Shapes, TextSchema, inferred_rule
+from gdspipe._text.stream import block_encoding, decode_text, is_utf8, shown
+from gdspipe._text.values import Rule
+
+_NUMBERS = frozenset({"int64", "uint64", "digits", "float", "text"})
+_NOT_FOR_STRINGS = (_NUMBERS - TEXT) | {"empty", "bool", "frozen int", "float,", "1.234", "1,234", "1,234.5"}
+
+Record = dict[str, Any]
+
+
+class _Number(str):
+    """A number as it was typed."""
+
+    __slots__ = ()
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        raise ValueError("an object has the same key twice")
+    return record
+
+
+_parse = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_Number, object_pairs_hook=_object)
+
+
+def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patient: bool = True) -> Block:
+    stop = len(data) if last else after_last_line_end(data, len(data))
+    data, encoding = data[:stop].replace(b"\r", b"\n"), block_encoding(layout)
+    if (table := _decode_plain(data, encoding, schema)) is not None:
+        return Block(table, table.num_rows, stop, [])
+
+    records, spans, rejects = _records(data, encoding, schema.options.null)
+    options = for_json(schema.options)
+    columns, outgrown = {}, {}
+    reasons: dict[int, str] = {}
+    for name, rule in schema.rules.items():
+        column = [record.get(name) for record in records]
+        columns[name], broken = _build(column, rule, options)
+        if broken and not rule.fixed:
+            outgrown[name] = _shape(column, options)
+        reasons |= {row: misfit(name, _text(column[row]), rule) for row in broken}
+    for row, record in enumerate(() if schema.projected else records):
+        for name in () if record.keys() <= schema.shapes.keys() else record:
+            if name in schema.shapes or name in outgrown:
+                continue
+            if schema.frozen:
+                reasons[row] = f"column {name!r} is not in the output's frozen schema (--columns leaves it out)"
+            else:
+                outgrown[name] = _shape([other.get(name) for other in records], options)
+    if outgrown:
+        raise Outgrown(outgrown)
+    rejects += [Reject(spans[row].start, why, shown(data[spans[row]], encoding)) for row, why in reasons.items()]
+    rejects.sort(key=lambda reject: reject.offset or 0)
+    table = pa.table(columns)
+    if reasons and columns:
+        table = table.filter(~np.isin(np.arange(len(records)), list(reasons)))
+    return Block(table, len(records) - len(reasons), stop, rejects, one_by_one=True)
+
+
+def sample(data: bytes, layout: Layout, options: ReadOptions) -> Shapes:
+    """Evidence from whole records, which may come from several files."""
+    records = _records(data.replace(b"\r", b"\n"), block_encoding(layout), options.null)[0]
+    return {name: _shape(column, for_json(options)) for name, column in _by_key(records).items()}
+
+
+def for_json(options: ReadOptions) -> ReadOptions:
+    """JSON has its own decimal mark, and `--null` is applied to whole values as records are parsed."""
+    return ReadOptions(date_format=options.date_format)
+
+
+def _records(data: bytes, encoding: str, nulls: tuple[str, ...]) -> tuple[list[Record], list[slice], list[Reject]]:
+    records, spans, rejects = [], [], []
+    for match in re.finditer(rb"[^ \t\n][^\n]*", data):
+        line = match[0]
+        try:
+            record = _parse.decode(line.decode() if encoding == "utf-8" else decode_text(line, encoding))
+            if not isinstance(record, dict):
+                raise ValueError("it is not an object")
+            if line.count(b"[") + line.count(b"{") > MAX_DEPTH and _depth(record) > MAX_DEPTH:
+                raise RecursionError
+            if b"\\ud" in line or b"\\uD" in line:
+                _text(record).encode()
+        except RecursionError:
+            fault = f"the record nests deeper than the limit of {MAX_DEPTH}"
+        except UnicodeError:
+            fault = "the record is not valid UTF-8 (--encoding names another encoding)"
+        except ValueError as error:
+            cause = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
+            fault = f"the line is not a JSON record: {cause} (--format json reads records that span lines)"
+        else:
+            records.append({k: None if v in nulls else v for k, v in record.items()} if nulls else record)
+            spans.append(slice(*match.span()))
+            continue
+        rejects.append(Reject(match.start(), fault, shown(line, encoding)))
+    return records, spans, rejects
+
+
+def _depth(value: Any) -> int:
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
+    return 0 if children is None else 1 + max(map(_depth, children), default=0)
+
+
+def _by_key(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {}
+    for record in records:
+        for name, value in record.items():
+            columns.setdefault(name, []).append(value)
+    return columns
+
+
+def _shape(column: list[Any], options: ReadOptions, *, nested: bool = False) -> Shape:
+    present = [value for value in column if value is not None]
+    kinds = set(map(type, present))
+    if not kinds:
+        return values.allowed(options)
+    if kinds == {list}:
+        return [_shape([item for items in present for item in items], options, nested=True)]
+    if kinds == {dict}:
+        return {name: _shape(field, options, nested=True) for name, field in _by_key(present).items()}
+    if kinds == {bool}:
+        return TEXT | {"bool"}
+    if kinds == {_Number}:
+        return values.narrow(_NUMBERS, pa.array(present, pa.string()), options)
+    if kinds == {str} and not nested:
+        return values.narrow(values.allowed(options) - _NOT_FOR_STRINGS, pa.array(present, pa.string()), options)
+    return TEXT
+
+
+def _text(value: Any, *, quote: bool = False) -> str:
+    """A value as text, with its numbers as typed."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_text(k, quote=True)}: {_text(v, quote=True)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(_text(item, quote=True) for item in value) + "]"
+    if isinstance(value, _Number) or (isinstance(value, str) and not quote):
+        return str(value)
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _build(column: list[Any], rule: Rule, options: ReadOptions) -> tuple[pa.Array, set[int]]:
+    """The typed column, and the rows that break the rule."""
+    if rule.spelling not in ("list", "struct"):
+        native = rule.spelling in _NOT_FOR_STRINGS
+        texts = pa.array([None if value is None else _text(value, quote=native) for value in column], pa.string())
+        array, mask = values.convert(texts, rule, options)
+        return array, set() if mask is None else set(pc.indices_nonzero(mask).to_pylist())
+
+    kind = list if rule.spelling == "list" else dict
+    broken = {row for row, value in enumerate(column) if value is not None and not isinstance(value, kind)}
+    nulls = pa.array([not isinstance(value, kind) for value in column], pa.bool_())
+    column = [value if isinstance(value, kind) else kind() for value in column]
+    if kind is list:
+        offsets = np.cumsum([0, *map(len, column)], dtype=np.int32)
+        items, misfits = _build([item for items in column for item in items], rule.children[0][1], options)
+        broken.update((np.searchsorted(offsets, list(misfits), "right") - 1).tolist())
+        return pa.ListArray.from_arrays(offsets, items, rule.dtype, mask=nulls), broken
+    fields, names = [], {name for name, _ in rule.children}
+    broken.update(row for row, record in enumerate(column) if not record.keys() <= names)
+    for name, child in rule.children:
+        field, misfits = _build([record.get(name) for record in column], child, options)
+        fields.append(field)
+        broken |= misfits
+    if not fields:
+        return pc.if_else(nulls, pa.scalar(None, pa.string()), "{}"), broken
+    return pa.StructArray.from_arrays(fields, fields=list(rule.dtype), mask=nulls), broken
+
+
+def _decode_plain(data: bytes, encoding: str, schema: TextSchema) -> pa.Table | None:
+    """The fast path, or None if any record is out of the ordinary."""
+    data = b"\n" + (data if encoding == "utf-8" else decode_text(data, encoding).encode())
+    records = len(re.findall(rb"\n[ \t]*\{", data))
+    if not records or not schema.rules or schema.options.null:
+        return None
+    if re.search(rb"\n[ \t]*[^ \t\n{]", data) or not is_utf8(data):
+        return None
+    rules, unexpected = schema.rules, "ignore" if schema.projected else "error"
+    if schema.projected and any(rule.children for rule in rules.values()):  # "ignore" would hide new nested keys too
+        rules = {name: inferred_rule(shape, schema.options) for name, shape in schema.shapes.items()} | rules
+        unexpected = "error"
+    parsed = pa.schema([(name, _parsed_type(rule)) for name, rule in rules.items()])
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=parsed, unexpected_field_behavior=unexpected),
+        )
+        table.validate(full=True)
+    except pa.ArrowException:
+        return None
+    options = for_json(schema.options)
+    columns = {name: _finish(table[name].combine_chunks(), rule, options) for name, rule in schema.rules.items()}
+    return None if table.num_rows != records or any(c is None for c in columns.values()) else pa.table(columns)
+
+
+def _parsed_type(rule: Rule) -> pa.DataType:
+    if rule.spelling == "list":
+        return pa.list_(pa.field("element", _parsed_type(rule.children[0][1])))
+    if rule.spelling == "struct":
+        return pa.struct([(name, _parsed_type(child)) for name, child in rule.children])
+    native = pa.types.is_integer(rule.dtype) or pa.types.is_floating(rule.dtype) or pa.types.is_boolean(rule.dtype)
+    return rule.dtype if native else pa.string()
+
+
+def _finish(array: pa.Array, rule: Rule, options: ReadOptions) -> pa.Array | None:
+    """Arrow's reading of a column as the rule has it, or None if they may differ."""
+    if rule.spelling in ("list", "struct"):
+        children = [array.values] if rule.spelling == "list" else array.flatten()
+        pairs = zip(children, rule.children, strict=True)
+        same = all(_finish(child, inner, options) is child for child, (_, inner) in pairs)
+        return array if same and array.type == rule.dtype else None
+    if rule.spelling == "empty":
+        return array if array.null_count == len(array) and array.type == rule.dtype else None
+    if array.type != pa.string():
+        return array if not pa.types.is_floating(array.type) or not pc.any(pc.is_inf(array)).as_py() else None
+    if rule.spelling == "text" and rule.dtype == array.type:
+        return array
+    converted, broken = values.convert(array, rule, options)
+    return converted if broken is None and rule.spelling not in _NOT_FOR_STRINGS else None

@@ -1,0 +1,127 @@
+"""Where delimited records and their fields begin and end.
+
+A record ends at CR, LF or CRLF outside quotes. A quote opens a value only at the start of a field, and is text
+anywhere else in an unquoted one.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+_QUOTED = {
+    "double": rb'"(?>[^"]*+(?:""[^"]*+)*)"',
+    "backslash": rb'"(?>[^"\\]*+(?:\\(?s:.)[^"\\]*+)*)"',
+    "none": rb"(?!)",
+}
+_LINE_END = re.compile(rb"[\r\n]")
+UNCLOSED = "a quote is never closed"
+
+
+class Record(NamedTuple):
+    start: int
+    stop: int  # before its line end
+    fields: list[bytes] | None  # as written, quotes and all; None if plain or faulty
+    fault: str | None = None
+
+
+class Grammar:
+    def __init__(self, delimiter: str, quoting: str, *, skip_spaces: bool) -> None:
+        self.delimiter, self.quoting, self.skip_spaces = delimiter.encode(), quoting, skip_spaces
+        mark, quoted = re.escape(self.delimiter), _QUOTED[quoting]
+        lead, trail = (b" *+" if skip_spaces else b""), (b"" if delimiter == " " else b" *+")
+        unquoted = (b"" if quoting == "none" else b'(?!")') + rb"[^%b\r\n]*+" % mark
+        self._field = re.compile(rb"%b(?:(%b)%b|(%b))" % (lead, quoted, trail, unquoted))
+        self._plain_field = rb"(?:%b|%b)" % (quoted, unquoted)
+        self._filler = re.compile(rb"[%b \t\r\n]*" % mark)
+
+    @functools.cache  # noqa: B019 (grammars are cached too)
+    def _plain_record(self, width: int) -> re.Pattern[bytes]:
+        field = self._plain_field
+        return re.compile(rb"%b(?:%b%b){%d}(?![^\r\n])" % (field, re.escape(self.delimiter), field, width - 1))
+
+    def records(self, data: bytes, *, last: bool, width: int = 0, patient: bool = True) -> Iterator[Record]:
+        """Each record that is not blank. Unless the file ends here (`last`), stop at one that may go on.
+
+        A record of `width` fields that any parser would read alike comes without its fields, which is quicker. A quote
+        that is not closed or is followed by text spoils only its first line, so one slip costs one row; with
+        `patient`, a quote that more data might close ends the records with an `UNCLOSED` one whose stop is its start.
+        """
+        plain = self._plain_record(width) if width and not self.skip_spaces and self.quoting != "backslash" else None
+        start = 0
+        while True:
+            filler = self._filler.match(data, start)
+            assert filler
+            if filler.end() == len(data):
+                return
+            start = max(start, data.rfind(b"\n", start, filler.end()) + 1, data.rfind(b"\r", start, filler.end()) + 1)
+            match = plain and plain.match(data, start)
+            record = Record(start, match.end(), None) if match else self._record(data, start)
+            if not last and (record.stop == len(data) or (record.fault == UNCLOSED and patient)):
+                yield Record(start, start, None, UNCLOSED)
+                return
+            yield record
+            start, patient = record.stop, True
+
+    def _record(self, data: bytes, start: int) -> Record:
+        line_end = _LINE_END.search(data, start)
+        line_stop = line_end.start() if line_end else len(data)
+        if not self.skip_spaces and data.find(b'"', start, line_stop) < 0:
+            return Record(start, line_stop, data[start:line_stop].split(self.delimiter))
+        fields, place = [], start
+        while match := self._field.match(data, place):
+            fields.append(match[1] or match[2])
+            place = match.end()
+            following = data[place : place + 1]
+            if following in (b"", b"\r", b"\n"):
+                return Record(start, place, fields)
+            if following != self.delimiter:
+                return Record(start, line_stop, None, "text follows a closing quote")
+            place += 1
+        return Record(start, line_stop, None, UNCLOSED)
+
+    def unquoted(self, field: bytes) -> bytes:
+        if self.quoting == "none" or not field.startswith(b'"'):
+            return field
+        if self.quoting == "double":
+            return field[1:-1].replace(b'""', b'"')
+        return re.sub(rb'\\(["\\])', rb"\1", field[1:-1])
+
+    def standard(self, fields: list[bytes]) -> bytes:
+        """The record as RFC 4180 would have it."""
+        if self.quoting == "backslash":
+            fields = [b'"%b"' % self.unquoted(f).replace(b'"', b'""') if f.startswith(b'"') else f for f in fields]
+        return self.delimiter.join(fields)
+
+    def plain_length(self, data: bytes) -> int | None:
+        """Bytes up to the last line end outside quotes, or None if the quotes need reading one by one."""
+        if self.quoting == "none" or b'"' not in data:
+            return after_last_line_end(data, len(data))
+        if self.skip_spaces or self.quoting == "backslash":
+            return None
+        padded = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+        quotes = np.flatnonzero(padded[1:] == ord('"'))
+        borders = [self.delimiter[0], ord("\r"), ord("\n")]
+        if not np.isin(padded[quotes], borders).any():
+            return after_last_line_end(data, len(data))
+        neighbours = np.concatenate([padded[quotes[::2]], padded[quotes[1::2] + 2]])
+        if not np.isin(neighbours, [*borders, ord('"')]).all():
+            return None
+        stop = after_last_line_end(data, len(data))
+        while (before := int(np.searchsorted(quotes, stop))) % 2:
+            stop = after_last_line_end(data, int(quotes[before - 1]))
+        return stop
+
+
+@functools.cache
+def grammar(delimiter: str, quoting: str, skip_spaces: bool) -> Grammar:
+    return Grammar(delimiter, quoting, skip_spaces=skip_spaces)
+
+
+def after_last_line_end(data: bytes, stop: int) -> int:
+    feed = data.rfind(b"\n", 0, stop)
+    return max(feed, data.rfind(b"\r", feed + 1, stop)) + 1

@@ -1,0 +1,137 @@
+"""What is known about a text column, nested JSON included, and the rule that follows from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from gdspipe._model import ReadOptions, Reject
+from gdspipe._text import dates
+from gdspipe._text.values import ANYTHING, UNDECIDED, Evidence, Rule, first, is_text, spelling
+
+MAX_DEPTH = 48
+TEXT: Evidence = frozenset({"text"})
+
+Shape = Any
+"""Evidence for a scalar, `[shape]` for a list, `{name: shape}` for a struct."""
+Shapes = dict[str, Shape]
+
+
+@dataclass(frozen=True)
+class TextSchema:
+    """How to read the files of one family."""
+
+    options: ReadOptions
+    shapes: Shapes
+    rules: dict[str, Rule]  # of the columns to decode
+    projected: bool  # other columns are not wanted
+    frozen: bool
+
+
+@dataclass
+class Block:
+    """What the whole records at the start of some bytes hold. Offsets count from those bytes."""
+
+    table: pa.Table
+    rows: int  # a table with no columns does not know
+    consumed: int
+    rejects: list[Reject]
+    one_by_one: bool = False  # it took the slow path
+    repeated_headers: int = 0
+
+
+class Outgrown(Exception):
+    """Values do not fit the types that the samples suggested."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        self.shapes = shapes
+
+
+def merge(left: Shape, right: Shape) -> Shape:
+    if isinstance(left, frozenset) and isinstance(right, frozenset):
+        return left & right
+    if isinstance(left, list) and isinstance(right, list):
+        return [merge(left[0], right[0])]
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left | {name: merge(left[name], shape) if name in left else shape for name, shape in right.items()}
+    for scalar, nested in ((left, right), (right, left)):
+        if isinstance(scalar, frozenset) and "empty" in scalar:
+            return nested
+    return TEXT
+
+
+def undecided(shape: Shape) -> bool:
+    return isinstance(shape, frozenset) and first(shape) in UNDECIDED
+
+
+def inferred_rule(shape: Shape, options: ReadOptions) -> Rule:
+    if isinstance(shape, list):
+        item = inferred_rule(shape[0], options)
+        return Rule("list", pa.list_(pa.field("element", item.dtype)), children=(("element", item),))
+    if isinstance(shape, dict):
+        fields = tuple((name, inferred_rule(child, options)) for name, child in shape.items())
+        dtype = pa.struct([(name, rule.dtype) for name, rule in fields]) if fields else pa.string()  # Parquet has no {}
+        return Rule("struct", dtype, children=fields)
+    name = first(shape)
+    return Rule(name, spelling(name, options.date_format).dtype)
+
+
+def fixed_rule(dtype: pa.DataType, shape: Shape, options: ReadOptions, *, declared: bool) -> Rule:
+    """The rule for a type that cannot widen. The evidence only says how its values are spelled."""
+    if pa.types.is_list(dtype):
+        item = fixed_rule(dtype.value_type, shape[0] if isinstance(shape, list) else None, options, declared=declared)
+        return Rule("list", dtype, True, (("element", item),))
+    if pa.types.is_struct(dtype):
+        known = shape if isinstance(shape, dict) else {}
+        fields = tuple((f.name, fixed_rule(f.type, known.get(f.name), options, declared=declared)) for f in dtype)
+        return Rule("struct", dtype, True, fields)
+    evidence = shape if isinstance(shape, frozenset) and not undecided(shape) else frozenset()
+    comma = options.decimal == "," or ("float," in evidence and not evidence & {"float", "1,234"})
+    if is_text(dtype):
+        name = "text"
+    elif pa.types.is_boolean(dtype):
+        name = "declared bool" if declared else "bool"
+    elif pa.types.is_integer(dtype):
+        name = "declared int" if declared else "frozen int"
+    elif pa.types.is_floating(dtype):
+        name = ("declared float" if declared else "float") + "," * comma
+    elif pa.types.is_decimal(dtype):
+        name = "decimal" + "," * comma
+    elif pa.types.is_date(dtype) or pa.types.is_timestamp(dtype):
+        name = _time_spelling(dtype, evidence, options)
+    else:
+        name = "empty"  # text cannot spell such a value
+    return Rule(name, dtype, fixed=True)
+
+
+def _time_spelling(dtype: pa.DataType, evidence: Evidence, options: ReadOptions) -> str:
+    """ISO, unless `--date-format` or the values leave no doubt of another spelling that gives this type."""
+    dated, zoned = pa.types.is_date(dtype), getattr(dtype, "tz", None) is not None
+    iso = "date" if dated else ("utc" if zoned else "time") + (" ns" if dtype.unit == "ns" else "")
+    if options.date_format and (iso not in evidence or "--date-format" in evidence):
+        given = dates.format_type(options.date_format)
+        if given == dtype or (not dated and zoned == (getattr(given, "tz", None) is not None)):
+            return "--date-format"
+    if iso in evidence or zoned or "either order" in evidence:
+        return iso
+    spelled = (name if dated else f"{name} time" for name in dates.SPELLINGS)
+    return next((name for name in spelled if name in evidence), iso)
+
+
+def to_json(shape: Shape) -> Any:
+    if isinstance(shape, frozenset):
+        return sorted(shape)
+    return {"list": to_json(shape[0])} if isinstance(shape, list) else {"struct": _each(to_json, shape)}
+
+
+def from_json(stored: Any) -> Shape:
+    if isinstance(stored, list):
+        return frozenset(stored) & ANYTHING
+    return [from_json(stored["list"])] if "list" in stored else _each(from_json, stored["struct"])
+
+
+def _each(change: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: change(value) for name, value in fields.items()}

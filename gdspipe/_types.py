@@ -1,0 +1,142 @@
+"""Arrow types: their names in options, their standard forms, and lossless ways from one to another."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gdspipe._errors import DataError, UsageError
+
+_NAMED = {
+    str(dtype): dtype
+    for dtype in (
+        *(pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()),
+        *(pa.bool_(), pa.string(), pa.binary()),
+    )
+} | {"float32": pa.float32(), "float64": pa.float64(), "date": pa.date32(), "timestamp": pa.timestamp("us")}
+_ALIASES = {"str": "string", "text": "string", "int": "int64", "float": "float64", "double": "float64"}
+_ALIASES |= {"boolean": "bool", "date32": "date", "date32[day]": "date", "datetime": "timestamp"}
+
+
+def parse_type(name: str) -> pa.DataType:
+    text = name.strip().lower()
+    if dtype := _NAMED.get(_ALIASES.get(text, text)):
+        return dtype
+    if match := re.fullmatch(r"timestamp\[(ms|us|ns)(, ?(?:tz=)?utc)?\]", text):
+        return pa.timestamp(match[1], match[2] and "UTC")
+    if (match := re.fullmatch(r"decimal(?:128)?\((\d+), ?(\d+)\)", text)) and int(match[2]) <= int(match[1]):
+        with contextlib.suppress(ValueError):
+            return pa.decimal128(int(match[1]), int(match[2]))
+    raise UsageError(
+        f"{name!r} is not a type. Choose from {', '.join(_NAMED)}, timestamp[ms|us|ns], timestamp[us, UTC] and "
+        "decimal(18, 2)."
+    )
+
+
+def standard(dtype: pa.DataType) -> pa.DataType:
+    """One type for each kind of value, whatever its encoding in memory, that Parquet gives back unchanged."""
+    types = pa.types
+    if types.is_dictionary(dtype):
+        return standard(dtype.value_type)
+    if types.is_large_string(dtype) or types.is_string_view(dtype):
+        return pa.string()
+    if types.is_large_binary(dtype) or types.is_binary_view(dtype):
+        return pa.binary()
+    if types.is_map(dtype):
+        return pa.map_(standard(dtype.key_type), standard(dtype.item_type))
+    if types.is_fixed_size_list(dtype):
+        return pa.list_(pa.field("element", standard(dtype.value_type)), dtype.list_size)
+    if types.is_list(dtype) or types.is_large_list(dtype):
+        return pa.list_(pa.field("element", standard(dtype.value_type)))
+    if types.is_struct(dtype):
+        return pa.struct([(field.name, standard(field.type)) for field in dtype])
+    if types.is_decimal(dtype) and dtype.precision <= 38:
+        return pa.decimal128(dtype.precision, dtype.scale)
+    if types.is_timestamp(dtype) and dtype.unit == "s":
+        return pa.timestamp("ms", dtype.tz)
+    if types.is_union(dtype):
+        raise DataError("a union, which Parquet cannot hold")
+    return pa.date32() if types.is_date(dtype) else pa.time32("ms") if types.is_time32(dtype) else dtype
+
+
+def common(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
+    """The type that holds values of both, if there is one."""
+    types = pa.types
+    if left == right or types.is_null(right):
+        return left
+    if types.is_null(left):
+        return right
+    if types.is_struct(left) and types.is_struct(right):
+        fields = {field.name: field.type for field in left}
+        for field in right:
+            fields[field.name] = common(fields.get(field.name, field.type), field.type)
+        return None if any(dtype is None for dtype in fields.values()) else pa.struct(fields)
+    if _is_list(left) and _is_list(right):
+        item = common(left.value_type, right.value_type)
+        return None if item is None else pa.list_(pa.field("element", item))
+    for one, other in ((left, right), (right, left)):
+        if types.is_date(one) and types.is_timestamp(other) and not other.tz:
+            return other
+        if types.is_decimal(one) and types.is_floating(other):
+            return None
+        if types.is_integer(one) and types.is_floating(other):
+            return pa.float64()
+        if one == pa.uint64() and types.is_signed_integer(other):
+            return pa.decimal128(20, 0)
+    if types.is_timestamp(left) and types.is_timestamp(right) and left.tz and right.tz and left.tz != right.tz:
+        left, right = pa.timestamp(left.unit, "UTC"), pa.timestamp(right.unit, "UTC")
+    try:
+        return pa.unify_schemas([pa.schema({"": left}), pa.schema({"": right})], promote_options="permissive")[0].type
+    except pa.ArrowException:
+        return None
+
+
+def _is_list(dtype: pa.DataType) -> bool:
+    return pa.types.is_list(dtype) or pa.types.is_fixed_size_list(dtype)
+
+
+def may_cast(source: pa.DataType, target: pa.DataType) -> bool:
+    """Whether values of one type can be in a column of the other, so long as each passes `cast_exactly`."""
+    if pa.types.is_struct(source) and pa.types.is_struct(target):
+        known = {field.name: field.type for field in target}
+        return all(field.name in known and may_cast(field.type, known[field.name]) for field in source)
+    if _is_list(source) and _is_list(target):
+        return may_cast(source.value_type, target.value_type)
+    return common(source, target) is not None or (target == pa.string() and not pa.types.is_nested(source))
+
+
+def cast_exactly(column: pa.ChunkedArray, target: pa.DataType, name: str, *, declared: bool = False) -> pa.ChunkedArray:
+    """Cast without loss. Only a float type that the user declared may round."""
+    if column.type == target:
+        return column
+    if column.null_count == len(column):
+        return pa.chunked_array([pa.nulls(len(column), target)])
+    try:
+        rounds = declared and pa.types.is_floating(target)
+        result = column.cast(target, safe=not rounds)
+        if not rounds:
+            _require_same_values(column, result)
+    except pa.ArrowException as error:
+        raise DataError(
+            f"column {name!r} is {column.type} here and cannot become {target} without loss: {error} "
+            "(--type gives the column another type)"
+        ) from None
+    return result
+
+
+def _require_same_values(before: pa.ChunkedArray, after: pa.ChunkedArray) -> None:
+    """Arrow's safe cast lets some losses through: a float's last digits, a time of day, 2 as true."""
+    if pa.types.is_struct(before.type):
+        for field in before.type:
+            _require_same_values(pc.struct_field(before, [field.name]), pc.struct_field(after, [field.name]))
+    elif _is_list(before.type):
+        _require_same_values(pc.list_flatten(before), pc.list_flatten(after))
+    elif before.type != after.type and pa.types.is_primitive(before.type) and pa.types.is_primitive(after.type):
+        same = pc.equal(after.cast(before.type), before) if before.null_count < len(before) else None
+        if same is not None and pa.types.is_floating(before.type):
+            same = pc.or_(same, pc.is_nan(before))
+        if same is not None and (row := pc.index(same, False).as_py()) >= 0:
+            raise pa.ArrowInvalid(f"{before[row]} would become {after[row]}")
