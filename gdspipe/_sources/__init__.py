@@ -1,0 +1,1 @@
+"""From SOURCE arguments to shards: listing, inspection, one schema and cutting."""

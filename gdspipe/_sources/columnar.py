@@ -1,0 +1,140 @@
+"""What the footer of a Parquet or ORC file says."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from gdspipe._errors import DataError
+from gdspipe._model import Contents, Group, Layout, ReadOptions
+from gdspipe._types import parse_type
+
+_GPU_CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD", "LZ4", "LZ4_RAW", "GZIP"}
+_WHOLE_GZIP_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "DuckDB", "Polars", "cudf")
+
+
+@contextlib.contextmanager
+def damage(kind: str) -> Iterator[None]:
+    """Turn what Arrow raises for a broken file into a fault of the data. A disk's error has a number, and passes."""
+    try:
+        yield
+    except (OSError, pa.ArrowException, UnicodeError) as error:
+        if getattr(error, "errno", None) or isinstance(error, MemoryError):
+            raise
+        cause = " ".join(str(error).split()).removeprefix("Could not open Parquet input source '<Buffer>': ")
+        raise DataError(f"it is damaged or cut short as {kind} ({cause[:200]})") from None
+
+
+@contextlib.contextmanager
+def open_parquet(path: str, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
+    """With a buffer, Arrow streams the pages of a column chunk, so a huge row group needs little memory."""
+    with pa.OSFile(os.fsencode(path)) as file:
+        yield pq.ParquetFile(
+            file,
+            buffer_size=1 << 20,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit=int96_unit,
+            page_checksum_verification=True,
+            arrow_extensions_enabled=True,
+        )
+
+
+def int96_columns(schema: pq.ParquetSchema) -> list[str]:
+    """Top-level columns of the old timestamp type, which has both far dates and nanoseconds. Arrow's have either."""
+    leaves = (schema.column(place) for place in range(len(schema)))
+    return [leaf.name for leaf in leaves if leaf.physical_type == "INT96" and leaf.name == leaf.path]
+
+
+def has_nanoseconds(column: pa.Array) -> bool:
+    """Of INT96 values read as nanoseconds. A far date wraps by a multiple of 2**64, which keeps the last three bits."""
+    return bool(pc.any(pc.not_equal(pc.bit_wise_and(column.cast(pa.int64()), 7), 0)).as_py())
+
+
+class ParquetInspector:
+    """Files of one dataset mostly share a schema, and comparing one is far quicker than converting it."""
+
+    def __init__(self, options: ReadOptions) -> None:
+        self._nanoseconds = {name for name, dtype in options.types if parse_type(dtype) == pa.timestamp("ns")}
+        self._last: tuple[pq.ParquetSchema, bytes | None, Layout] | None = None
+
+    def inspect(self, path: str, size: int) -> Contents:
+        with damage("Parquet"), pa.OSFile(os.fsencode(path)) as file:
+            reader = pq.ParquetReader()
+            reader.open(file, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=True)
+            footer = reader.metadata
+            groups = [footer.row_group(place) for place in range(footer.num_row_groups)]
+            stored = (footer.metadata or {}).get(b"ARROW:schema")
+            if not (self._last and self._last[1] == stored and self._last[0].equals(footer.schema)):
+                self._last = (
+                    footer.schema,
+                    stored,
+                    _parquet_layout(path, reader.schema_arrow, footer.schema, self._nanoseconds),
+                )
+            layout = self._last[2]
+            if groups and not layout.host_only and (reason := _codec_trouble(groups[0], footer.created_by or "")):
+                layout = dataclasses.replace(layout, host_only=reason)
+        total = sum(group.total_byte_size for group in groups)
+        shares = [group.total_byte_size * size // total if total else size // len(groups) for group in groups]
+        shares[-1:] = [size - sum(shares[:-1])] * bool(groups)
+        sizes = tuple(
+            Group(group.num_rows, share, max(group.total_byte_size, share) + 8 * group.num_rows * group.num_columns)
+            for group, share in zip(groups, shares, strict=True)
+        )
+        return Contents(layout, groups=sizes, cuttable=True)
+
+
+def _parquet_layout(path: str, schema: pa.Schema, leaves: pq.ParquetSchema, nanoseconds: set[str]) -> Layout:
+    columns = [leaves.column(place) for place in range(len(leaves))]
+    reason = None
+    if any(column.physical_type == "INT96" for column in columns):
+        reason = "cuDF wraps far dates in INT96 timestamps"
+        with open_parquet(path, "ns") as file:
+            names = int96_columns(leaves)
+            first = next(file.iter_batches(8192, columns=names), None)
+        for name in names:
+            if name in nanoseconds or (first and has_nanoseconds(first[name])):
+                schema = schema.set(schema.get_field_index(name), pa.field(name, pa.timestamp("ns")))
+    elif any(column.max_repetition_level and ".list." not in column.path for column in columns):
+        reason = "its lists or maps are not in the form that cuDF reads reliably"
+    elif any(column.physical_type == "BYTE_ARRAY" and column.converted_type == "DECIMAL" for column in columns):
+        reason = "its decimals have varying lengths"
+    return Layout("parquet", schema=_distinct(schema.remove_metadata()), host_only=reason)
+
+
+def _codec_trouble(group: pq.RowGroupMetaData, writer: str) -> str | None:
+    codecs = {group.column(place).compression for place in range(group.num_columns)}
+    if codecs - _GPU_CODECS:
+        return "cuDF lacks its codec"
+    if "GZIP" in codecs and not writer.startswith(_WHOLE_GZIP_WRITERS):
+        return "cuDF misreads gzip pages of several members, which its writer may make"
+    return None
+
+
+def inspect_orc(path: str, size: int) -> Contents:
+    import pyarrow.orc
+
+    with damage("ORC"):
+        file = pyarrow.orc.ORCFile(path)
+        schema, stripes, rows = _distinct(file.schema.remove_metadata()), file.nstripes, file.nrows
+        reason = None
+        if file.file_version not in ("0.11", "0.12"):
+            reason = "cuDF misreads this pre-release version of ORC"
+        elif "timestamp" in str(schema):
+            reason = "cuDF and Arrow treat ORC's time zones differently"
+    ends = [size * (place + 1) // stripes for place in range(stripes)]  # Arrow does not tell each stripe's size
+    shares = [stop - start for start, stop in zip([0, *ends], ends, strict=False)]
+    groups = tuple(Group(rows // stripes, share, 4 * share + 8 * len(schema) * rows // stripes) for share in shares)
+    return Contents(Layout("orc", schema=schema, host_only=reason), groups=groups, cuttable=True)
+
+
+def _distinct(schema: pa.Schema) -> pa.Schema:
+    if len(set(schema.names)) < len(schema):
+        twice = next(name for name in schema.names if schema.names.count(name) > 1)
+        raise DataError(f"it has two columns named {twice!r}, and files are matched by column name")
+    return schema

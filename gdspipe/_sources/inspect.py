@@ -1,0 +1,169 @@
+"""Look at the start or the footer of each file: its format, dialect and a sample of its values. Runs on workers."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gdspipe._errors import DataError, GdspipeError
+from gdspipe._model import Contents, Layout, ReadOptions, SourceFile
+from gdspipe._sources.columnar import ParquetInspector, inspect_orc
+from gdspipe._text import delimited, dialect, json_lines, shapes, stream
+from gdspipe._text.records import after_last_line_end
+from gdspipe._text.shapes import Shapes
+from gdspipe._words import show_size
+
+_HEAD_BYTES = 64 << 10
+_SAMPLE_BYTES = 1 << 20
+_PACKED_SUFFIX = re.compile(r"\.(?:gz|gzip|zst|zstd|bz2|xz|zip)$")
+_SUFFIXES = {".parquet": "parquet", ".parq": "parquet", ".pq": "parquet", ".orc": "orc"}
+_SUFFIXES |= {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json"}
+_JSON_START = re.compile(rb'\s*(?:\{\s*(?:"(?:[^"\\]|\\.)*"\s*:|\})|\[\s*(?:\{\s*["}]|\]\s*$))')
+_CONTROL = re.compile(rb"[\0\2-\x08\x0e-\x19]")
+
+
+@dataclass
+class Inspection:
+    contents: list[Contents] = field(default_factory=list)
+    shapes: dict[str, Shapes] = field(default_factory=dict)  # by family
+    guesses: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # and the files they are about
+
+
+def inspect_files(files: Sequence[SourceFile], options: ReadOptions) -> Inspection:
+    inspector = _Inspector(options, _SAMPLE_BYTES // len(files))
+    for file in files:
+        try:
+            if file.fault:
+                raise DataError(file.fault)
+            contents = inspector.inspect(file) if file.size else Contents()
+        except DataError as error:
+            contents = Contents(fault=str(error))
+        except OSError as error:
+            raise GdspipeError(
+                f"{file.path}: cannot be read: {error.strerror or error}.\nCheck that the workers' user may read it."
+            ) from None
+        inspector.result.contents.append(contents)
+    return inspector.finish()
+
+
+class _Inspector:
+    def __init__(self, options: ReadOptions, share: int) -> None:
+        self.options, self.share, self.result = options, share, Inspection()
+        self._parquet = ParquetInspector(options)
+        self._layouts: dict[Layout, Layout] = {}  # one object each, so that it is pickled once
+        self._samples: dict[Layout, bytearray] = defaultdict(bytearray)
+        self._certain: tuple[bytes, str, dialect.Detected] | None = None  # the last header that needed no guess
+
+    def inspect(self, file: SourceFile) -> Contents:
+        with open(file.path, "rb", buffering=0) as raw:
+            magic = raw.read(16)
+            tail = os.pread(raw.fileno(), 4, max(0, file.size - 4)) if magic.startswith((b"PAR", b"ORC")) else b""
+        suffix = os.path.splitext(_PACKED_SUFFIX.sub("", file.path.lower()))[1]
+        compression, named = stream.detect_compression(magic), _SUFFIXES.get(suffix)
+        if self.options.format:
+            kind = self.options.format
+        elif magic.startswith(b"PAR1") and (tail == b"PAR1" or not _is_text(magic)):
+            kind = "parquet"
+        elif magic.startswith(b"ORC") and not _is_text(magic + tail):
+            kind = "orc"
+        else:
+            kind = named if named in ("parquet", "orc") and not compression else "text"
+        if kind == "parquet":
+            return self._parquet.inspect(file.path, file.size)
+        if kind == "orc":
+            return inspect_orc(file.path, file.size)
+        return self._inspect_text(file, compression, suffix)
+
+    def _inspect_text(self, file: SourceFile, compression: str | None, suffix: str) -> Contents:
+        size = max(_HEAD_BYTES, self.share)
+        with stream.open_inflated(file.path, compression) as read:
+            raw = read(size)
+            while True:
+                whole = len(raw) < size
+                if contents := self._detect(file, raw, compression, suffix, whole=whole):
+                    return contents
+                if size > 3 * stream.MAX_RECORD_BYTES:
+                    limit = show_size(stream.MAX_RECORD_BYTES)
+                    raise DataError(f"its first records are longer than the limit of {limit} each, or never end")
+                raw += read(3 * size)
+                size *= 4
+
+    def _detect(
+        self, file: SourceFile, raw: bytes, packing: str | None, suffix: str, *, whole: bool
+    ) -> Contents | None:
+        """What the file holds, or None if more of it must be seen."""
+        encoding, mark = stream.detect_encoding(raw, self.options.encoding or file.encoding)
+        transcoded = stream.is_transcoded(encoding)
+        head = raw[mark:].decode(encoding, "replace").encode() if transcoded else raw[mark:]
+        if not head.strip():
+            return Contents() if whole else None
+        kind = self.options.format or _text_format(head, suffix)
+        if kind in ("csv", "tsv"):
+            found = self._dialect(head, "utf-8" if transcoded else encoding, kind == "tsv", whole=whole)
+            if not found or not found.dialect:
+                return Contents() if found else None
+            layout, guesses, start = Layout("csv", packing, encoding, found.dialect), list(found.guesses), found.start
+            records = head[start:] if whole else head[start : after_last_line_end(head, len(head))]
+            cuttable = not found.multiline
+            start = mark + stream.stored_length(head[:start], layout)
+        else:
+            layout, guesses, start, cuttable = Layout(kind, packing, encoding), [], mark, kind == "jsonl"
+            lines = stream.as_lines(lambda _: head)(0) if kind == "json" else head
+            records = lines if whole else lines[: after_last_line_end(lines, len(lines))]
+            if not whole and not records.strip():
+                return None
+        if encoding == "cp1252" and not self.options.encoding:
+            guesses.append("it is not UTF-8, and is read as Windows-1252 (--encoding names another)")
+        for guess in guesses:
+            self.result.guesses[guess].append(file.path)
+        layout = self._layouts.setdefault(layout, layout)
+        self._keep_sample(layout, records)
+        return Contents(layout, start, cuttable=cuttable and not (packing or transcoded or file.uncut))
+
+    def _dialect(self, head: bytes, encoding: str, tabbed: bool, *, whole: bool) -> dialect.Detected | None:
+        plain = b'"' not in head and not re.search(rb"[,;|\t] ", head[:1024])
+        if self._certain and plain and self._certain[1] == encoding and head.startswith(self._certain[0]):
+            return self._certain[2]
+        found = dialect.detect(head, encoding, self.options, whole=whole, tabbed=tabbed)
+        if found and found.dialect and found.dialect.header and plain and not found.guesses:
+            self._certain = head[: found.start + 1], encoding, found
+        return found
+
+    def _keep_sample(self, layout: Layout, records: bytes) -> None:
+        sample = self._samples[layout]
+        if len(sample) < _SAMPLE_BYTES:
+            sample += delimited.whole_records(records + b"\n", layout.dialect) if layout.dialect else records
+            sample += b"\n"
+
+    def finish(self) -> Inspection:
+        for layout, sample in self._samples.items():
+            found = (delimited if layout.dialect else json_lines).sample(bytes(sample), layout, self.options)
+            self.result.shapes[layout.family] = shapes.merge(self.result.shapes.get(layout.family, {}), found)
+        self.result.guesses = dict(self.result.guesses)
+        return self.result
+
+
+def _is_text(data: bytes) -> bool:
+    return not re.search(rb"[\0-\x08\x0e-\x1f]", data)
+
+
+def _text_format(head: bytes, suffix: str) -> str:
+    if head.startswith(b"PAR1") and not _is_text(head[:16]):
+        raise DataError("it is a Parquet file inside a compressed one, which must be unpacked first")
+    if len(_CONTROL.findall(head[:4096])) > max(2, len(head[:4096]) // 50) or head.startswith((b"%PDF", b"ARROW1")):
+        raise DataError("it is not text, Parquet or ORC (--format and --encoding override detection)")
+    if _SUFFIXES.get(suffix) not in ("json", "jsonl") and not _JSON_START.match(head):
+        return "tsv" if suffix in (".tsv", ".tab") else "csv"
+    first, _, rest = head.strip().replace(b"\r", b"\n").partition(b"\n")
+    if first.startswith(b"[") and (_SUFFIXES.get(suffix) != "jsonl" or _JSON_START.match(head)):
+        return "json"
+    try:
+        json.loads(first.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        spans_lines = first.startswith(b"{") and rest and not re.match(rb'\s*\{".*\}\s*(?:\n|$)', rest)
+        return "json" if spans_lines else "jsonl"
+    return "jsonl"
