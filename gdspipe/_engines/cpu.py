@@ -1,0 +1,165 @@
+"""The CPU engine, on pyarrow. The GPU engine turns to it for whatever cuDF would get wrong."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from gdspipe import _types
+from gdspipe._compute import Compute
+from gdspipe._compute.cpu import CpuCompute
+from gdspipe._engines.lane import Batch, Damaged, Selection, Usage
+from gdspipe._errors import DataError
+from gdspipe._frame import Frame
+from gdspipe._model import Layout, Source
+from gdspipe._sources import columnar
+from gdspipe._text import delimited, json_lines, stream
+from gdspipe._text.shapes import Block, TextSchema
+
+_BATCH_BYTES = 64 << 20
+_BLOCK_BYTES = 8 << 20
+_FIRST_ROWS = 1024
+_MOST_ROWS = 1 << 20
+
+
+class HostWindow:
+    def __init__(self, read: stream.Read, length: int | None, layout: Layout) -> None:
+        self._read, self._left, self._layout = read, length, layout
+        self._data, self._ended = b"", length == 0
+
+    def peek(self, size: int) -> tuple[bytes, bool]:
+        while len(self._data) < size and not self._ended:
+            more = self._read(size - len(self._data) if self._left is None else min(size, self._left))
+            self._data += more
+            if self._left is not None:
+                self._left -= len(more)
+                if self._left and not more:
+                    raise DataError("it is shorter than it was when listed")
+            self._ended = not more or self._left == 0
+        return self._data, self._ended
+
+    def advance(self, size: int) -> int:
+        length = stream.stored_length(self._data[:size], self._layout) if self._left is None else size
+        self._data = self._data[size:]
+        return length
+
+
+class CpuLane:
+    """See `gdspipe._engines.lane.Lane`."""
+
+    def __init__(self, shrink: int = 1) -> None:
+        self.compute: Compute = CpuCompute()
+        self.usage = Usage()
+        self.batch_bytes, self.block_bytes = _BATCH_BYTES // shrink, _BLOCK_BYTES // shrink
+        self.part_bytes = 2 * self.batch_bytes
+
+    def read_columnar(self, run: Sequence[Selection], names: Sequence[str]) -> Iterator[Batch]:
+        for place, selection in enumerate(run):
+            for frame in read_frames(selection, place, names, self.batch_bytes // 4):
+                yield frame, place, [frame.num_rows]
+
+    @contextlib.contextmanager
+    def open_text(self, source: Source, start: int, stop: int | None) -> Iterator[HostWindow]:
+        layout = source.contents.layout
+        assert layout
+        with stream.open_text(source.file.path, layout, start) as read:
+            yield HostWindow(read, None if stop is None else stop - start, layout)
+
+    def decode_text(
+        self, chunk: bytes, layout: Layout, schema: TextSchema, *, last: bool, patient: bool
+    ) -> tuple[Frame, Block]:
+        block = decode_block(chunk, layout, schema, last=last, patient=patient)
+        if block.one_by_one:
+            self.usage.detours["irregular records or values were read one by one"] += block.consumed
+        return Frame(block.table.schema, tuple(block.table.columns), block.rows), block
+
+    def size_of(self, frame: Frame) -> int:
+        return sum(column.get_total_buffer_size() for column in frame.columns)
+
+    def write(self, frame: Frame, file: Any, codec: str) -> None:
+        write_table(frame.to_arrow(), file, codec)
+
+
+def decode_block(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patient: bool = True) -> Block:
+    return (delimited if layout.dialect else json_lines).decode(data, layout, schema, last=last, patient=patient)
+
+
+def write_table(table: pa.Table, file: Any, codec: str) -> None:
+    pq.write_table(table, file, compression=codec)
+
+
+def standard_schema(layout: Layout, names: Sequence[str]) -> pa.Schema:
+    assert layout.schema is not None
+    return pa.schema([(name, _types.standard(layout.schema.field(name).type)) for name in names])
+
+
+def read_frames(selection: Selection, place: int, names: Sequence[str], batch_bytes: int) -> Iterator[Frame]:
+    """The named columns of a Parquet or ORC file, on the host, in batches of about that size."""
+    layout = selection.source.contents.layout
+    assert layout
+    schema = standard_schema(layout, names)
+    kind, batches = ("Parquet", _parquet_batches) if layout.format == "parquet" else ("ORC", _orc_batches)
+    try:
+        with columnar.damage(kind):
+            for batch in batches(selection, schema, batch_bytes) if selection.groups else ():
+                columns = (
+                    batch[f.name] if batch[f.name].type == f.type else batch[f.name].cast(f.type) for f in schema
+                )
+                yield Frame(schema, tuple(pa.chunked_array([column]) for column in columns), batch.num_rows)
+    except DataError as error:
+        raise Damaged(place, error) from None
+
+
+def _parquet_batches(selection: Selection, schema: pa.Schema, batch_bytes: int) -> Iterator[pa.RecordBatch]:
+    path, groups = selection.source.file.path, selection.source.contents.groups
+    expected = sum(groups[group].rows for group in selection.groups)
+    with columnar.open_parquet(path) as file, contextlib.ExitStack() as stack:
+        old_times = [name for name in columnar.int96_columns(file.metadata.schema) if name in schema.names]
+        finer = stack.enter_context(columnar.open_parquet(path, "ns")) if old_times else None
+        readers = [file.reader, *([finer.reader] if finer else [])]
+        streams = [_stream(file, selection.groups, schema.names)]
+        streams += [_stream(finer, selection.groups, old_times)] if finer else []
+        for batch, *nanoseconds in zip(*streams, strict=True):
+            for name in old_times:
+                merged = _int96(name, batch[name], nanoseconds[0][name], schema.field(name).type)
+                batch = batch.set_column(batch.schema.get_field_index(name), name, merged)
+            expected -= batch.num_rows
+            yield batch
+            for reader in readers:  # the footer cannot tell how much dictionaries will expand
+                rows = batch.num_rows * batch_bytes // max(1, batch.get_total_buffer_size())
+                reader.set_batch_size(max(1, min(rows, 64 * batch.num_rows, _MOST_ROWS)))
+    if expected:
+        raise DataError(f"its pages hold {abs(expected):,} rows {'fewer' if expected > 0 else 'more'} than its footer")
+
+
+def _stream(file: pq.ParquetFile, groups: Sequence[int], names: list[str]) -> Iterator[pa.RecordBatch]:
+    """By leaf number, since Arrow takes a dot in a name for a path."""
+    leaves = [place for place, path in enumerate(file.reader.column_paths) if path[0] in names]
+    return file.reader.iter_batches(_FIRST_ROWS, list(groups), leaves, use_threads=False)
+
+
+def _int96(name: str, micros: pa.Array, nanos: pa.Array, planned: pa.DataType) -> pa.Array:
+    if planned.unit == "us":
+        if not columnar.has_nanoseconds(nanos):
+            return micros
+        raise DataError(
+            f"column {name!r} has nanoseconds after its first rows (--type '{name}=timestamp[ns]' keeps them)"
+        )
+    limit = 2**63 // 1000 - 1
+    if pc.any(pc.greater(pc.abs(micros.cast(pa.int64())), limit)).as_py():
+        raise DataError(f"column {name!r} has both nanoseconds and dates too far for them (--columns leaves it out)")
+    return nanos
+
+
+def _orc_batches(selection: Selection, schema: pa.Schema, batch_bytes: int) -> Iterator[pa.RecordBatch]:
+    import pyarrow.orc
+
+    file = pyarrow.orc.ORCFile(selection.source.file.path)
+    every = any("." in name for name in schema.names)
+    for stripe in selection.groups:
+        yield file.read_stripe(stripe, None if every else schema.names or [0])

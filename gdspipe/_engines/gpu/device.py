@@ -1,0 +1,101 @@
+"""What the lanes of one GPU process share: memory, streams, KvikIO's settings and the evidence of the I/O path."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import threading
+from collections.abc import Iterator
+
+import cupy
+import kvikio
+import kvikio.defaults
+import pylibcudf as plc
+import rmm
+from rmm.allocators.cupy import rmm_cupy_allocator
+from rmm.pylibrmm.stream import CudaStreamFlags, Stream
+
+from gdspipe import _proof
+from gdspipe._engines.gpu.lane import GpuLane
+
+_MOST_BATCH_BYTES = 2 << 30
+_USABLE = 0.8  # of the free memory; kernels' own code and other programs need the rest
+_BATCHES_A_LANE = 5  # stored bytes, scratch, the frame, its transformed copy and the encoder's buffers
+
+
+def pci_address() -> str:
+    """Of this process's GPU. CUDA and NVML may number GPUs differently."""
+    return cupy.cuda.Device().pci_bus_id.lower()[-12:]
+
+
+class Device:
+    def __init__(self, lanes: int, folder: str) -> None:
+        self._lanes, self._folder, self.pci = lanes, folder, pci_address()
+        self._free = rmm.mr.available_device_memory()[0]
+        self._resource = rmm.mr.get_current_device_resource()
+        if isinstance(self._resource, rmm.mr.CudaMemoryResource):  # otherwise the worker's owner chose one
+            self._resource = rmm.mr.CudaAsyncMemoryResource(0, release_threshold=int(self._free * _USABLE))
+        elif isinstance(self._resource, rmm.mr.PoolMemoryResource):
+            self._free += self._resource.pool_size()
+        cupy.cuda.set_allocator(rmm_cupy_allocator)
+        # Streams live as long as the process, since buffers that outlive a task are freed on theirs.
+        self._streams: queue.LifoQueue[Stream] = queue.LifoQueue()
+        for _ in range(lanes):
+            self._streams.put(Stream(flags=CudaStreamFlags.NON_BLOCKING))
+        self._turnstile = threading.Lock()
+        self._settings: tuple[str, int | None] | None = None
+        self.budget = int(self._free * _USABLE)
+        self.monitor: _proof.Monitor
+
+    def configure(self, io: str, memory: int | None) -> None:
+        with self._turnstile:
+            if self._settings == (io, memory):
+                return
+            with self._every_stream():
+                if not self._settings or self._settings[0] != io:
+                    self._choose_path(io)
+                limited = rmm.mr.LimitingResourceAdaptor(self._resource, memory) if memory else self._resource
+                rmm.mr.set_current_device_resource(limited)
+                self.budget = min(memory or self._free, int(self._free * _USABLE))
+                self._settings = io, memory
+
+    def _choose_path(self, io: str) -> None:
+        """cuDF sets KvikIO up once, from the environment, and would overwrite anything set before. So it goes first."""
+        os.environ.update(_proof.environment(io, self._folder))
+        os.environ.setdefault("KVIKIO_NTHREADS", str(max(4, min(12, len(os.sched_getaffinity(0))))))
+        plc.utils._set_up_kvikio()
+        mode = os.environ["KVIKIO_COMPAT_MODE"].strip().lower()
+        modes = kvikio.CompatMode
+        chosen = modes.AUTO if mode == "auto" else modes.ON if mode in ("on", "true", "yes", "1") else modes.OFF
+        kvikio.defaults.set("compat_mode", chosen)
+        if kvikio.defaults.get("num_threads") != int(os.environ["KVIKIO_NTHREADS"]):
+            kvikio.defaults.set("num_threads", int(os.environ["KVIKIO_NTHREADS"]))
+        self.monitor = _proof.Monitor(use_cufile=io != "compat")
+
+    @contextlib.contextmanager
+    def _every_stream(self) -> Iterator[Stream]:
+        streams = [self._streams.get() for _ in range(self._lanes)]
+        try:
+            yield streams[0]
+        finally:
+            for stream in streams:
+                self._streams.put(stream)
+
+    @property
+    def batch_bytes(self) -> int:
+        return min(_MOST_BATCH_BYTES, self.budget // (self._lanes * _BATCHES_A_LANE))
+
+    @contextlib.contextmanager
+    def lane(self, shrink: int = 1) -> Iterator[GpuLane]:
+        """With `shrink`, batches are that much smaller and no other lane runs meanwhile."""
+        with contextlib.ExitStack() as stack:
+            with self._turnstile:
+                if shrink > 1:
+                    stream = stack.enter_context(self._every_stream())
+                else:
+                    stream = self._streams.get()
+                    stack.callback(self._streams.put, stream)
+            with cupy.cuda.Stream.from_external(stream):
+                yield GpuLane(stream, self.batch_bytes // shrink, careful=shrink > 1)
+                stream.synchronize()

@@ -1,0 +1,258 @@
+"""One stream's reading and writing, with the host as the way out."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import cupy
+import kvikio
+import numpy as np
+import pyarrow as pa
+
+from gdspipe._compute import Compute, gpu_holds
+from gdspipe._compute.gpu import GpuCompute
+from gdspipe._engines import cpu
+from gdspipe._engines.gpu import columnar, writer
+from gdspipe._engines.gpu.nodes import Unsupported
+from gdspipe._engines.gpu.text import FINE, ODD, DeviceText, Parsed, TextParser
+from gdspipe._engines.lane import Batch, Selection, Usage, Window
+from gdspipe._errors import DataError
+from gdspipe._frame import Frame
+from gdspipe._model import Layout, Reject, Source
+from gdspipe._text import json_lines, values
+from gdspipe._text.shapes import Block, TextSchema
+
+_PAGE = 4096
+_FOOTER_BYTES = 64 << 10  # cuDF's first read of a file
+_SMALL_READ = 16 << 10  # KvikIO's threshold for cuFile
+_MOST_ODD_ROWS = 2000
+_NOTHING = pa.table({})
+
+
+class IoFailure(Exception):
+    """KvikIO or cuFile refused a file."""
+
+
+@contextlib.contextmanager
+def _io(path: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if re.search("(?i)cufile|kvikio", str(error)):
+            raise IoFailure(path, str(error)) from error
+        raise
+
+
+class _DeviceWindow:
+    def __init__(self, file: kvikio.CuFile, path: str, start: int, stop: int, lane: GpuLane) -> None:
+        self._file, self._path, self._position, self._stop, self._lane = file, path, start, stop, lane
+
+    def peek(self, size: int) -> tuple[DeviceText, bool]:
+        left = self._stop - self._position
+        size = left if left < size + size // 4 else size
+        begin = self._position % _PAGE  # direct reads want whole pages, in the file and on the device
+        room = cupy.empty(begin + size + DeviceText.SPARE + _PAGE, np.uint8)
+        data = room[-room.data.ptr % _PAGE :]
+        if size:
+            self._lane.stream.synchronize()  # KvikIO knows nothing of the stream that allocates this
+            with _io(self._path):
+                got = self._file.pread(data, begin + size, self._position - begin).get()
+            if got != begin + size:
+                raise DataError("it is shorter than it was when listed")
+            self._lane.usage.metadata_bytes += _SMALL_READ
+        return DeviceText(data, begin, begin + size), size == left
+
+    def advance(self, size: int) -> int:
+        self._position += size
+        return size
+
+
+class GpuLane:
+    """See `gdspipe._engines.lane.Lane`. Its stream must be CuPy's current one."""
+
+    def __init__(self, stream: Any, batch_bytes: int, *, careful: bool) -> None:
+        self.stream, self._careful = stream, careful
+        self.compute: Compute = GpuCompute(stream)
+        self.usage = Usage()
+        self.batch_bytes, self.block_bytes = batch_bytes, max(1 << 16, min(128 << 20, batch_bytes // 4))
+        self.part_bytes = batch_bytes // 4
+        self._host = cpu.CpuLane()
+        self._parser: tuple[Layout, TextSchema, TextParser] | None = None
+
+    def read_columnar(self, run: Sequence[Selection], names: Sequence[str]) -> Iterator[Batch]:
+        layout = run[0].source.contents.layout
+        assert layout and layout.schema is not None
+        schema = cpu.standard_schema(layout, names)
+        reason = layout.host_only or next((f"cuDF has no {f.type}" for f in schema if not gpu_holds(f.type)), None)
+        share = len(names) / max(1, len(layout.schema))
+        for batch in columnar.batches(run, share, self.batch_bytes):
+            parts = {place: Selection(run[place].source, groups) for place, groups in batch}
+            if reason or not names:
+                for place, part in parts.items():
+                    yield from self._on_host(part, place, names, reason or "only row counts were wanted", 0)
+            elif (
+                len(parts) == 1
+                or layout.format == "orc"
+                or self._careful
+                or not (together := self._together(parts, schema))
+            ):
+                for place, part in parts.items():
+                    yield from self._alone(part, place, schema, share)
+            else:
+                yield together.pop()
+
+    def _together(self, parts: dict[int, Selection], schema: pa.Schema) -> list[Batch]:
+        """Small files in one decode, if cuDF takes them."""
+        first = min(parts)
+        try:
+            with _io(parts[first].source.file.path):
+                (frame,) = columnar.read_parquet(list(parts.values()), schema, self.stream, None)
+        except (RuntimeError, ValueError, columnar.Misread):
+            return []
+        for part in parts.values():
+            self._allow_metadata(part, schema)
+        return [(frame, first, [_total(parts[p], "rows") if p in parts else 0 for p in range(first, max(parts) + 1)])]
+
+    def _alone(self, part: Selection, place: int, schema: pa.Schema, share: float) -> Iterator[Batch]:
+        layout, done = part.source.contents.layout, 0
+        assert layout
+        self._allow_metadata(part, schema)
+        large = self._careful or _total(part, "decoded_bytes") * share > self.batch_bytes
+        try:
+            with _io(part.source.file.path):
+                if layout.format == "orc":
+                    frames = iter([columnar.read_orc(part, schema, self.stream)])
+                else:
+                    frames = columnar.read_parquet([part], schema, self.stream, self.batch_bytes if large else None)
+                for frame in frames:
+                    done += frame.num_rows
+                    yield frame, place, [frame.num_rows]
+                    del frame
+        except (RuntimeError, ValueError, columnar.Misread) as error:
+            cause = re.sub(r"CUDF failure at: ?\S+ ", "", str(error))[:100]
+            yield from self._on_host(part, place, schema.names, f"cuDF could not decode them ({cause})", done)
+
+    def _allow_metadata(self, part: Selection, schema: pa.Schema) -> None:
+        groups = part.source.contents.groups
+        small = sum(min(groups[group].stored_bytes, _SMALL_READ * len(schema)) for group in part.groups)
+        self.usage.metadata_bytes += _FOOTER_BYTES + 256 * len(groups) * len(schema) + small
+
+    def _on_host(self, part: Selection, place: int, names: Sequence[str], reason: str, skip: int) -> Iterator[Batch]:
+        layout = part.source.contents.layout
+        assert layout and layout.schema is not None
+        stored = _total(part, "stored_bytes") * len(names) // max(1, len(layout.schema))
+        if names:
+            self.usage.host_read_bytes += stored
+            self.usage.detours[f"decoded on the host: {reason}"] += stored
+        for frame in cpu.read_frames(part, place, names, min(self.batch_bytes, self._host.batch_bytes)):
+            frame, skip = self._host.compute.slice(frame, skip, frame.num_rows), max(0, skip - frame.num_rows)
+            yield self._uploaded(frame), place, [frame.num_rows]
+
+    def _uploaded(self, frame: Frame) -> Frame:
+        return self.compute.from_host(frame.to_arrow()) if frame.columns else frame
+
+    @contextlib.contextmanager
+    def open_text(self, source: Source, start: int, stop: int | None) -> Iterator[Window]:
+        if stop is None:
+            self.usage.host_read_bytes += source.file.size
+            self.usage.detours["unpacked on the host: compressed, transcoded or a JSON array"] += source.file.size
+            with self._host.open_text(source, start, stop) as window:
+                yield window
+            return
+        with _io(source.file.path):
+            file = kvikio.CuFile(source.file.path)
+        with file:
+            yield _DeviceWindow(file, source.file.path, start, stop, self)
+
+    def decode_text(
+        self, chunk: bytes | DeviceText, layout: Layout, schema: TextSchema, *, last: bool, patient: bool
+    ) -> tuple[Frame, Block]:
+        reason = "irregular records or values"
+        try:
+            if not (self._parser and self._parser[0] == layout and self._parser[1] is schema):
+                self._parser = layout, schema, TextParser(self.compute, layout, schema)
+            text = chunk if isinstance(chunk, DeviceText) else self._to_device(chunk)
+            parsed = self._parser[2].parse(text, last=last)
+            if parsed and (result := self._settle(parsed, text, layout, schema)):
+                return result
+            del parsed, text
+        except Unsupported as unsupported:
+            reason = str(unsupported)
+        data = chunk.to_host() if isinstance(chunk, DeviceText) else chunk
+        frame, block = self._host.decode_text(data, layout, schema, last=last, patient=patient)
+        if block.rows or block.rejects:
+            self.usage.detours[f"decoded on the host: {reason}"] += block.consumed
+        return self._uploaded(frame), block
+
+    def _to_device(self, chunk: bytes) -> DeviceText:
+        data = cupy.empty(len(chunk) + DeviceText.SPARE, np.uint8)
+        data[: len(chunk)].set(np.frombuffer(chunk, np.uint8))
+        self.stream.synchronize()
+        return DeviceText(data, 0, len(chunk))
+
+    def _settle(
+        self, parsed: Parsed, text: DeviceText, layout: Layout, schema: TextSchema
+    ) -> tuple[Frame, Block] | None:
+        """Deal with what the kernels left, or give None if the host must read the whole block."""
+        frame, block = parsed.frame, Block(_NOTHING, 0, parsed.consumed, [])
+        if len(text) - parsed.consumed < 64 and not text.to_host(parsed.consumed).strip(b"\r\n"):
+            block.consumed = len(text)
+        assert self._parser
+        if parsed.odd and (self._parser[2].nodes.lists or not _only_bad_rows(parsed, text, layout, schema, block)):
+            return None
+        if parsed.odd or parsed.blank:
+            frame = self.compute.filter(frame, self.compute.column(parsed.statuses == FINE, None, pa.bool_()))
+        options = schema.options if layout.dialect else json_lines.for_json(schema.options)
+        for name in parsed.unconverted:
+            rule, texts = schema.rules[name], self.compute.to_host(frame.select([name]))[name].combine_chunks()
+            column, broken = values.convert(texts, rule, options)
+            if broken is not None:
+                return None
+            self.usage.detours[f"column {name!r} was converted on the host"] += texts.nbytes
+            frame = frame.with_column(name, rule.dtype, self.compute.from_host(pa.table([column], [name])).columns[0])
+        return frame, block
+
+    def size_of(self, frame: Frame) -> int:
+        return sum(column.device_buffer_size() for column in frame.columns)
+
+    def write(self, frame: Frame, file: Any, codec: str) -> None:
+        if writer.can_write(frame, codec, self.stream):
+            writer.write(frame, file, codec, self.stream)
+        else:
+            self.usage.detours["encoded on the host: cuDF would change a type or lacks the codec"] += self.size_of(
+                frame
+            )
+            cpu.write_table(self.compute.to_host(frame), file, codec)
+
+
+def _total(part: Selection, measure: str) -> int:
+    return sum(getattr(part.source.contents.groups[group], measure) for group in part.groups)
+
+
+def _only_bad_rows(parsed: Parsed, text: DeviceText, layout: Layout, schema: TextSchema, block: Block) -> bool:
+    """Show the host just the odd rows. If none is data, add them to `block`, and the rest stay on the GPU."""
+    if parsed.odd > _MOST_ODD_ROWS:
+        return False
+    rows = np.flatnonzero(parsed.statuses.get() == ODD)
+    ends = parsed.ends.get().astype(np.int64) - text.begin
+    lines = [text.to_host(int(ends[row]), int(ends[row + 1])).lstrip(b"\r\n") for row in rows]
+    if any(b"\n" in line or b"\r" in line for line in lines):  # the host may take a stray quote's lines apart
+        return False
+    found = cpu.decode_block(b"\n".join(lines), layout, schema, last=True)
+    if found.rows or len(found.rejects) + found.repeated_headers != len(rows):
+        return False
+    starts = [0, *itertools.accumulate(len(line) + 1 for line in lines)]
+
+    def moved(reject: Reject) -> Reject:
+        assert reject.offset is not None
+        place = bisect.bisect_right(starts, reject.offset) - 1
+        return replace(reject, offset=int(ends[rows[place] + 1]) - len(lines[place]) + reject.offset - starts[place])
+
+    block.rejects, block.repeated_headers = list(map(moved, found.rejects)), found.repeated_headers
+    return True

@@ -1,0 +1,192 @@
+"""Decode CSV, TSV and JSON Lines on the GPU.
+
+cuDF's own text readers pad short rows, wrap integers and garble times without a word, and cannot tell `""` from an
+empty field. So our kernels split, check and convert in one pass, and hand cuDF finished columns. They decide only what
+is plainly right: the host's reader decides every other row.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import cupy
+import numpy as np
+import pyarrow as pa
+import pylibcudf as plc
+
+from gdspipe._compute import Compute
+from gdspipe._engines.gpu.nodes import Kind, Nodes, plan_nodes
+from gdspipe._engines.gpu.types import cudf_type
+from gdspipe._frame import Frame
+from gdspipe._model import Layout
+from gdspipe._text import stream
+from gdspipe._text.shapes import TextSchema
+
+_CHUNK, _GROUP, _THREADS, _PER_NODE = 1024, 256, 128, 4
+FINE, BLANK, ODD = range(3)
+_compiling = threading.Lock()
+
+
+@dataclass(frozen=True)
+class DeviceText:
+    """Bytes [begin, end) of `data`, which has room for a line end and a word after them."""
+
+    data: cupy.ndarray
+    begin: int
+    end: int
+    SPARE = 16
+
+    def __len__(self) -> int:
+        return self.end - self.begin
+
+    def to_host(self, start: int = 0, stop: int | None = None) -> bytes:
+        return self.data[self.begin + start : self.end if stop is None else self.begin + stop].get().tobytes()
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """Every record of a block. Only those whose status is FINE mean anything in `frame`."""
+
+    frame: Frame
+    consumed: int
+    blank: int
+    odd: int
+    statuses: cupy.ndarray
+    ends: cupy.ndarray
+    unconverted: list[str]  # columns that are still text
+
+
+def source() -> str:
+    folder = resources.files(__package__)
+    return "\n".join(folder.joinpath(name).read_text() for name in ("values.cuh", "records.cuh", "rows.cu"))
+
+
+@functools.cache
+def _kernel(name: str) -> Any:
+    with _compiling:
+        return _module().get_function(name)
+
+
+@functools.cache
+def _module() -> Any:
+    return cupy.RawModule(code=source(), options=("-std=c++17",))
+
+
+def _launch(name: str, threads: int, *arguments: Any) -> None:
+    passed = [a if isinstance(a, cupy.ndarray) else np.int32(a) for a in (threads, *arguments)]
+    _kernel(name)((-(-threads // _THREADS),), (_THREADS,), passed)
+
+
+@functools.cache
+def _powers_of_five() -> np.ndarray:
+    powers = [5**n << 128 if n >= 0 else (1 << 1024) // 5**-n for n in range(-342, 309)]
+    leading = [power >> power.bit_length() - 128 for power in powers]
+    return np.array([divmod(bits, 1 << 64) for bits in leading], np.uint64)
+
+
+class TextParser:
+    """Reads blocks of one layout on one lane."""
+
+    def __init__(self, compute: Compute, layout: Layout, schema: TextSchema) -> None:
+        self._compute, self._layout, self._schema = compute, layout, schema
+        self.nodes: Nodes = plan_nodes(layout, schema)
+        self._words = cupy.array(np.frombuffer(self.nodes.words, np.uint8), blocking=True)
+        self._dialect = cupy.array(np.array(self.nodes.dialect or [0], np.int32), blocking=True)
+        self._fives = cupy.array(_powers_of_five(), blocking=True)
+        nodes = self.nodes
+        self._columns = [index for index in range(1, 1 + int(nodes.table["children"][0])) if nodes.rules[index]]
+        self._kinds, self._widths = nodes.table["kind"].tolist(), nodes.table["width"].tolist()
+        self._arrow_types = [
+            rule and (pa.string() if kind == Kind.STRING else rule.dtype)
+            for rule, kind in zip(nodes.rules, self._kinds, strict=True)
+        ]
+        self._types = [dtype and cudf_type(dtype) for dtype in self._arrow_types]
+        self._frame_schema = pa.schema([(nodes.names[index], self._arrow_types[index]) for index in self._columns])
+        self._unconverted = [nodes.names[index] for index in self._columns if self._kinds[index] == Kind.STRING]
+
+    def parse(self, text: DeviceText, *, last: bool) -> Parsed | None:
+        """None if there is no whole record, or the file ends inside quotes."""
+        end = text.end + last
+        text.data[text.end : text.end + 1].fill(ord("\n"))
+        ends, rows, quoted = self._find_records(text, end)
+        if not rows or (last and quoted):
+            return None
+        statuses = cupy.empty(rows, np.uint8)
+        tally = cupy.zeros(_PER_NODE + 3 * len(self._kinds), np.int32)
+        table, cursors = self.nodes.table.copy(), statuses
+        sizes = np.array([rows])
+        if self.nodes.lists:
+            counts = cupy.zeros((self.nodes.lists, rows), np.int32)
+            self._parse_rows(text, ends, cupy.array(table.view(np.int32)), [statuses] * 3, statuses, tally, counts, 1)
+            totals = cupy.cumsum(counts, axis=1, dtype=np.int32)
+            cursors, sizes = totals - counts, np.append(sizes, totals[:, -1].get())
+        table["size"] = np.where(self.nodes.spaces < 0, 0, sizes[self.nodes.spaces])
+        padded = np.where(self.nodes.spaces < 0, 0, (table["size"].astype(np.int64) + 512) & ~511)
+        slots = int(padded.sum())
+        if slots >= 2**31 - 512:
+            raise MemoryError("too many values in one block")
+        table["base"] = np.cumsum(padded) - padded
+        nodes = cupy.array(table.view(np.int32))
+
+        values, validity = cupy.empty(8 * slots, np.uint8), cupy.zeros(slots, np.uint8)
+        lengths = cupy.zeros(slots + 1, np.int32)
+        self._parse_rows(text, ends, nodes, [values, validity, lengths], statuses, tally, cursors, 0)
+        texts, masks = cupy.empty(len(text) + int(sizes[1:].sum()) + 1, np.uint8), cupy.empty(slots // 8, np.uint8)
+        if slots:
+            starts, json = cupy.cumsum(lengths, dtype=np.int32), not self._layout.dialect
+            _launch("lay_out", slots, text.data, nodes, len(table), values, validity, starts, json, texts, masks, tally)
+        counted = tally.get().tolist()
+
+        arenas = [plc.gpumemoryview(arena) for arena in (values, texts, masks)]
+        places = list(zip(table["base"].tolist(), table["size"].tolist(), strict=True))
+        columns = tuple(self._column(index, arenas, places, counted) for index in self._columns)
+        blank, odd, last_end = counted[:3]
+        consumed = len(text) if last else last_end + 1 - text.begin
+        return Parsed(Frame(self._frame_schema, columns, rows), consumed, blank, odd, statuses, ends, self._unconverted)
+
+    def _find_records(self, text: DeviceText, end: int) -> tuple[cupy.ndarray, int, bool]:
+        grammar = (text.data, text.begin, end, *(self.nodes.dialect[:3] or (-1, -1, 0)))
+        chunks = -(-end // _CHUNK)
+        groups = -(-chunks // _GROUP)
+        summaries, grouped = cupy.empty(4 * chunks, np.uint32), cupy.empty(4 * groups, np.uint32)
+        tallies = cupy.empty(groups + 1, np.uint32)
+        _launch("summarise_chunks", chunks, *grammar, summaries)
+        _launch("summarise_groups", 4 * groups, chunks, summaries, grouped)
+        _launch("chain_groups", 1, groups, grouped, tallies)
+        rows, state = divmod(int(tallies.get()[-1]), 4)
+        ends = cupy.empty(rows + 1, np.uint32)
+        _launch("find_ends", chunks, *grammar, summaries, tallies, ends)
+        return ends, rows, state == 2
+
+    def _parse_rows(
+        self, text: DeviceText, ends: Any, nodes: Any, arenas: list[Any], statuses: Any, tally: Any, cursors: Any,
+        counting: int,
+    ) -> None:  # fmt: skip
+        shared = (text.data, ends, nodes, *arenas, self._words, *self.nodes.nulls, self._fives, statuses, tally)
+        if self._layout.dialect:
+            _launch("parse_delimited", len(statuses), *shared, self._dialect)
+        else:
+            utf8 = stream.block_encoding(self._layout) == "utf-8"
+            _launch("parse_json", len(statuses), *shared, utf8, self._schema.projected, counting, cursors)
+
+    def _column(self, index: int, arenas: list[Any], places: list[tuple[int, int]], counted: list[int]) -> plc.Column:
+        values, texts, masks = arenas
+        (base, size), kind, width = places[index], self._kinds[index], self._widths[index]
+        nulls, first, stop = counted[_PER_NODE + 3 * index : _PER_NODE + 3 * index + 3]
+        mask = masks.byte_slice(slice(base // 8, (base + (size + 512 & ~511)) // 8)) if nulls else None
+        data, children = None, []
+        if width:
+            data = values.byte_slice(slice(8 * base, 8 * base + width * size))
+        elif kind != Kind.STRUCT:
+            offsets = values.byte_slice(slice(8 * base, 8 * base + 4 * (size + 1)))
+            children = [plc.Column(cudf_type(pa.int32()), size + 1, offsets, None, 0, 0, [], False)]
+            data = None if kind == Kind.LIST else texts.byte_slice(slice(first, stop))
+        if kind >= Kind.LIST:
+            node = self.nodes.table[index]
+            inner = range(node["first_child"], node["first_child"] + node["children"])
+            children += [self._column(child, arenas, places, counted) for child in inner]
+        return plc.Column(self._types[index], size, data, mask, nulls, 0, children, False)

@@ -1,0 +1,93 @@
+"""Encode Parquet with cuDF, so that Arrow reads back exactly the frame's schema."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import io
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pylibcudf as plc
+
+from gdspipe._engines.gpu.types import leaves
+from gdspipe._frame import Frame
+
+_Codec = plc.io.types.CompressionType
+_CODECS = {"snappy": _Codec.SNAPPY, "zstd": _Codec.ZSTD, "lz4": _Codec.LZ4, "gzip": _Codec.GZIP, "none": _Codec.NONE}
+_verdicts: dict[tuple[bytes, str], bool] = {}
+
+
+class _Sink(io.RawIOBase):
+    """pylibcudf prints and forgets what a file's `write` raises, which would turn a full disk into a short file."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._written = file, 0
+        self.error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        if not self.error:
+            try:
+                self._file.write(data)
+            except OSError as error:
+                self.error = error
+        self._written += len(data)
+        return len(data)
+
+    def tell(self) -> int:
+        return self._written
+
+
+def can_write(frame: Frame, codec: str, stream: Any) -> bool:
+    """Whether cuDF keeps this schema, as shown once by a trial on one row."""
+    key = (_serialised(frame.schema), codec)
+    if key not in _verdicts:
+        kinds = [leaf for field in frame.schema for leaf in leaves(field.type)]
+        zoned = {leaf.tz is not None for leaf in kinds if pa.types.is_timestamp(leaf)}  # one flag serves a whole file
+        fit = len(zoned) < 2 and not any(map(pa.types.is_duration, kinds))
+        if fit := fit and plc.io.parquet.is_supported_write_parquet(_CODECS[codec]):
+            (first,) = plc.copying.slice(plc.Table(frame.columns), [0, 1], stream=stream)
+            trial = io.BytesIO()
+            write(Frame(frame.schema, tuple(first.columns()), 1), trial, codec, stream)
+            fit = pq.read_schema(pa.BufferReader(trial.getvalue())).equals(frame.schema)
+        _verdicts[key] = fit
+    return _verdicts[key]
+
+
+def write(frame: Frame, file: Any, codec: str, stream: Any) -> None:
+    table, sink = plc.Table(frame.columns), _Sink(file)
+    metadata = plc.io.types.TableInputMetadata(table)
+    for column, field in zip(metadata.column_metadata, frame.schema, strict=True):
+        _describe(column, field)
+    zoned = any(getattr(leaf, "tz", None) for field in frame.schema for leaf in leaves(field.type))
+    target = plc.io.SinkInfo([sink])
+    options = (
+        plc.io.parquet.ParquetWriterOptions.builder(target, table)
+        .metadata(metadata)
+        .key_value_metadata([{"ARROW:schema": _serialised(frame.schema).decode()}])
+        .compression(_CODECS[codec])
+        .utc_timestamps(zoned)
+        .build()
+    )
+    plc.io.parquet.write_parquet(options, stream=stream)
+    if sink.error:
+        raise sink.error
+
+
+@functools.lru_cache(16)
+def _serialised(schema: pa.Schema) -> bytes:
+    return base64.b64encode(schema.serialize())
+
+
+def _describe(column: Any, field: pa.Field) -> None:
+    column.set_name(field.name).set_nullability(True)
+    if pa.types.is_list(field.type):
+        _describe(column.child(1), field.type.value_field)
+    elif pa.types.is_struct(field.type):
+        for place, child in enumerate(field.type):
+            _describe(column.child(place), child)
+    elif pa.types.is_decimal(field.type):
+        column.set_decimal_precision(field.type.precision)
+    elif pa.types.is_binary(field.type):
+        column.set_output_as_binary(True)

@@ -1,0 +1,140 @@
+"""Read one piece of a text file, block by block, on either engine."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from gdspipe._engines.lane import Lane, Reading
+from gdspipe._engines.outcomes import Amend
+from gdspipe._errors import DataError
+from gdspipe._frame import Frame
+from gdspipe._model import Layout, Reject, Source, SourceFile
+from gdspipe._text import shapes, stream
+from gdspipe._text.shapes import Block, Outgrown, Shapes, TextSchema
+from gdspipe._words import show_size
+
+_LINE_END = re.compile(rb"[\r\n]")
+_TOO_LONG = f"is longer than the limit of {show_size(stream.MAX_RECORD_BYTES)}; are its line ends missing?"
+
+
+class TextReader:
+    """When values outgrow their types it reads on with wider ones, so that one pass finds every widening."""
+
+    def __init__(self, lane: Lane, reading: Reading) -> None:
+        self._lane, self._schemas = lane, dict(reading.text)
+        self.outgrown: dict[str, Shapes] = {}
+
+    def blocks(self, source: Source) -> Iterator[tuple[Frame, Block]]:
+        """Frames, and blocks whose rejects have offsets in the file."""
+        layout = source.contents.layout
+        assert layout
+        position, stop = _bounds(source)
+        self._lane.usage.bytes_read += (source.piece.stop or source.file.size) - source.piece.start
+        size, patient = self._lane.block_bytes, True
+        with self._lane.open_text(source, position, stop) as window:
+            while True:
+                chunk, ended = window.peek(size)
+                if not len(chunk):
+                    return
+                frame, block = self._decode(
+                    chunk, layout, last=ended and stop in (None, source.file.size), patient=patient
+                )
+                if ended and block.consumed < len(chunk):
+                    raise Amend(source.piece.file, replace(source.file, uncut=True))
+                if not block.consumed:
+                    if not patient:
+                        raise DataError(f"the record at byte {position:,} {_TOO_LONG}")
+                    size, patient = min(4 * size, stream.MAX_RECORD_BYTES), size < stream.MAX_RECORD_BYTES
+                    continue
+                self._question_encoding(source, block)
+                block.rejects = list(_located(block, chunk, position, layout))
+                position += window.advance(block.consumed)
+                del chunk
+                yield frame, block
+                if ended:
+                    return
+                size, patient = self._lane.block_bytes, True
+
+    def _decode(self, chunk: Any, layout: Layout, *, last: bool, patient: bool) -> tuple[Frame, Block]:
+        while True:
+            schema = self._schemas[layout.family]
+            try:
+                return self._lane.decode_text(chunk, layout, schema, last=last, patient=patient)
+            except Outgrown as outgrown:
+                self._schemas[layout.family] = _widened(schema, outgrown.shapes)
+                self.outgrown[layout.family] = shapes.merge(self.outgrown.get(layout.family, {}), outgrown.shapes)
+
+    def _question_encoding(self, source: Source, block: Block) -> None:
+        """A file whose first bytes were ASCII was only presumed to be UTF-8."""
+        layout = source.contents.layout
+        assert layout
+        presumed = layout.encoding == "utf-8" and not self._schemas[layout.family].options.encoding
+        if presumed and any("UTF-8" in r.reason for r in block.rejects) and _is_1252(source.file, layout.compression):
+            raise Amend(source.piece.file, replace(source.file, encoding="cp1252"))
+
+
+def _located(block: Block, chunk: Any, position: int, layout: Layout) -> Iterator[Reject]:
+    passed = 0
+    for reject in block.rejects:
+        assert reject.offset is not None
+        transcoded = stream.is_transcoded(layout.encoding)
+        position += (
+            stream.stored_length(chunk[passed : reject.offset], layout) if transcoded else reject.offset - passed
+        )
+        passed = reject.offset
+        yield replace(reject, offset=position)
+
+
+def _widened(schema: TextSchema, found: Shapes) -> TextSchema:
+    merged = shapes.merge(schema.shapes, found)
+    rules = schema.rules | {name: shapes.inferred_rule(merged[name], schema.options) for name in found}
+    assert rules != schema.rules, "a value broke a rule that the evidence still allows"
+    return replace(schema, shapes=merged, rules=rules)
+
+
+@functools.lru_cache(64)
+def _is_1252(file: SourceFile, compression: str | None) -> bool:
+    with stream.open_inflated(file.path, compression) as read:
+        return stream.is_windows_1252(iter(lambda: read(8 << 20), b""))
+
+
+def _bounds(source: Source) -> tuple[int, int | None]:
+    """A piece owns the lines that start in it. The stop is None where the file's size does not tell it."""
+    piece, first, layout = source.piece, source.contents.start, source.contents.layout
+    assert layout
+    if layout.compression or stream.is_transcoded(layout.encoding) or layout.format == "json":
+        return first, None
+    stop = source.file.size if piece.stop is None else _line_start(source.file, piece.stop, first)
+    return _line_start(source.file, piece.start, first), stop
+
+
+def _line_start(file: SourceFile, offset: int, first: int) -> int:
+    """Where the first line at or after this offset begins."""
+    if offset <= first:
+        return first
+    with open(file.path, "rb") as raw:
+        raw.seek(offset - 1)
+        while (passed := raw.tell() - offset) < stream.MAX_RECORD_BYTES:
+            data = raw.read(max(4096, passed))
+            if not data:
+                return file.size
+            if match := _LINE_END.search(data):
+                return raw.tell() - len(data) + match.end()
+    raise DataError(f"the record around byte {offset:,} {_TOO_LONG}")
+
+
+def line_number(source: Source, offset: int) -> int | None:
+    """For an error message, where counting is quick."""
+    layout = source.contents.layout
+    assert layout
+    if offset > 256 << 20:
+        return None
+    with stream.open_inflated(source.file.path, layout.compression) as read:
+        before = read(offset)
+    if stream.is_transcoded(layout.encoding):
+        before = before.decode(layout.encoding, "replace").encode()
+    return 1 + before.count(b"\n") + before.count(b"\r") - before.count(b"\r\n")
