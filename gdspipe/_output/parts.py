@@ -1,0 +1,115 @@
+"""One attempt's staged files. Attempts overlap, so each has names of its own, and none makes a folder."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+import numpy as np
+
+from gdspipe._engines.lane import Lane
+from gdspipe._frame import ORIGIN, Frame
+from gdspipe._model import Reject, Shard
+from gdspipe._output.folder import part_name, rejects_name, writing
+from gdspipe._output.journal import Output
+
+
+class Staged:
+    """Gathers frames into parts of about a batch. With no staging folder it only counts."""
+
+    def __init__(self, lane: Lane, shard: Shard, staging: str | None, codec: str, shuffle_seed: int | None) -> None:
+        self._lane, self._shard, self._staging, self._codec, self._seed = lane, shard, staging, codec, shuffle_seed
+        self._waiting: dict[str, list[Frame]] = defaultdict(list)
+        self._sizes: dict[str, int] = defaultdict(int)
+        self._paths: list[str] = []
+        self._rejects: IO[bytes] | None = None
+        self._rejected = 0
+        self.outputs: list[Output] = []
+        self.rows: dict[str, int] = defaultdict(int)
+        self.origins: dict[str, np.ndarray] | None = None if shuffle_seed is not None else {}
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[Staged]:
+        try:
+            yield self
+            self._finish()
+        except BaseException:
+            with contextlib.suppress(OSError):
+                if self._rejects:
+                    self._rejects.close()
+            for path in self._paths:
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+            raise
+
+    def add(self, subset: str, frame: Frame) -> None:
+        self.rows[subset] += frame.num_rows
+        if not (self._staging and frame.num_rows):
+            return
+        if ORIGIN in frame.schema.names:
+            self._trace(subset, self._lane.compute.to_numpy(frame.column(ORIGIN)))
+            frame = frame.select([name for name in frame.schema.names if name != ORIGIN])
+        else:
+            self.origins = None
+        self._waiting[subset].append(frame)
+        self._sizes[subset] += self._lane.size_of(frame)
+        del frame
+        if self._sizes[subset] >= self._lane.part_bytes:
+            self._write(subset)
+
+    def _trace(self, subset: str, origins: np.ndarray) -> None:
+        """Count each file's rows, which can be cut out of the part later only if they lie in order."""
+        if self.origins is not None and (origins[1:] >= origins[:-1]).all():
+            self.origins[subset] = self.origins.get(subset, 0) + np.bincount(origins, minlength=len(self._shard.pieces))
+        else:
+            self.origins = None
+
+    def set_aside(self, path: str, reject: Reject) -> None:
+        if self._staging:
+            entry = {"file": path, "offset": reject.offset, "reason": reject.reason, "text": reject.text}
+            with self._writing():
+                self._rejects = self._rejects or self._create()
+                self._rejects.write(json.dumps(entry).encode() + b"\n")
+            self._rejected += 1
+
+    def _write(self, subset: str) -> None:
+        started, compute = time.perf_counter(), self._lane.compute
+        frame, number = compute.concat(self._waiting.pop(subset)), sum(o.subset == subset for o in self.outputs)
+        del self._sizes[subset]
+        if self._seed is not None:
+            frame = compute.take(frame, shuffled(frame.num_rows, [self._seed % 2**64, *self._shard.ordinal, number]))
+        with self._writing(), self._create() as file:
+            self._lane.write(frame, file, self._codec)
+            self._keep(file, part_name(self._shard.ordinal, number, subset), subset, frame.num_rows)
+        self._lane.usage.seconds["write"] += time.perf_counter() - started
+
+    def _finish(self) -> None:
+        for subset in list(self._waiting):
+            self._write(subset)
+        if self._rejects:
+            with self._writing(), self._rejects as file:
+                self._keep(file, rejects_name(self._shard.ordinal), None, self._rejected)
+
+    def _writing(self) -> contextlib.AbstractContextManager[None]:
+        assert self._staging
+        return writing(self._staging.rsplit(os.sep, 3)[0])
+
+    def _create(self) -> IO[bytes]:
+        assert self._staging
+        self._paths.append(os.path.join(self._staging, f"{uuid.uuid4().hex}.tmp"))
+        return open(self._paths[-1], "xb", buffering=1 << 20)
+
+    def _keep(self, file: IO[bytes], name: str, subset: str | None, rows: int) -> None:
+        file.flush()
+        os.fsync(file.fileno())
+        self.outputs.append(Output(name, os.path.join(*file.name.split(os.sep)[-3:]), file.tell(), subset, rows))
+
+
+def shuffled(rows: int, seed: Sequence[int]) -> np.ndarray:
+    return np.random.default_rng(seed).permutation(np.arange(rows, dtype=np.int32))

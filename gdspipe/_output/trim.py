@@ -1,0 +1,53 @@
+"""Keep the rows of deleted files when a file that shared their pack has changed, and the pack must go."""
+
+from __future__ import annotations
+
+import json
+import uuid
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from gdspipe._errors import GdspipeError
+from gdspipe._model import Shard
+from gdspipe._output.folder import Folder, part_name, rejects_name, sync, writing
+from gdspipe._output.journal import Commit, Output
+
+
+def trimmed(folder: Folder, old: Shard, new: Shard, codec: str) -> Commit:
+    """Stage the rows of `new`'s pieces, which are some of `old`'s, from the parts that `old` wrote."""
+    commit, files = folder.journal.commits[old.id], folder.journal.files
+    paths = [files[piece.file].path for piece in new.pieces]
+    if commit.written is None:
+        raise GdspipeError(
+            f"{paths[0]} is gone, and its rows are mixed into one part with those of a file that has changed.\n"
+            "Put it back, or start afresh with --overwrite. Nothing has been lost."
+        )
+    keep = np.array([piece in new.pieces for piece in old.pieces])
+    masks = {subset: np.repeat(keep, counts) for subset, counts in commit.written.items()}
+    outputs: list[Output] = []
+    for output in commit.outputs:
+        staged = folder.staging / f"{uuid.uuid4().hex}.tmp"
+        with writing(folder.path):
+            if output.subset is None:
+                lines = (folder.path / output.name).read_text().splitlines(keepends=True)
+                lines = [line for line in lines if json.loads(line)["file"] in paths]
+                staged.write_text("".join(lines))
+                name, rows = rejects_name(new.ordinal), len(lines)
+            else:
+                mask, masks[output.subset] = np.split(masks[output.subset], [output.rows])
+                pq.write_table(pq.ParquetFile(folder.path / output.name).read().filter(mask), staged, compression=codec)
+                number = sum(other.subset == output.subset for other in outputs)
+                name, rows = part_name(new.ordinal, number, output.subset), int(mask.sum())
+            sync(staged)
+        if rows:
+            outputs.append(
+                Output(name, str(staged.relative_to(folder.books)), staged.stat().st_size, output.subset, rows)
+            )
+
+    def kept(counts: list[int]) -> list[int]:
+        return np.array(counts)[keep].tolist()
+
+    written = {subset: kept(counts) for subset, counts in commit.written.items()}
+    totals = {subset: sum(counts) for subset, counts in written.items()}
+    return Commit(new.id, outputs, kept(commit.read), kept(commit.rejected), written, totals, {})
