@@ -19,10 +19,10 @@ def identify() -> Identity:
 
 
 def host_names(workers: Mapping[str, Identity]) -> dict[str, str]:
-    """A host name for each worker address. Namesakes get `#2` and so on, in the order of their addresses."""
+    """A host name for each worker address. Namesakes get `#2` and so on, in the order given."""
     namesakes: dict[str, list[str]] = defaultdict(list)
     names = {}
-    for address, (name, marks) in sorted(workers.items()):
+    for address, (name, marks) in workers.items():
         if marks not in namesakes[name]:
             namesakes[name].append(marks)
         place = namesakes[name].index(marks)

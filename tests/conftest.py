@@ -1,7 +1,12 @@
+import functools
+import itertools
+
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import HAS_GPU
+import gdspipe
+from gdspipe._runtime.cluster import start_local
+from tests.support import HAS_GPU, read_output, write_files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -16,3 +21,39 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def engine(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def cpu_client():
+    with start_local("cpu", None, small=True) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def gpu_client():
+    with start_local("gpu", 1, small=True) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def client(request, engine):
+    """One cluster of each engine serves every test."""
+    return request.getfixturevalue(f"{engine}_client")
+
+
+@pytest.fixture(scope="session")
+def ingest(client, engine):
+    return functools.partial(gdspipe.ingest, client=client, engine=engine)
+
+
+@pytest.fixture
+def rows_of(ingest, tmp_path):
+    """Ingest files given as {name: bytes, text or table}, and return the output with the report."""
+    runs = itertools.count()
+
+    def run(files, **options):
+        home = tmp_path / f"run{next(runs)}"
+        report = ingest(write_files(home / "in", files), home / "out", **options)
+        return read_output(home / "out"), report
+
+    return run

@@ -6,6 +6,7 @@ import contextlib
 import importlib.util
 import logging
 import os
+import pickle
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,14 +20,15 @@ from dask.utils import parse_timedelta
 
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._hostname import host_names, identify
+from gdspipe._runtime.worker import GPU_LANES
 from gdspipe._version import VERSION
 from gdspipe._words import counted
 
 T = TypeVar("T")
 
 LOOPBACK = "127.0.0.1"
-GPU_LANES = 8
 _CORES_PER_WORKER = 4
+_VERSIONS = f"gdspipe {VERSION}, distributed {distributed.__version__}, Python 3.{sys.version_info.minor}"
 _PATIENCE = {"workers": "120s", "silent-worker": "20s", "lost-host": "45s"}
 
 
@@ -46,7 +48,7 @@ def quieten() -> None:
 
 @contextlib.contextmanager
 def connect(scheduler: str | None, scheduler_file: str | None) -> Iterator[distributed.Client]:
-    """A client of a running cluster whose scheduler and workers have this version of gdspipe."""
+    """A client of a running cluster."""
     if scheduler and scheduler_file:
         raise UsageError("Give --scheduler or --scheduler-file, not both.")
     where = scheduler or scheduler_file
@@ -60,17 +62,22 @@ def connect(scheduler: str | None, scheduler_file: str | None) -> Iterator[distr
             "cluster, this client's CA file, certificate and key (DASK_DISTRIBUTED__COMM__TLS__*)."
         ) from error
     try:
-        check_versions(client)
         yield client
     finally:
         with contextlib.suppress(Exception):  # the scheduler may be gone
             client.close(timeout=2)
 
 
-def check_versions(client: distributed.Client, workers: list[str] | None = None) -> None:
-    """Tasks are pickled by reference, so every process needs the same gdspipe, Dask and Python."""
+def guarded(fn: Callable[..., T], *args: Any) -> Callable[[], tuple[str, T | None]]:
+    """A call that first tells its process's versions, and runs only if they are ours.
 
-    def versions() -> str:  # nested, so that it travels by value to a process that has no gdspipe
+    Tasks are pickled by reference, so every process needs the same gdspipe, Dask and Python. This one is nested, so it
+    travels by value and runs even where gdspipe is missing.
+    """
+    ours, payload = _VERSIONS, pickle.dumps((fn, args))
+
+    def call() -> tuple[str, T | None]:
+        import pickle
         import sys
 
         import distributed
@@ -79,18 +86,22 @@ def check_versions(client: distributed.Client, workers: list[str] | None = None)
             from gdspipe._version import VERSION as found
         except ImportError:
             found = "missing"
-        return f"gdspipe {found}, distributed {distributed.__version__}, Python 3.{sys.version_info.minor}"
+        theirs = f"gdspipe {found}, distributed {distributed.__version__}, Python 3.{sys.version_info.minor}"
+        if theirs != ours:
+            return theirs, None
+        function, arguments = pickle.loads(payload)
+        return theirs, function(*arguments)
 
-    ours = versions()
-    theirs = {"the scheduler": client.run_on_scheduler(versions)}
-    replies = client.run(versions, workers=workers, on_error="ignore")
-    theirs |= {f"worker {address}": found for address, found in replies.items()}
-    for who, found in theirs.items():
-        if found != ours:
-            raise GdspipeError(
-                f"Version mismatch: this client has {ours}, but {who} has {found}.\n"
-                f"Install gdspipe {VERSION} in the same environment on the client, the scheduler and every worker."
-            )
+    return call
+
+
+def unguarded(who: str, reply: tuple[str, Any]) -> Any:
+    if reply[0] != _VERSIONS:
+        raise GdspipeError(
+            f"Version mismatch: this client has {_VERSIONS}, but {who} has {reply[0]}.\n"
+            "Install the same versions on the client, the scheduler and every worker."
+        )
+    return reply[1]
 
 
 def wait_for_workers(client: distributed.Client, count: int) -> None:
@@ -106,7 +117,8 @@ def wait_for_workers(client: distributed.Client, count: int) -> None:
 def on_hosts(client: distributed.Client, fn: Callable[..., T], *args: Any) -> dict[str, T]:
     """Run `fn` once on each host of the cluster."""
     wait_for_workers(client, 1)
-    names = host_names(client.run(identify))
+    replies = client.run(guarded(identify))
+    names = host_names({address: unguarded(f"worker {address}", reply) for address, reply in replies.items()})
     one_each = {name: address for address, name in sorted(names.items())}
     results = client.run(fn, *args, workers=list(one_each.values()))
     return {name: results[address] for name, address in sorted(one_each.items())}
@@ -163,3 +175,14 @@ def _abandon(cluster: distributed.LocalCluster) -> None:
     with contextlib.suppress(Exception):
         cluster.sync(close, callback_timeout=5)
         cluster.close(timeout=5)
+
+
+def dashboard_address(client: distributed.Client) -> str | None:
+    """None where the scheduler serves no Bokeh pages."""
+
+    def has_pages(dask_scheduler: Any) -> bool:
+        return any(type(app).__name__ == "BokehTornado" for app in dask_scheduler.http_application.applications)
+
+    with contextlib.suppress(KeyError, AttributeError):
+        return client.dashboard_link if client.run_on_scheduler(has_pages) else None
+    return None

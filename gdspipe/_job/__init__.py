@@ -1,0 +1,1 @@
+"""A run, stage by stage: survey, plan, fit, read and commit."""

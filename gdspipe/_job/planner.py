@@ -1,0 +1,230 @@
+"""Bring the journal's plan up to date with the files that are there, and with what reading them shows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import pyarrow as pa
+
+from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._job.binding import Binding
+from gdspipe._job.catalog import Catalog
+from gdspipe._job.options import Options, flag
+from gdspipe._job.survey import Survey
+from gdspipe._model import Piece, Shard, SourceFile
+from gdspipe._output.folder import Folder
+from gdspipe._output.journal import Change, Journal
+from gdspipe._output.resume import Match, match_files
+from gdspipe._output.trim import trimmed
+from gdspipe._runtime.session import Session
+from gdspipe._sources.cutting import Cut, cut
+from gdspipe._text.shapes import Shapes
+from gdspipe._words import counted, listed
+
+
+def starts_afresh(journal: Journal, options: Options) -> bool:
+    """Whether to ignore what the folder holds. Refuses a command that would mix two datasets in it."""
+    if options.overwrite or not (journal.commits or journal.frozen):
+        return True
+    before, now = journal.options or {}, options.deciding_rows
+    if changed := [name for name in before | now if before.get(name) != now.get(name)]:
+        name = changed[0]
+        detail = "" if name == "pipeline" else f" (then {before.get(name, 'unset')!r}, now {now.get(name, 'unset')!r})"
+        raise UsageError(
+            f"{options.out} was written with another {flag(name)}{detail}, and this would change its rows.\n"
+            "Repeat the earlier options, start afresh with --overwrite, or choose another --out."
+        )
+    if set(journal.sources) != set(options.sources) and not options.new_source:
+        raise UsageError(
+            f"{options.out} was written from {listed(journal.sources, 3)}, and this is another SOURCE.\nSay "
+            "--new-source more to add its rows, --new-source moved if it is the same data, or --overwrite."
+        )
+    return False
+
+
+class Planner:
+    """Nothing is recorded until `record`, so a mistake found in planning leaves the folder as it was."""
+
+    def __init__(
+        self, session: Session, options: Options, survey: Survey, journal: Journal, notice: Callable[[str], None]
+    ) -> None:
+        self._options, self._survey, self._notice, self.journal = options, survey, notice, journal
+        self._match = self._matched()
+        if journal.replacing and self._touched(journal.shards[id] for id in journal.replacing):
+            journal.mark("undo")  # an unfinished replacement has been overtaken, so start it again
+            self._match = self._matched()
+        match = self._match
+        self._kept = {p.file for s in journal.live for p in s.pieces if p.file in match.absent} - self._unfinished()
+        self._frozen: pa.Schema | None = journal.schema if journal.frozen or self._kept else None
+        self._remembered: Mapping[str, Shapes] = journal.shapes
+        if self._frozen is None and (match.changed or match.absent):
+            self._remembered = {}
+        self.catalog = Catalog(session, options, match.files, dict(zip(match.ids, survey.routes, strict=True)), notice)
+
+    def _matched(self) -> Match:
+        moved = self._options.new_source == "moved"
+        return match_files(self.journal, self._survey.files, self._options.same_path, moved=moved)
+
+    def _unfinished(self) -> set[int]:
+        return {piece.file for shard in self.journal.pending for piece in shard.pieces}
+
+    def _touched(self, shards: Iterable[Shard]) -> list[Shard]:
+        """Those that hold a changed file, or a part of a missing one that was not read to its end."""
+        stale = self._match.changed.keys() | (self._match.absent & self._unfinished())
+        return [shard for shard in shards if any(piece.file in stale for piece in shard.pieces)]
+
+    def study(self, damaged: Mapping[int, str]) -> None:
+        """Inspect what may have to be read, and bind the options to it."""
+        journal, match = self.journal, self._match
+        self._refuse_losses(damaged)
+        again = [*journal.pending, *self._touched(journal.live), *(journal.shards[id] for id in damaged)]
+        needed = {piece.file for shard in again for piece in shard.pieces} | {*match.new, *match.changed.values()}
+        self.catalog.inspect(id for id in match.files if self._frozen is None or id in needed)
+        self._bind()
+        self._new = [id for id in match.new if not self.catalog.skips(self.binding, id)]
+        self.catalog.require_readable([*self._new, *match.changed.values(), *(self._unfinished() & match.files.keys())])
+
+    def _refuse_losses(self, damaged: Mapping[int, str]) -> None:
+        journal, absent = self.journal, self._match.absent
+        for shard, part in damaged.items():
+            for piece in journal.shards[shard].pieces:
+                if piece.file in absent:
+                    raise GdspipeError(
+                        f"{part} was removed or changed, and its source {journal.files[piece.file].path} is gone.\n"
+                        "Restore either, or start afresh with --overwrite."
+                    )
+        away = [journal.files[id] for id in sorted(absent & self._unfinished()) if self._host_is_away(id)]
+        if away:
+            hosts = sorted({host for file in away for host, _ in file.copies})
+            raise GdspipeError(
+                f"{listed(hosts)} is not in the cluster, and holds unfinished files: {listed(f.path for f in away)}.\n"
+                "Bring it back (--workers waits for it) and repeat the command, or start afresh with --overwrite."
+            )
+
+    def _host_is_away(self, id: int) -> bool:
+        return any(host and host not in self._survey.hosts for host, _ in self.journal.files[id].copies)
+
+    def _bind(self) -> None:
+        self.binding: Binding
+        self.binding, self.source = self.catalog.bind(self._remembered, self._frozen)
+
+    def record(self, folder: Folder | None, damaged: Iterable[int] = ()) -> None:
+        journal, match = self.journal, self._match
+        journal.begin(self._options.deciding_rows, self._options.sources)
+        for shard in damaged:
+            journal.forget(shard)
+        self._tell_absences()
+        change, ids = Change(), itertools.count(journal.next_shard)
+        for group in _by_file(self._touched(journal.live)):
+            self._replace(group, change, ids, folder)
+        last = max((shard.ordinal[0] for shard in journal.shards.values()), default=0)
+        for ordinal, (pieces, size) in enumerate(self._cut(self._new), last + 1):
+            change.shards.append(Shard(next(ids), (ordinal,), pieces, size))
+        planned = {piece.file for shard in change.shards for piece in shard.pieces}
+        change.files = {
+            id: file
+            for id, file in match.files.items()
+            if journal.files.get(id, None if id in planned else file) != file
+        }
+        self._apply(change, folder)
+
+    def revise(
+        self, amended: Mapping[int, SourceFile], widened: Iterable[Mapping[str, Shapes]], folder: Folder | None
+    ) -> None:
+        """Plan again after reading has shown that a sample misled."""
+        for found in widened:
+            self.catalog.learn(found)
+        self.catalog.files.update(amended)
+        self.catalog.inspect(amended)
+        self._bind()
+        change, ids = Change(files=dict(amended)), itertools.count(self.journal.next_shard)
+        for group in _by_file([s for s in self.journal.live if any(piece.file in amended for piece in s.pieces)]):
+            shards = _take_places(group, list(self._cut(_files_of(group))), ids)
+            change.dropped += [shard.id for shard in group]
+            change.shards += shards
+            change.replacing += [shard.id for shard in shards if group[0].id in self.journal.replacing]
+        self._apply(change, folder)
+
+    def _apply(self, change: Change, folder: Folder | None) -> None:
+        journal, schema = self.journal, self.binding.reading.schema
+        other_types = journal.schema is not None and not journal.schema.equals(schema)
+        other_data = journal.learned and bool(change.shards or change.dropped or change.retiring)
+        if self._frozen is None and (other_types or other_data) and (journal.commits or journal.learned is not None):
+            if other_types and journal.schema is not None:
+                old = {field.name: field.type for field in journal.schema}
+                wider = [f"{f.name} to {f.type}" for f in schema if old.get(f.name) != f.type]
+                self._notice(
+                    f"The schema changed ({listed(wider) or 'its order'}), so reading starts again. --type avoids that."
+                )
+            change = replace(change, dropped=change.dropped + change.retiring, retiring=[], replacing=[])
+            journal.mark("restart")
+        journal.change(change)
+        journal.fix_schema(schema if self._frozen is None else self._frozen, self.source.shapes)
+        if folder:
+            folder.reconcile()
+
+    def _replace(self, group: list[Shard], change: Change, ids: Iterator[int], folder: Folder | None) -> None:
+        """Rows that were committed stay until their replacements are, and for good if their file is gone."""
+        match, files = self._match, _files_of(group)
+        present = [match.changed.get(id, id) for id in files if id not in match.absent]
+        orphans = tuple(Piece(id) for id in files if id in self._kept)
+        cuts: list[Cut] = [(orphans, sum(self.journal.files[p.file].size for p in orphans))] if orphans else []
+        shards = _take_places(group, [*cuts, *self._cut(present)], ids)
+        if orphans and folder:
+            change.commits.append(trimmed(folder, group[0], shards[0], self._options.compression))
+        change.shards += shards
+        if shards and any(shard.id in self.journal.commits for shard in group) and (self._frozen is not None):
+            change.retiring += [shard.id for shard in group]
+            change.replacing += [shard.id for shard in shards]
+        else:
+            change.dropped += [shard.id for shard in group]
+
+    def _cut(self, ids: Iterable[int]) -> Iterator[Cut]:
+        catalog = self.catalog
+        files = ((id, catalog.files[id].size, catalog.contents[id], catalog.routes[id]) for id in ids)
+        return cut(files, self._options.shard_size)
+
+    def _tell_absences(self) -> None:
+        files, match = self.journal.files, self._match
+        away = {id for id in self._kept if self._host_is_away(id)}
+        for ids, news in (
+            (away, "on a host that is not in the cluster, and the rows stay"),
+            (self._kept - away, "deleted or no longer in SOURCE, and the rows stay"),
+            (match.absent - self._kept, "deleted or no longer in SOURCE before being read whole, and left out"),
+            (match.changed.keys(), "changed, and the rows are replaced"),
+        ):
+            if ids:
+                self._notice(
+                    f"{counted(len(ids), 'file')} {news}: {listed((files[id].path for id in sorted(ids)), 3)}."
+                )
+
+    def check_tiling(self) -> None:
+        """Before `_SUCCESS`: every shard is committed, and each file's pieces meet end to end."""
+        reached: dict[int, int | None] = {}
+        for shard in self.journal.live:
+            for piece in shard.pieces:
+                if shard.id not in self.journal.commits or reached.get(piece.file, 0) != piece.start:
+                    raise AssertionError(f"the shards of {self.journal.files[piece.file].path} do not tile it")
+                reached[piece.file] = piece.stop
+        if any(stop is not None for stop in reached.values()):
+            raise AssertionError("a file's last shard is missing")
+
+
+def _files_of(shards: Iterable[Shard]) -> list[int]:
+    return list(dict.fromkeys(piece.file for shard in shards for piece in shard.pieces))
+
+
+def _by_file(shards: list[Shard]) -> Iterator[list[Shard]]:
+    """A pack by itself, or all the shards of one file."""
+    for _, group in itertools.groupby(shards, lambda shard: shard.pieces[0].file):
+        yield list(group)
+
+
+def _take_places(old: list[Shard], cuts: list[Cut], ids: Iterator[int]) -> list[Shard]:
+    """New shards stand where the old ones stood, so that parts keep the order of the source."""
+    ordinals = [shard.ordinal for shard in old]
+    if len(cuts) > len(old):
+        ordinals[-1:] = [(*ordinals[-1], place) for place in range(len(cuts) - len(old) + 1)]
+    return [Shard(next(ids), ordinal, *one) for ordinal, one in zip(ordinals, cuts, strict=False)]

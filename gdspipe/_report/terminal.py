@@ -1,0 +1,165 @@
+"""Progress, reports and plans in a terminal."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import rich.progress
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from gdspipe._job.watch import Progress, Watcher
+from gdspipe._words import counted, listed, printable, show_size
+
+_LOG_SECONDS = 10
+
+
+class TerminalWatcher(Watcher):
+    """A live bar on a terminal, and a line now and then in a log."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        text = rich.progress.TextColumn("{task.description}", markup=False)
+        self._bar = rich.progress.Progress(rich.progress.BarColumn(), text, console=console, transient=True)
+        self._task = self._bar.add_task("listing files", total=None)
+        self._current: Progress | None = None
+        self._since = self._logged = 0.0
+
+    def __enter__(self) -> TerminalWatcher:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def _say(self, text: str) -> None:
+        self._console.print(printable(text), soft_wrap=True)
+
+    def started(self, engine: str, why: str, workers: int, dashboard: str | None) -> None:
+        self._say(f"{engine.upper()} engine, {counted(workers, 'worker')}{f': {why}' if why else ''}.")
+        if dashboard:
+            self._say(f"Dashboard: {dashboard}")
+        if self._console.is_terminal:
+            self._bar.start()
+
+    def notice(self, text: str) -> None:
+        self._say(f"Notice: {text}")
+
+    def progress(self, progress: Progress) -> None:
+        now = time.monotonic()
+        if progress is not self._current:
+            self._current, self._since, self._logged = progress, now, now
+            self._bar.reset(self._task, total=progress.total_bytes)
+        done, total = progress.done_bytes, progress.total_bytes
+        rate = done / max(now - self._since, 1e-3)
+        left = f"{_clock((total - done) / rate)} left" if rate else "time left unknown"
+        rows = counted(progress.rows + progress.rows_in_flight, "row")
+        text = f"{progress.stage}: {show_size(done)} of {show_size(total)}, {rows}, {rate / 1e9:.2f} GB/s, {left}"
+        self._bar.update(self._task, completed=done, description=text)
+        if not self._console.is_terminal and now - self._logged > _LOG_SECONDS:
+            self._logged = now
+            self._say(text)
+
+
+def _clock(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
+    """A heading that starts with > is of numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        table.add_column(heading.lstrip(">"), justify="right" if heading[0] == ">" else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*("-" if cell is None else printable(cell).replace("\n", "\\n") for cell in row))
+    return table
+
+
+def _rate(size: int, seconds: float) -> str | None:
+    return f"{size / seconds / 1e9:.2f}" if size and seconds else None
+
+
+def print_report(console: Console, report: Mapping[str, Any]) -> None:
+    def say(text: str) -> None:
+        console.print(printable(text), soft_wrap=True)
+
+    size, seconds = report["bytes_read"], report["seconds"]
+    workers = (
+        (
+            *(worker[key] for key in ("name", "host", "gpu", "shards")),
+            show_size(worker["bytes_read"]),
+            _rate(worker["bytes_read"], worker["seconds"]),
+            f"{worker['cpu_seconds'] * 1e9 / worker['bytes_read']:.2f}" if worker["bytes_read"] else None,
+            worker["io_path"],
+        )
+        for worker in report["workers"]
+    )
+    console.print(_table(("Worker", "Host", "GPU", ">Shards", ">Bytes", ">GB/s", ">CPU s/GB", "I/O path"), workers))
+    console.print()
+    if len(report["drives"]) > 1:
+        drives = (
+            (
+                d["host"],
+                d["drive"],
+                show_size(d["bytes_read"]),
+                _rate(d["bytes_read"], seconds),
+                listed(d["bytes_by_path"]),
+            )
+            for d in report["drives"]
+        )
+        console.print(_table(("Host", "Drive", ">Bytes", ">GB/s", "I/O path"), drives))
+        console.print()
+    if set(report["share_by_distance"]) - {"unknown"}:
+        shares = ", ".join(f"{share:.0%} {name}" for name, share in report["share_by_distance"].items())
+        say(f"Distance from drive to GPU: {shares}. The nearest GPU read {report['share_nearest']:.0%}.")
+    if set(report["bytes_by_path"]) - {"host"}:
+        paths = (f"{name} {show_size(n)} at {_rate(n, seconds)} GB/s" for name, n in report["bytes_by_path"].items())
+        say(f"I/O paths: {', '.join(paths)}.")
+    if "subsets" in report:
+        say(f"Subsets: {', '.join(f'{name} {rows:,}' for name, rows in report['subsets'].items())}.")
+    if unseen := sorted(((share, name) for name, share in report.get("unseen", {}).items() if share), reverse=True):
+        say(f"Rare or unseen values: {listed((f'{name} {share:.1%}' for share, name in unseen), 8)}.")
+    reused = f" ({report['shards_reused']:,} kept from before)" if report["shards_reused"] else ""
+    say(
+        f"{counted(report['rows_read'], 'row')} read from {counted(report['files'], 'file')} in "
+        f"{counted(report['shards'], 'shard')}{reused}: {report['rows_written']:,} written, "
+        f"{report['rows_filtered']:,} filtered, {report['rows_rejected']:,} rejected."
+    )
+    if size:
+        say(
+            f"{show_size(size)} stored ({show_size(report['bytes_decoded'])} decoded) in {seconds:.2f} s: "
+            f"{_rate(size, seconds)} GB/s. Bottleneck: {report['bottleneck']}."
+        )
+
+
+def print_plan(console: Console, plan: Mapping[str, Any]) -> None:
+    def say(text: str = "") -> None:
+        console.print(printable(text), soft_wrap=True)
+
+    reused = f", of which {plan['shards_reused']:,} are finished" if plan["shards_reused"] else ""
+    say(f"{counted(plan['files'], 'file')}, {show_size(plan['bytes'])}, in {counted(plan['shards'], 'shard')}{reused}.")
+    for found in plan["formats"]:
+        details = [found["format"], found.get("compression"), found.get("encoding")]
+        if "delimiter" in found:
+            details += [f"separator {found['delimiter']!r}", "header" if found["header"] else "no header"]
+            details += [f"quoting {found['quoting']}"] * (found["quoting"] != "double")
+        details.append(found.get("decoded_on_host") and f"decoded on the host: {found['decoded_on_host']}")
+        say(f"  {counted(found['files'], 'file')}: {', '.join(filter(None, details))}; such as {found['example']}")
+    say()
+    console.print(_table(("Column", "Type"), (column.values() for column in plan["schema"])))
+    say()
+    for step in [f"filter {plan['filter']}"] * bool(plan["filter"]) + plan["steps"]:
+        say(f"Step: {step}")
+    if plan["output_schema"] != plan["schema"]:
+        say()
+        console.print(_table(("Output column", "Type"), (column.values() for column in plan["output_schema"])))
+        say()
+    for drive in plan["drives"]:
+        nearest = f"nearest to worker {listed(drive['nearest_workers'], 8)} (same {drive['distance']})"
+        spread = f"spread evenly: {drive['why_unknown'] or 'the CPU engine has no distances'}"
+        where = spread if drive["distance"] == "unknown" else nearest.replace("same other", "other")
+        say(f"{drive['drive']} on {drive['host']} holds {show_size(drive['bytes'])}, {where}.")

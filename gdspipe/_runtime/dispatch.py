@@ -1,0 +1,172 @@
+"""Keep every lane busy with the nearest waiting work, and see that each item is done despite lost workers."""
+
+from __future__ import annotations
+
+import pickle
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import cloudpickle
+
+from gdspipe._errors import GdspipeError
+from gdspipe._placement import Assignment, Placer, Route
+from gdspipe._runtime.cluster import patience
+from gdspipe._runtime.session import Lost, Member, Session
+from gdspipe._words import listed
+
+Affinity = Literal["balanced", "strict", "off"]
+Call = tuple[Callable[..., Any], tuple[Any, ...]]
+_DEATHS = 4  # one among others, then three alone
+
+
+@dataclass(frozen=True)
+class Item:
+    size: int
+    routes: tuple[Route, ...]
+    paths: Callable[[], list[str]]  # for messages
+
+
+@dataclass(frozen=True)
+class Finished:
+    key: int
+    result: Any  # an exception that the call raised, too
+    assignment: Assignment
+    member: Member
+
+
+def dispatch(
+    session: Session,
+    label: str,
+    items: Mapping[int, Item],
+    call_for: Callable[[int], Call | None],
+    affinity: Affinity = "balanced",
+    tick: Callable[[], None] = lambda: None,
+) -> Iterator[Finished]:
+    """Yield each item once. `call_for` is asked at the last moment, and None skips the item."""
+    return _Dispatch(session, label, items, call_for, affinity).run(tick)
+
+
+def call_all(session: Session, label: str, work: list[tuple[Item, Call]]) -> list[Any]:
+    """Results in order. The first exception ends it."""
+    results = {}
+    for done in dispatch(session, label, dict(enumerate(item for item, _ in work)), lambda key: work[key][1], "off"):
+        if isinstance(done.result, BaseException):
+            raise done.result
+        results[done.key] = done.result
+    return [results[key] for key in range(len(work))]
+
+
+def anywhere(session: Session, what: str) -> Item:
+    hosts = sorted({member.reader.host for member in session.members.values()})
+    return Item(1, tuple(Route(host, "", ()) for host in hosts), lambda: [what])
+
+
+class _Dispatch:
+    def __init__(
+        self,
+        session: Session,
+        label: str,
+        items: Mapping[int, Item],
+        call_for: Callable[[int], Call | None],
+        affinity: Affinity,
+    ) -> None:
+        self._session, self._label, self._items, self._call_for = session, label, items, call_for
+        self._placer = Placer(affinity)
+        self._members: dict[str, Member] = {}
+        self._held: dict[str, deque[Assignment]] = defaultdict(deque)  # placed, but behind a suspect
+        self._running: dict[int, tuple[Assignment, Member, float]] = {}
+        self._busy: dict[str, set[int]] = defaultdict(set)
+        self._deaths: Counter[int] = Counter()
+        self._stranded_since: float | None = None
+        self._next_check = 0.0
+
+    def run(self, tick: Callable[[], None]) -> Iterator[Finished]:
+        self._follow_membership()
+        for key, item in self._items.items():
+            self._placer.add(key, item.size, item.routes)
+        try:
+            self._fill()
+            while self._running or self._held or len(self._placer):
+                finished = [done for event in self._session.events() if (done := self._settle(event))]
+                self._follow_membership()
+                if not any(isinstance(done.result, BaseException) for done in finished):
+                    self._fill()  # before the caller's commits, so that lanes do not wait for its disk
+                yield from finished
+                self._fill()
+                self._check_stranded()
+                tick()
+        finally:
+            self._session.abandon(list(self._running))
+
+    def _settle(self, event: Any) -> Finished | None:
+        if event.ticket not in self._running:
+            return None
+        assignment, member, started = self._running.pop(event.ticket)
+        self._busy[assignment.reader.name].discard(assignment.shard)
+        if not isinstance(event, Lost):
+            self._placer.release(assignment, time.monotonic() - started)
+            result = event.value if isinstance(event.value, BaseException) else pickle.loads(event.value)
+            return Finished(assignment.shard, result, assignment, member)
+        self._deaths[assignment.shard] += event.died
+        if self._deaths[assignment.shard] >= _DEATHS:
+            raise GdspipeError(
+                f"{listed(self._items[assignment.shard].paths())}: {_DEATHS} workers died on this, three of them with "
+                "nothing else to do.\nIt may need more memory than a worker has, or crash a library: see the workers' "
+                "logs. Finished shards are kept."
+            )
+        self._put_back(assignment)
+        return None
+
+    def _put_back(self, assignment: Assignment) -> None:
+        self._placer.release(assignment)
+        item = self._items[assignment.shard]
+        self._placer.add(assignment.shard, item.size, item.routes, first=True)
+
+    def _follow_membership(self) -> None:
+        if self._members is not self._session.members:
+            self._members = self._session.members
+            self._placer.set_readers(member.reader for member in self._members.values())
+            for address in self._held.keys() - self._members.keys():
+                for assignment in self._held.pop(address):
+                    self._put_back(assignment)
+
+    def _fill(self) -> None:
+        skipped = True
+        while skipped:
+            for assignment in self._placer.assign():
+                self._held[assignment.reader.name].append(assignment)
+            skipped = any([self._start_held(address) for address in list(self._held)])  # noqa: C419 (all must run)
+
+    def _start_held(self, address: str) -> bool:
+        """What was on a worker when it died runs alone from then on, so that the blame falls on one item."""
+        held, busy, skipped = self._held[address], self._busy[address], False
+        while held and not (busy and any(self._deaths[key] for key in (held[0].shard, *busy))):
+            assignment = held.popleft()
+            if (call := self._call_for(assignment.shard)) is None:
+                self._placer.release(assignment)
+                skipped = True
+                continue
+            ticket = self._session.call(address, self._label, cloudpickle.dumps(call))
+            self._running[ticket] = assignment, self._members[address], time.monotonic()
+            busy.add(assignment.shard)
+        if not held:
+            del self._held[address]
+        return skipped
+
+    def _check_stranded(self) -> None:
+        """Work that only a lost host can reach waits for it a while. All other work is finished first."""
+        now = time.monotonic()
+        if now < self._next_check:
+            return
+        self._next_check, stranded = now + 0.5, self._placer.stranded()
+        self._stranded_since = (self._stranded_since or now) if stranded else None
+        if self._stranded_since and now - self._stranded_since > patience("lost-host") and not self._running:
+            hosts = sorted({route.host for key in stranded for route in self._items[key].routes})
+            paths = dict.fromkeys(path for key in stranded for path in self._items[key].paths())
+            raise GdspipeError(
+                f"No worker on {listed(hosts)} for {patience('lost-host'):g} s, and no other host can read: "
+                f"{listed(paths)}.\nBring the host back and repeat the command: finished shards are kept."
+            )

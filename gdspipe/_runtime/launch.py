@@ -1,0 +1,103 @@
+"""`gdspipe worker`: Dask's nannies, or dask-cuda's, with our settings."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import socket
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import distributed
+
+from gdspipe import _proof
+from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._runtime.cluster import LOOPBACK, cpu_layout, patience
+from gdspipe._runtime.worker import GPU_LANES, why_no_gpu
+from gdspipe._words import counted
+
+
+def serve(
+    scheduler: str | None,
+    scheduler_file: str | None,
+    engine: str,
+    workers: int | None,
+    io: str,
+    tls_ca_file: str | None,
+    tls_cert: str | None,
+    tls_key: str | None,
+    say: Callable[[str], None],
+    **network: str | None,
+) -> None:
+    """Run until the scheduler closes or a signal comes."""
+    if not (scheduler or scheduler_file or dask.config.get("scheduler-address", None)):
+        raise UsageError("Give the scheduler's address, or --scheduler-file.")
+    if network["host"] and network["interface"]:
+        raise UsageError("Give --host or --interface, not both.")
+    reason = "--engine cpu" if engine == "cpu" else why_no_gpu()
+    if reason and engine == "gpu":
+        raise GdspipeError(f"The GPU engine cannot run: {reason}.\nMend that, or use --engine cpu.")
+    files = {"tls_ca_file": tls_ca_file, "tls_worker_cert": tls_cert, "tls_worker_key": tls_key}
+    settings = network | {
+        "scheduler_file": scheduler_file,
+        "security": distributed.Security(**{name: path for name, path in files.items() if path}),
+        "dashboard": False,
+        "dashboard_address": f"{LOOPBACK}:0",
+        "memory_limit": 0,  # batches bound memory; a worker that Dask paused would never free any
+        "death_timeout": patience("workers"),
+    }
+    name = f"{socket.gethostname()}-{os.getpid()}"
+
+    async def run() -> None:
+        if reason:
+            count, lanes = cpu_layout(workers)
+            nannies = [
+                distributed.Nanny(scheduler, nthreads=lanes, name=f"{name}-{n}", **settings) for n in range(count)
+            ]
+        else:
+            nannies = _gpu_nannies(scheduler, workers, name, settings)
+        kind, why = ("CPU worker", f": {reason}") if reason else ("GPU worker", "")
+        say(f"Starting {counted(len(nannies), kind)}{why}.")
+        await _supervise(nannies, scheduler or scheduler_file)
+
+    with tempfile.TemporaryDirectory(prefix="gdspipe-") as folder:
+        if not reason and io != "auto":  # cuFile reads its settings once, and another library may start it first
+            os.environ.update(_proof.environment(io, folder))
+        asyncio.run(run())
+
+
+def _gpu_nannies(scheduler: str | None, workers: int | None, name: str, settings: dict[str, Any]) -> list[Any]:
+    from dask_cuda import CUDAWorker
+    from dask_cuda.utils import get_n_gpus
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    devices = visible.split(",") if visible else [str(index) for index in range(get_n_gpus())]
+    if workers and workers > len(devices):
+        raise UsageError(f"--workers {workers} needs as many GPUs, and this host shows {len(devices)}.")
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(devices[:workers])
+    return CUDAWorker(scheduler, nthreads=GPU_LANES, name=name, **settings).nannies
+
+
+async def _supervise(nannies: list[Any], scheduler: str | None) -> None:
+    async def live(nanny: Any) -> None:
+        await nanny
+        await nanny.finished()
+
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    living, stopped = asyncio.gather(*map(live, nannies)), asyncio.ensure_future(stop.wait())
+    try:
+        await asyncio.wait([living, stopped], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+        if not stop.is_set():
+            living.result()
+    except (OSError, RuntimeError, ValueError, TypeError) as error:
+        raise GdspipeError(
+            f"Cannot join the scheduler at {scheduler}: {error.__cause__ or error}\nCheck the address and TLS files."
+        ) from error
+    finally:
+        living.cancel()
+        await asyncio.wait([asyncio.ensure_future(nanny.close(timeout=1)) for nanny in nannies], timeout=5)

@@ -1,0 +1,209 @@
+"""One run's view of a cluster: who its workers are, and calls to them that can never hang it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import itertools
+import queue
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import distributed
+from distributed.comm import get_address_host
+
+from gdspipe._errors import GdspipeError
+from gdspipe._hostname import host_names
+from gdspipe._placement import Reader
+from gdspipe._runtime import cluster, worker
+from gdspipe._runtime.worker import Greeting, Setup
+
+_POLL_SECONDS = 0.5
+_SCHEDULER_GONE = "Lost the scheduler.\nStart it again and repeat the command: finished shards are kept."
+
+
+@dataclass(frozen=True)
+class Member:
+    reader: Reader  # its name is the address
+    greeting: Greeting
+
+
+@dataclass(frozen=True)
+class Returned:
+    ticket: int
+    value: Any
+
+
+@dataclass(frozen=True)
+class Lost:
+    """The worker went away, or fell silent, before this call returned."""
+
+    ticket: int
+    died: bool
+
+
+def _make_roll_call() -> Callable[..., dict[str, tuple[float, int]]]:
+    def roll_call(dask_scheduler: Any) -> dict[str, tuple[float, int]]:  # nested, to travel by value
+        from distributed.metrics import time
+
+        return {
+            address: (time() - state.last_seen, state.metrics.get("gdspipe_rows", 0))
+            for address, state in dask_scheduler.workers.items()
+        }
+
+    return roll_call
+
+
+class Session:
+    """Dask's own restrictions hang when a worker restarts, so each call goes to one address and is watched here."""
+
+    def __init__(self, client: distributed.Client, setup: Setup) -> None:
+        self.client, self.setup = client, setup
+        self.members: dict[str, Member] = {}
+        self.rows_in_flight = 0
+        self.why_engine = ""
+        self._token, self._tickets = uuid.uuid4().hex[:8], itertools.count()
+        self._calls: dict[int, tuple[str, distributed.Future]] = {}
+        self._greeting: dict[int, str] = {}
+        self._met: dict[str, Greeting] = {}  # departed workers too, so that host names stay as they were
+        self._inbox: queue.SimpleQueue[Returned | Lost] = queue.SimpleQueue()
+        self._next_poll, self._started = 0.0, False
+
+    def start(self) -> None:
+        """Greet every worker, and settle the engine."""
+        cluster.unguarded("the scheduler", self._ask_scheduler(cluster.guarded(int)))
+        self._poll()
+        if not self._greeting:
+            cluster.wait_for_workers(self.client, 1)
+            self._poll()
+        expected = set(self._greeting.values()) | set(self.client.nthreads())
+        while self._greeting:
+            list(self.events())
+        answering = {get_address_host(address) for address in self._met}
+        if silent := [address for address in expected if get_address_host(address) not in answering]:
+            raise GdspipeError(
+                f"Worker {silent[0]} does not answer, so its host's files cannot be listed.\nRestart or remove it."
+            )
+        without = next((greeting for greeting in self._met.values() if not greeting.gpu), None)
+        if without and self.setup.engine != "cpu":
+            self.why_engine = f"on worker {without.name} of {without.identity[0]}, {without.why_no_gpu}"
+            if self.setup.engine == "gpu" or self.setup.io == "gds":
+                raise GdspipeError(f"The GPU engine cannot run: {self.why_engine}.\nMend that, or use --engine cpu.")
+        elif self.setup.engine == "auto":
+            self.why_engine = "every worker has a GPU"
+        self.setup = replace(self.setup, engine="cpu" if without else "gpu")
+        self._met, self._started = dict(sorted(self._met.items())), True
+        self._admit(list(self._met))
+
+    def close(self) -> None:
+        self.abandon(list(self._calls))
+
+    def call(self, address: str, label: str, payload: bytes) -> int:
+        return self._submit(address, label, worker.execute, payload, self.members[address].reader.lanes)
+
+    def abandon(self, tickets: list[int]) -> None:
+        for ticket in tickets:
+            if call := self._calls.pop(ticket, None):
+                call[1].release()
+
+    def events(self) -> Iterator[Returned | Lost]:
+        """What has happened, after waiting briefly for something to. `members` may have changed too."""
+        if time.monotonic() >= self._next_poll:
+            self._poll()
+        with contextlib.suppress(queue.Empty):
+            event = self._inbox.get(timeout=_POLL_SECONDS / 2)
+            while True:
+                if event.ticket in self._calls:
+                    self.abandon([event.ticket])
+                    if address := self._greeting.pop(event.ticket, None):
+                        self._meet(address, event)
+                    else:
+                        yield event
+                event = self._inbox.get_nowait()
+
+    def _submit(self, address: str, label: str, function: Callable[..., Any], *arguments: Any) -> int:
+        ticket = next(self._tickets)
+        key = f"{label}-{self._token}{ticket:08x}"
+        try:
+            future = self.client.submit(function, *arguments, key=key, workers=[address], pure=False)
+        except Exception as error:
+            self._require_scheduler(error)
+            raise
+        self._calls[ticket] = address, future
+        future.add_done_callback(lambda done: self._collect(ticket, done))
+        return ticket
+
+    def _collect(self, ticket: int, future: distributed.Future) -> None:
+        """Each result is fetched by itself, in the background, so that one frozen worker holds up no other."""
+
+        async def fetch(key: str) -> None:
+            try:
+                reply = await self.client.scheduler.gather(keys=[key])
+            except (OSError, AttributeError):  # the client is closing
+                reply = {"status": "error"}
+            self._inbox.put(Returned(ticket, reply["data"][key]) if reply["status"] == "OK" else Lost(ticket, False))
+
+        if ticket not in self._calls:
+            return
+        if future.status == "finished":
+            asyncio.run_coroutine_threadsafe(fetch(future.key), self.client.loop.asyncio_loop)
+        elif future.status == "error" and not isinstance(error := future.exception(), distributed.KilledWorker):
+            self._inbox.put(Returned(ticket, error))
+        else:
+            self._inbox.put(Lost(ticket, died=future.status == "error"))
+
+    def _ask_scheduler(self, function: Callable[..., Any]) -> Any:
+        self._require_scheduler()
+        try:
+            ask = self.client._run_on_scheduler  # the public method has no timeout
+            return self.client.sync(ask, function, callback_timeout=cluster.patience("lost-host"))
+        except (OSError, AttributeError) as error:
+            raise GdspipeError(_SCHEDULER_GONE) from error
+
+    def _require_scheduler(self, cause: Exception | None = None) -> None:
+        if self.client.status != "running":
+            raise GdspipeError(_SCHEDULER_GONE) from cause
+
+    def _poll(self) -> None:
+        roll = self._ask_scheduler(_make_roll_call())
+        patience = cluster.patience("silent-worker")
+        live = {address for address, (silence, _) in roll.items() if silence < patience}
+        self.rows_in_flight = sum(roll[address][1] for address in live)
+        for ticket, (address, _) in self._calls.items():
+            if address not in live:
+                self._inbox.put(Lost(ticket, died=address not in roll))
+        if not self.members.keys() <= live:
+            self.members = {address: member for address, member in self.members.items() if address in live}
+        known = self.members.keys() | set(self._greeting.values()) | (set() if self._started else set(self._met))
+        for address in sorted(live - known):
+            self._greeting[self._submit(address, "gdspipe-start", cluster.guarded(worker.greet, self.setup))] = address
+        self._next_poll = time.monotonic() + _POLL_SECONDS
+
+    def _meet(self, address: str, event: Returned | Lost) -> None:
+        if isinstance(event, Lost):
+            return
+        if isinstance(event.value, BaseException):
+            raise GdspipeError(f"Worker {address} cannot start: {event.value}") from event.value
+        greeting = self._met[address] = cluster.unguarded(f"worker {address}", event.value)
+        if not greeting.sees_output:
+            raise GdspipeError(
+                f"Worker {greeting.name} on {greeting.identity[0]} cannot write to the output folder that this client "
+                "sees.\nPut --out on a filesystem that the client and every worker share, at the same path."
+            )
+        if self._started:
+            if self.setup.engine == "gpu" and not greeting.gpu:
+                raise GdspipeError(f"Worker {address} joined a GPU job, but {greeting.why_no_gpu}.\nRemove it.")
+            self._admit([address])
+
+    def _admit(self, addresses: list[str]) -> None:
+        hosts = host_names({address: greeting.identity for address, greeting in self._met.items()})
+        self.members = dict(self.members)
+        for address in addresses:
+            greeting, on_gpu = self._met[address], self.setup.engine == "gpu"
+            lanes = worker.GPU_LANES if on_gpu else greeting.threads
+            self.members[address] = Member(
+                Reader(address, hosts[address], greeting.gpu if on_gpu else None, lanes), greeting
+            )

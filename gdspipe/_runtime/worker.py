@@ -1,0 +1,218 @@
+"""What runs in a worker process around each task: set-up, lanes, and the meters that the report reads."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.util
+import os
+import pickle
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import distributed
+import psutil
+
+from gdspipe._errors import GdspipeError
+from gdspipe._hostname import Identity, identify
+from gdspipe._proof import Evidence, fallback_cause
+from gdspipe._topology import read_host
+
+if TYPE_CHECKING:
+    from gdspipe._engines.gpu.device import Device
+    from gdspipe._engines.lane import Lane
+
+T = TypeVar("T")
+
+GPU_LANES = 8
+_PROCESS = uuid.uuid4().hex
+_starting = threading.Lock()
+_rows_in_flight: dict[tuple[str, str], int] = {}
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a run asks of every worker."""
+
+    engine: str
+    io: str = "auto"
+    gpu_memory: int | None = None
+    staging: str | None = None
+
+
+@dataclass(frozen=True)
+class Greeting:
+    name: str
+    identity: Identity
+    gpu: str | None  # PCI address
+    why_no_gpu: str | None
+    threads: int
+    task_memory: int  # bytes, on the engine's device
+    total_memory: int
+    sees_output: bool
+
+
+@dataclass(frozen=True)
+class Meter:
+    """A process's running totals."""
+
+    process: str
+    clock: float
+    cpu_seconds: float
+    evidence: Evidence | None
+
+
+class Cancelled(Exception):
+    """Nobody waits for this task any more."""
+
+
+def why_no_gpu() -> str | None:
+    """Why this process cannot run the GPU engine, found without starting CUDA."""
+    count = 0
+    if os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        import pynvml
+
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            count = pynvml.nvmlDeviceGetCount()
+    if not count:
+        return "no NVIDIA GPU is visible"
+    if not all(map(importlib.util.find_spec, ("pylibcudf", "kvikio", "dask_cuda"))):
+        return "RAPIDS is not installed (the cu12 or cu13 extra of gdspipe brings it)"
+    return None
+
+
+def greet(setup: Setup) -> Greeting:
+    worker = distributed.get_worker()
+    worker.metrics["gdspipe_rows"] = _rows_so_far
+    threads, gpu, reason = worker.state.nthreads, None, None
+    total = worker.memory_manager.memory_limit or psutil.virtual_memory().total
+    each = min(1 << 30, total // (4 * threads))
+    if setup.engine != "cpu":
+        reason = None if _device.cache_info().currsize else why_no_gpu()
+        owns_gpu = any("dask_cuda" in preload.name for preload in worker.preloads)
+        if not (reason or owns_gpu or setup.engine == "gpu"):
+            reason = "it was not started for a GPU (`gdspipe worker` and `dask cuda worker` start such workers)"
+        if not reason:
+            device = _configured(setup)
+            gpu, total, each = device.pci, device.budget, device.budget // GPU_LANES
+    sees = not setup.staging or os.access(setup.staging, os.W_OK)
+    return Greeting(str(worker.name), identify(), gpu, reason, threads, each, total, sees)
+
+
+def _rows_so_far(worker: distributed.Worker) -> int:
+    return sum(rows for (address, _), rows in list(_rows_in_flight.items()) if address == worker.address)
+
+
+@functools.cache
+def _device() -> Device:
+    from gdspipe._engines.gpu import device
+
+    _pin(device.pci_address())
+    return device.Device(GPU_LANES, tempfile.mkdtemp(prefix="gdspipe-", dir=distributed.get_worker().local_directory))
+
+
+def _configured(setup: Setup) -> Device:
+    with _starting:
+        device = _device()
+    device.configure(setup.io, setup.gpu_memory)
+    return device
+
+
+def _pin(pci: str) -> None:
+    """Move every thread to the GPU's NUMA node, before KvikIO's pool starts. dask-cuda moves only its own thread.
+
+    The nanny's cores are those that the batch system gave us; dask-cuda may have changed this process's.
+    """
+    near = next((gpu.cpus for gpu in read_host().gpus if gpu.pci == pci), frozenset())
+    pin_threads(near, os.sched_getaffinity(os.getppid()))
+
+
+def pin_threads(near: frozenset[int], allowed: set[int]) -> None:
+    for thread in psutil.Process().threads():
+        with contextlib.suppress(OSError):  # it has ended
+            os.sched_setaffinity(thread.id, near & allowed or allowed)
+
+
+def execute(payload: bytes, lanes: int) -> bytes:
+    """Every task's entry. Bytes go both ways so that Dask neither searches nor sizes our values."""
+    worker = distributed.get_worker()
+    if worker.state.nthreads < lanes:  # a stock `dask cuda worker` has one thread, and the client bounds the lanes
+        distributed.secede()
+    try:
+        function, arguments = pickle.loads(payload)
+        result = function(*arguments)
+    except Exception as error:
+        result = _portable(error)
+    finally:
+        _rows_in_flight.pop((worker.address, distributed.worker.thread_state.key), None)
+    return pickle.dumps(result)
+
+
+def _portable(error: Exception) -> Exception:
+    """The client may lack the library that raised it."""
+    import traceback
+
+    ours = type(error).__module__.startswith("gdspipe")
+    copy = error if ours else RuntimeError(f"{type(error).__name__}: {error}")
+    copy.add_note("On the worker:\n" + "".join(traceback.format_exception(error)))
+    return copy
+
+
+def report_progress(rows: int) -> None:
+    """Called between batches. Heartbeats carry the count, so a long shard shows progress."""
+    worker, key = distributed.get_worker(), distributed.worker.thread_state.key
+    _rows_in_flight[worker.address, key] = rows
+    task = worker.state.tasks.get(key)
+    if not task or task.state == "cancelled" or worker.status.name.startswith("clos"):
+        raise Cancelled
+
+
+def meter(setup: Setup) -> Meter:
+    evidence = _configured(setup).monitor.snapshot() if setup.engine == "gpu" else None
+    return Meter(_PROCESS, time.monotonic(), time.process_time(), evidence)
+
+
+def on_lane(setup: Setup, work: Callable[[Lane], T], what: str) -> T:
+    """Run on a free lane. Out of memory, try again with smaller batches and, on a GPU, alone."""
+    for shrink in (1, 4, 32):
+        try:
+            with _lane(setup, shrink) as lane:
+                return work(lane)
+        except MemoryError as error:
+            cause = str(error)[:200]
+        except OverflowError as error:  # cuDF's limit on a column's size
+            if setup.engine != "gpu" or "size limit" not in str(error):
+                raise
+            cause = str(error)[:200]
+    way_out = "Raise --gpu-memory, or stop what else uses the GPU" if setup.engine == "gpu" else "Use fewer --workers"
+    raise GdspipeError(f"{what}: out of memory, even in small batches ({cause}).\n{way_out}, or read fewer --columns.")
+
+
+@contextlib.contextmanager
+def _lane(setup: Setup, shrink: int) -> Iterator[Any]:
+    if setup.engine == "cpu":
+        from gdspipe._engines.cpu import CpuLane
+
+        yield CpuLane(shrink)
+        return
+    from gdspipe._engines.gpu.lane import IoFailure
+
+    device = _configured(setup)
+    try:
+        with device.lane(shrink) as lane:
+            yield lane
+    except IoFailure as failure:
+        path, cause = failure.args
+        advice = (
+            fallback_cause(device.monitor.snapshot()) or f"`gdspipe doctor` on that host says why. ({cause[-200:]})"
+        )
+        forced = "--io gds" if setup.io == "gds" else f"KVIKIO_COMPAT_MODE={os.environ['KVIKIO_COMPAT_MODE']}"
+        raise GdspipeError(
+            f"{path}: it cannot be read with {forced}.\n{advice}\n--io compat reads through host memory instead."
+        ) from None
