@@ -16,6 +16,8 @@ class ClickModel(nn.Module):
     def __init__(self, cardinalities: list[int], dense: int = 13, width: int = 8) -> None:
         super().__init__()
         self.tables = nn.ModuleList(nn.Embedding(size, width) for size in cardinalities)
+        for table in self.tables.parameters():
+            nn.init.normal_(table, std=0.01)  # The default would drown the dense features in noise.
         self.head = nn.Sequential(nn.Linear(dense + width * len(cardinalities), 64), nn.ReLU(), nn.Linear(64, 1))
 
     def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
