@@ -1,0 +1,130 @@
+"""Time gdspipe against dask-cudf and against the hardware's limits, on one GPU, in one run.
+
+    python benchmarks/gpu.py DATA_DIR [--jobs parquet tsv ...] [--only gdspipe ...] [--out-dir /dev/shm]
+
+Each contestant has a process and a warm cluster of its own, and runs while the others wait. A job runs once to warm
+up; the figure is the median of the next runs, timed around the whole call. The page cache is warm, except for `cold`.
+Every contestant decodes every column, and must come to the right number of rows. DATA_DIR needs 35 GB, and is kept.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+import traceback
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import criteo_data
+from contestants import CONTESTANTS
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    suffix: str
+    files: int
+    rows: int  # in each
+    distinct: int
+
+
+PARQUET = Dataset("parquet", "parquet", 64, 3_000_000, 8)
+TSV = Dataset("tsv", "tsv", 16, 3_000_000, 8)
+SMALL = Dataset("small", "parquet", 10_000, 1000, 100)
+JOBS = {  # the dataset, how many of its files, and the timed runs
+    "parquet": (PARQUET, 64, 3),
+    "tsv": (TSV, 16, 3),
+    "etl": (PARQUET, 16, 3),  # fill, clip, log, hash and write
+    "recipe": (TSV, 8, 1),  # pipelines/criteo.yaml
+    "small": (SMALL, 10_000, 1),
+    "cold": (PARQUET, 16, 1),
+}
+
+
+def evict(files: list[str]) -> None:
+    for path in files:
+        descriptor = os.open(path, os.O_RDONLY)
+        os.fsync(descriptor)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(descriptor)
+
+
+def contest(name: str, pipe: Connection, out_dir: str) -> None:
+    """Answer each (job, files) with (rows, seconds of each run), or None for a job that this contestant lacks."""
+    with CONTESTANTS[name]() as jobs, tempfile.TemporaryDirectory(dir=out_dir) as scratch:
+        pipe.send("ready")
+        for job, files in iter(pipe.recv, None):
+            out, times, rows = Path(scratch, "out"), [], 0
+            try:
+                for _ in range(1 + JOBS[job][2]) if job in jobs else ():
+                    if job == "cold":
+                        evict(files)
+                    started = time.perf_counter()
+                    rows = jobs[job](files, out)
+                    times.append(time.perf_counter() - started)
+                    shutil.rmtree(out, ignore_errors=True)
+                pipe.send((rows, times[1:]) if times else None)
+            except Exception:
+                traceback.print_exc()
+                shutil.rmtree(out, ignore_errors=True)
+                pipe.send("failed")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
+    parser.add_argument("--out-dir", default="/dev/shm", help="where jobs write")
+    parser.add_argument("--json", type=Path, help="also save the figures here")
+    args = parser.parse_args()
+
+    spawn, players = multiprocessing.get_context("spawn"), {}
+    for name in args.only:
+        ours, theirs = spawn.Pipe()
+        players[name] = ours, spawn.Process(target=contest, args=(name, theirs, args.out_dir))
+        players[name][1].start()
+        theirs.close()
+    for data in {JOBS[job][0] for job in args.jobs}:
+        if len(list((args.data / data.name).glob("*"))) != data.files:
+            criteo_data.make(args.data / data.name, data.suffix, data.files, data.rows, data.distinct)
+    for pipe, _ in players.values():
+        pipe.recv()
+
+    gpu = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True).splitlines()[
+        0
+    ]
+    print(f"{gpu}, {len(os.sched_getaffinity(0))} cores")
+    figures = []
+    for name, (pipe, process) in players.items():
+        for job in args.jobs:
+            data, count, _ = JOBS[job]
+            files = sorted(map(str, (args.data / data.name).glob("*")))[:count]
+            size = sum(map(os.path.getsize, files))
+            pipe.send((job, files))
+            if (answer := pipe.recv()) == "failed":
+                print(f"{job:8} {name:16} failed")
+            elif answer:
+                rows, times = answer
+                if rows != count * data.rows and name != "read-alone":
+                    raise SystemExit(f"{name} came to {rows} rows in {job}, not {count * data.rows}")
+                seconds = statistics.median(times)
+                spread = f"{min(times):.2f} to {max(times):.2f} s"
+                print(
+                    f"{job:8} {name:16} {size / 1e9:5.1f} GB {size / seconds / 1e9:6.2f} GB/s  ({spread})", flush=True
+                )
+                figures.append({"job": job, "contestant": name, "bytes": size, "seconds": times})
+        pipe.send(None)
+        process.join()
+    if args.json:
+        args.json.write_text(json.dumps({"gpu": gpu, "figures": figures}, indent=1))
+
+
+if __name__ == "__main__":
+    main()
