@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import mmap
 import os
 import threading
@@ -24,6 +25,7 @@ def gdspipe_defaults() -> Iterator[Jobs]:
     from gdspipe import ops
     from gdspipe._runtime.cluster import start_local
 
+    logging.getLogger("gdspipe").setLevel(logging.ERROR)
     steps = [ops.FillMissing("I*", value=0), ops.Clip("I*", min=0), ops.Log1p("I*"), ops.Cast("I*", to="float32")]
     etl = gdspipe.Pipeline([*steps, ops.HashBucket("C*", buckets=BUCKETS)])
     with start_local("gpu", 1, small=False) as client:

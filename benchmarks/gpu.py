@@ -4,10 +4,12 @@
 
 Each contestant has a process and a warm cluster of its own, and runs while the others wait. A job runs once to warm
 up; the figure is the median of the next runs, timed around the whole call. The page cache is warm, except for `cold`.
-Every contestant decodes every column, and must come to the right number of rows. DATA_DIR needs 35 GB, and is kept.
+Every contestant decodes every column, and must come to the right number of rows. DATA_DIR needs 31 GB, and is kept.
+`cold` runs only when named, since it empties the cache and needs DATA_DIR on a disk.
 """
 
 import argparse
+import functools
 import json
 import multiprocessing
 import os
@@ -17,6 +19,7 @@ import subprocess
 import tempfile
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -29,14 +32,13 @@ from contestants import CONTESTANTS
 class Dataset:
     name: str
     suffix: str
-    files: int
-    rows: int  # in each
+    rows: int  # in each file
     distinct: int
 
 
-PARQUET = Dataset("parquet", "parquet", 64, 3_000_000, 8)
-TSV = Dataset("tsv", "tsv", 16, 3_000_000, 8)
-SMALL = Dataset("small", "parquet", 10_000, 1000, 100)
+PARQUET = Dataset("parquet", "parquet", 3_000_000, 8)
+TSV = Dataset("tsv", "tsv", 3_000_000, 8)
+SMALL = Dataset("small", "parquet", 1000, 100)
 JOBS = {  # the dataset, how many of its files, and the timed runs
     "parquet": (PARQUET, 64, 3),
     "tsv": (TSV, 16, 3),
@@ -45,6 +47,12 @@ JOBS = {  # the dataset, how many of its files, and the timed runs
     "small": (SMALL, 10_000, 1),
     "cold": (PARQUET, 16, 1),
 }
+
+
+def make_data(folder: Path, jobs: list[str], data: Dataset) -> None:
+    files = max(JOBS[job][1] for job in jobs if JOBS[job][0] is data)
+    if len(list((folder / data.name).glob("*"))) < files:
+        criteo_data.make(folder / data.name, data.suffix, files, data.rows, data.distinct)
 
 
 def evict(files: list[str]) -> None:
@@ -79,7 +87,7 @@ def contest(name: str, pipe: Connection, out_dir: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=[job for job in JOBS if job != "cold"])
     parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
     parser.add_argument("--out-dir", default="/dev/shm", help="where jobs write")
     parser.add_argument("--json", type=Path, help="also save the figures here")
@@ -91,9 +99,9 @@ def main() -> None:
         players[name] = ours, spawn.Process(target=contest, args=(name, theirs, args.out_dir))
         players[name][1].start()
         theirs.close()
-    for data in {JOBS[job][0] for job in args.jobs}:
-        if len(list((args.data / data.name).glob("*"))) != data.files:
-            criteo_data.make(args.data / data.name, data.suffix, data.files, data.rows, data.distinct)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(functools.partial(make_data, args.data, args.jobs), {JOBS[job][0] for job in args.jobs}))
+    os.sync()  # or write-back would slow whoever goes first
     for pipe, _ in players.values():
         pipe.recv()
 

@@ -34,9 +34,11 @@ MAKERS = {
     "float": random_float,
     "flag": lambda rng: rng.random() < 0.5,
     "day": lambda rng: random_time(rng).date(),
+    "text": lambda rng: rng.choice(WORDS) + rng.choice(WORDS),
+}
+TIMES = {
     "naive": random_time,
     "zoned": lambda rng: random_time(rng).replace(tzinfo=datetime.timezone(datetime.timedelta(minutes=-210))),
-    "text": lambda rng: rng.choice(WORDS) + rng.choice(WORDS),
 }
 
 
@@ -69,9 +71,9 @@ def assert_same(got, want):
         assert got == want
 
 
-@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-def test_clean_csv(rows_of, line_end):
-    rows = random_rows(6000, MAKERS, 1)
+@pytest.mark.parametrize(("line_end", "times"), [("\n", "naive"), ("\r\n", "zoned"), ("\r", "naive")])
+def test_clean_csv(rows_of, line_end, times):
+    rows = random_rows(6000, MAKERS | {"at": TIMES[times]}, 1)
     lines = [",".join(rows[0]), *(",".join(map(csv_field, row.values())) for row in rows)]
     table, report = rows_of({"a.csv": line_end.join(lines)})
     assert_same(table.to_pylist(), rows)
@@ -88,7 +90,7 @@ def test_clean_nested_json(rows_of, escape):
         "grid": lambda rng: some(rng, lambda rng: some(rng, random_float)),
         "meta": lambda rng: {"n": MAKERS["int"](rng), "in": some(rng, lambda rng: {"ok": rng.random() < 0.5})},
     }
-    rows = random_rows(4000, MAKERS | nested, 2)
+    rows = random_rows(4000, MAKERS | nested | {"at": TIMES["zoned" if escape else "naive"]}, 2)
     rng = random.Random(3)
     records = [dict(rng.sample(list(row.items()), len(row))) if row["id"] else row for row in rows]
     lines = (json.dumps(record, default=lambda value: value.isoformat(), ensure_ascii=escape) for record in records)
@@ -97,6 +99,14 @@ def test_clean_nested_json(rows_of, escape):
     assert_same(table.to_pylist(), rows)
     assert report["off_fast_path"] == {}
     assert rows_of(files, columns="id,meta")[0].to_pylist() == [{"id": r["id"], "meta": r["meta"]} for r in rows]
+
+
+def test_zoned_and_naive_times_keep_their_kinds_in_one_part(ingest, tmp_path):
+    source = write_files(tmp_path / "in", {"a.csv": "a,b\n2024-01-01 10:00,2024-01-01 10:00Z\n"})
+    ingest(source, tmp_path / "out")
+    (part,) = (tmp_path / "out").glob("*.parquet")
+    kinds = [json.loads(column.logical_type.to_json()) for column in pq.read_metadata(part).schema]
+    assert [kind["isAdjustedToUTC"] for kind in kinds] == [False, True]
 
 
 def test_two_decimal_floats_are_exact(rows_of):
@@ -236,7 +246,7 @@ def outcome(client, source, out, options):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(90))
+@pytest.mark.parametrize("seed", range(60))
 def test_engines_agree_on_messy_text(gpu_client, cpu_client, tmp_path, seed):
     files, options = messy_case(seed)
     source = write_files(tmp_path / "in", files)

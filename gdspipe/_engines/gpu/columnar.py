@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pylibcudf as plc
 
-from gdspipe._engines.gpu.types import has_type
+from gdspipe._engines.gpu.types import cudf_type, has_type
 from gdspipe._engines.lane import Selection
 from gdspipe._frame import Frame
 
@@ -71,12 +71,20 @@ def read_orc(part: Selection, schema: pa.Schema, stream: Any) -> Frame:
     options.set_columns(schema.names)
     options.set_stripes([list(part.groups)])
     options.set_decimal128_columns([field.name for field in schema if pa.types.is_decimal(field.type)])
-    return _frame(plc.io.orc.read_orc(options, stream=stream), schema)
+    result = plc.io.orc.read_orc(options, stream=stream)
+    found = dict(zip(result.column_names(), result.columns, strict=True))
+    for field in schema:
+        if pa.types.is_date(field.type) and field.name in found:  # they come as timestamps, for NumPy's sake
+            found[field.name] = plc.unary.cast(found[field.name], cudf_type(field.type), stream=stream)
+    return _checked(found, result.tbl.num_rows(), schema)
 
 
 def _frame(result: plc.io.TableWithMetadata, schema: pa.Schema) -> Frame:
-    found = dict(zip(result.column_names(), result.columns, strict=True))
+    return _checked(dict(zip(result.column_names(), result.columns, strict=True)), result.tbl.num_rows(), schema)
+
+
+def _checked(found: dict[str, plc.Column], rows: int, schema: pa.Schema) -> Frame:
     for field in schema:
         if field.name not in found or not has_type(found[field.name], field.type):
             raise Misread(f"column {field.name!r} did not come as {field.type}")
-    return Frame(schema, tuple(found[name] for name in schema.names), result.tbl.num_rows())
+    return Frame(schema, tuple(found[name] for name in schema.names), rows)

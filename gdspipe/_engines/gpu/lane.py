@@ -225,8 +225,8 @@ class GpuLane:
         if writer.can_write(frame, codec, self.stream):
             writer.write(frame, file, codec, self.stream)
         else:
-            self.usage.detours["encoded on the host: cuDF would change a type or lacks the codec"] += self.size_of(
-                frame
+            self.usage.detours["encoded on the host: cuDF lacks the codec, or would change a type of time"] += (
+                self.size_of(frame)
             )
             cpu.write_table(self.compute.to_host(frame), file, codec)
 
