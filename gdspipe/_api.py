@@ -8,6 +8,7 @@ from typing import Any
 
 import distributed
 
+from gdspipe._errors import UsageError
 from gdspipe._job import run
 from gdspipe._job.options import check_options
 from gdspipe._job.watch import Watcher
@@ -15,6 +16,7 @@ from gdspipe._pipeline import Pipeline
 from gdspipe._report.tally import Report
 
 Path = str | os.PathLike[str]
+_NOT_FOR_READ = ("out", "compression", "overwrite", "new_source", "scheduler", "scheduler_file")
 
 
 def ingest(
@@ -31,3 +33,30 @@ def ingest(
     wrong option, and `gdspipe.GdspipeError` when the data or the run fails. Notices go to the `gdspipe` logger.
     """
     return run.ingest(check_options(sources, options | {"out": out, "pipeline": pipeline}), client, Watcher())
+
+
+def read(
+    sources: Path | Iterable[Path],
+    client: distributed.Client | None = None,
+    pipeline: Pipeline | Path | None = None,
+    **options: Any,
+) -> Any:
+    """Read `sources` now, into a Dask DataFrame that the workers hold: of cuDF partitions on GPUs, else of pandas ones.
+
+    The rows, their order and the checks are those of `ingest`, and so are the `options` that concern reading. `client`
+    defaults to Dask's current one. A `pipeline` with a split gives a dict of frames, by subset. If a worker is lost
+    later, whatever needs its partitions raises `gdspipe.GdspipeError`.
+    """
+    from gdspipe._job.read import read  # dask.dataframe takes a while to import
+
+    for name in _NOT_FOR_READ:
+        if options.get(name) is not None:
+            raise UsageError(f"read() takes no {name}=: it writes nothing, and runs on the cluster of its client.")
+    checked = check_options(sources, options | {"pipeline": pipeline})
+    try:
+        client = client or distributed.get_client()
+    except ValueError:
+        raise UsageError(
+            "read() needs a cluster that outlives it, to hold the frame.\nPass client=distributed.Client(...)."
+        ) from None
+    return read(checked, client, Watcher())

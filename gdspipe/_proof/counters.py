@@ -2,8 +2,9 @@
 
 import re
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from gdspipe._proof.causes import ASK_DOCTOR, CAUSES
 
@@ -131,3 +132,20 @@ def fallback_cause(evidence: Evidence, metadata_bytes: int = 0) -> str | None:
     if path != "unverified" and evidence.posix_bytes > metadata_bytes:
         return f"KvikIO read through host memory, as it does when O_DIRECT or cuFile refuses a file. {ASK_DOCTOR}"
     return None
+
+
+def describe(intervals: Sequence[Evidence]) -> dict[str, Any]:
+    """The counters behind a verdict, as reports give them. A count is None unless every interval has it."""
+
+    def total(name: str) -> int | None:
+        counts = [getattr(one, name) for one in intervals]
+        return None if None in counts else sum(counts)
+
+    return {
+        "kvikio_posix_bytes": total("posix_bytes"),
+        "kvikio_gds_bytes": total("cufile_bytes"),
+        "cufile_direct_reads": total("direct_reads"),
+        "cufile_posix_reads": total("posix_reads"),
+        "nvidia_fs_mib": total("nvidia_fs_mib"),
+        "causes": [cause for cause in CAUSES if any(cause in one.causes for one in intervals)],
+    }

@@ -5,17 +5,14 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
-from gdspipe import _proof
 from gdspipe._engines.lane import Usage
 from gdspipe._output.journal import Commit
 from gdspipe._placement import Assignment
+from gdspipe._report.workers import STAGES, WorkerTally, cpu_use, throughput
 from gdspipe._runtime.worker import Meter
 from gdspipe._topology import tier
-
-_STAGES = ("read", "decode", "transform", "write")
 
 
 class Report(dict[str, Any]):
@@ -28,90 +25,26 @@ class Report(dict[str, Any]):
             raise AttributeError(name) from None
 
 
-@dataclass
-class _Worker:
-    name: str
-    host: str
-    gpu: str | None
-    shards: int = 0
-    usage: Usage = field(default_factory=Usage)
-    meters: dict[str, tuple[Meter, Meter]] = field(default_factory=dict)  # first and last, for each process it has had
-
-    @property
-    def seconds(self) -> float:
-        return sum(last.clock - first.clock for first, last in self.meters.values())
-
-    @property
-    def evidence(self) -> list[_proof.Evidence]:
-        return [
-            last.evidence - first.evidence for first, last in self.meters.values() if last.evidence and first.evidence
-        ]
-
-    @property
-    def paths(self) -> Counter[str]:
-        """KvikIO's and cuFile's counters are a process's, so they are read over its whole interval, not by shard."""
-        if not self.evidence:
-            return Counter({"host": self.usage.bytes_read})
-        found = Counter({"compat": self.usage.host_read_bytes})
-        for evidence in self.evidence:
-            found.update(_proof.bytes_by_path(evidence, self.usage.metadata_bytes))
-        return +found
-
-    @property
-    def stage_seconds(self) -> dict[str, float]:
-        """Lane time. cuDF reads inside its decoder, so KvikIO's busy time must divide the two."""
-        spent = {stage: self.usage.seconds[stage] for stage in _STAGES}
-        if self.evidence and self.seconds:
-            reading = min(1.0, sum(evidence.read_seconds for evidence in self.evidence) / self.seconds)
-            fetching = min(spent["decode"], reading**4 * spent["decode"])
-            spent |= {"read": fetching, "decode": spent["decode"] - fetching}
-        return spent
-
-    def summary(self) -> dict[str, Any]:
-        usage, paths = self.usage, self.paths
-        cpu = sum(last.cpu_seconds - first.cpu_seconds for first, last in self.meters.values())
-        idle = "unverified" if self.gpu else "host"
-        return {
-            "name": self.name,
-            "host": self.host,
-            "gpu": self.gpu,
-            "shards": self.shards,
-            "bytes_read": usage.bytes_read,
-            "bytes_decoded": usage.decoded_bytes,
-            "seconds": round(self.seconds, 4),
-            "cpu_seconds": round(cpu, 4),
-            "io_path": (next(iter(paths)) if len(paths) == 1 else "mixed") if self.shards and paths else idle,
-            "bytes_by_path": dict(+paths),
-            "stage_seconds": {stage: round(seconds, 4) for stage, seconds in self.stage_seconds.items()},
-        }
-
-
 class Tally:
     """This run's work, as it comes in."""
 
     def __init__(self) -> None:
         self.started = time.monotonic()
         self.timeline: list[dict[str, Any]] = []
-        self._workers: dict[tuple[str, str], _Worker] = {}
+        self.workers: dict[tuple[str, str], WorkerTally] = {}
         self._drives: dict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)  # bytes, by worker
         self._distances: Counter[str] = Counter()
         self._nearest = 0
 
-    def enrol(self, name: str, host: str, gpu: str | None) -> _Worker:
-        return self._workers.setdefault((host, name), _Worker(name, host, gpu))
+    def enrol(self, name: str, host: str, gpu: str | None) -> WorkerTally:
+        if (host, name) not in self.workers:
+            self.workers[host, name] = WorkerTally(name, host, gpu)
+        return self.workers[host, name]
 
-    def add(self, name: str, where: Assignment, usage: Usage, before: Meter, after: Meter, stage: str) -> _Worker:
+    def add(self, name: str, where: Assignment, usage: Usage, before: Meter, after: Meter, stage: str) -> WorkerTally:
         worker = self.enrol(name, where.reader.host, where.reader.gpu)
-        worker.shards += stage == "ingest"
-        total = worker.usage
-        for measure in ("bytes_read", "decoded_bytes", "host_read_bytes", "metadata_bytes"):
-            setattr(total, measure, getattr(total, measure) + getattr(usage, measure))
-        total.detours.update(usage.detours)
-        for step, seconds in usage.seconds.items():
-            total.seconds[step] += seconds
-        first, last = worker.meters.get(after.process, (before, after))
-        worker.meters[after.process] = min(first, before, key=_clock), max(last, after, key=_clock)
-
+        worker.shards += stage != "fit"
+        worker.add(usage, before, after)
         self._drives[where.route.host, where.route.drive][worker.host, name] += usage.bytes_read
         self._distances[tier(where.distance)] += usage.bytes_read
         self._nearest += usage.bytes_read * where.nearest
@@ -123,30 +56,30 @@ class Tally:
 
     def detours(self) -> Counter[str]:
         found: Counter[str] = Counter()
-        for worker in self._workers.values():
+        for worker in self.workers.values():
             found.update(worker.usage.detours)
         return found
 
     def summary(self) -> dict[str, Any]:
-        workers = {key: worker.summary() for key, worker in sorted(self._workers.items())}
+        seconds = time.monotonic() - self.started
+        workers = {key: worker.summary() for key, worker in sorted(self.workers.items())}
         total = sum(worker["bytes_read"] for worker in workers.values())
         paths: Counter[str] = Counter()
-        stages: Counter[str] = Counter()
         for worker in workers.values():
             paths.update(worker["bytes_by_path"])
-            stages.update(worker["stage_seconds"])
+        stages = {stage: sum(worker.stage_seconds[stage] for worker in self.workers.values()) for stage in STAGES}
         drives = []
         for (host, drive), readers in sorted(self._drives.items()):
             by_path: Counter[str] = Counter()
             for key, size in readers.items():
-                by_path[workers[key]["io_path"]] += size
-            drives.append({"host": host, "drive": drive, "bytes_read": readers.total(), "bytes_by_path": dict(by_path)})
+                by_path[workers[key]["io_path"]] += _proved(workers[key], size)
+            drives.append({"host": host, "drive": drive, **throughput(readers.total(), +by_path, seconds)})
         return {
-            "bytes_read": total,
+            **throughput(total, paths, seconds),
             "bytes_decoded": sum(worker["bytes_decoded"] for worker in workers.values()),
-            "seconds": round(time.monotonic() - self.started, 4),
-            "bytes_by_path": dict(paths),
-            "bottleneck": stages.most_common(1)[0][0] if total else None,
+            "seconds": round(seconds, 4),
+            **cpu_use(sum(worker.cpu_seconds for worker in self.workers.values()), total),
+            "bottleneck": max(STAGES, key=stages.__getitem__) if total else None,
             "workers": list(workers.values()),
             "drives": drives,
             "share_by_distance": {name: size / total for name, size in self._distances.items() if size},
@@ -155,8 +88,11 @@ class Tally:
         }
 
 
-def _clock(meter: Meter) -> float:
-    return meter.clock
+def _proved(worker: dict[str, Any], size: int) -> int:
+    """Counters know no drives, so a drive's bytes take their reader's verdict, as far as that was counted."""
+    if worker["io_path"] != "gds" or not size:
+        return size
+    return min(size, size * worker["bytes_by_path"]["gds"] // worker["bytes_read"])
 
 
 def row_totals(commits: Iterable[Commit], subsets: Iterable[str]) -> dict[str, Any]:

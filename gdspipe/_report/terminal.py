@@ -69,14 +69,14 @@ def _clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     """A heading that starts with > is of numbers."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in headings:
-        table.add_column(heading.lstrip(">"), justify="right" if heading[0] == ">" else "left", overflow="fold")
+        grid.add_column(heading.lstrip(">"), justify="right" if heading[0] == ">" else "left", overflow="fold")
     for row in rows:
-        table.add_row(*("-" if cell is None else printable(cell).replace("\n", "\\n") for cell in row))
-    return table
+        grid.add_row(*("-" if cell is None else printable(cell).replace("\n", "\\n") for cell in row))
+    return grid
 
 
 def _rate(size: int, seconds: float) -> str | None:
@@ -98,7 +98,7 @@ def print_report(console: Console, report: Mapping[str, Any]) -> None:
         )
         for worker in report["workers"]
     )
-    console.print(_table(("Worker", "Host", "GPU", ">Shards", ">Bytes", ">GB/s", ">CPU s/GB", "I/O path"), workers))
+    console.print(table(("Worker", "Host", "GPU", ">Shards", ">Bytes", ">GB/s", ">CPU s/GB", "I/O path"), workers))
     console.print()
     if len(report["drives"]) > 1:
         drives = (
@@ -111,7 +111,7 @@ def print_report(console: Console, report: Mapping[str, Any]) -> None:
             )
             for d in report["drives"]
         )
-        console.print(_table(("Host", "Drive", ">Bytes", ">GB/s", "I/O path"), drives))
+        console.print(table(("Host", "Drive", ">Bytes", ">GB/s", "I/O path"), drives))
         console.print()
     if set(report["share_by_distance"]) - {"unknown"}:
         shares = ", ".join(f"{share:.0%} {name}" for name, share in report["share_by_distance"].items())
@@ -150,13 +150,13 @@ def print_plan(console: Console, plan: Mapping[str, Any]) -> None:
         details.append(found.get("decoded_on_host") and f"decoded on the host: {found['decoded_on_host']}")
         say(f"  {counted(found['files'], 'file')}: {', '.join(filter(None, details))}; such as {found['example']}")
     say()
-    console.print(_table(("Column", "Type"), (column.values() for column in plan["schema"])))
+    console.print(table(("Column", "Type"), (column.values() for column in plan["schema"])))
     say()
     for step in [f"filter {plan['filter']}"] * bool(plan["filter"]) + plan["steps"]:
         say(f"Step: {step}")
     if plan["output_schema"] != plan["schema"]:
         say()
-        console.print(_table(("Output column", "Type"), (column.values() for column in plan["output_schema"])))
+        console.print(table(("Output column", "Type"), (column.values() for column in plan["output_schema"])))
         say()
     for drive in plan["drives"]:
         nearest = f"nearest to worker {listed(drive['nearest_workers'], 8)} (same {drive['distance']})"
