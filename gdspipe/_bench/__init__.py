@@ -1,0 +1,1 @@
+"""`gdspipe bench`: the same reads through each I/O path, side by side."""
