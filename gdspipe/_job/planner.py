@@ -16,6 +16,7 @@ from gdspipe._job.survey import Survey
 from gdspipe._model import Piece, Shard, SourceFile
 from gdspipe._output.folder import Folder
 from gdspipe._output.journal import Change, Journal
+from gdspipe._output.places import Places
 from gdspipe._output.resume import Match, match_files
 from gdspipe._output.trim import trimmed
 from gdspipe._runtime.session import Session
@@ -102,6 +103,13 @@ class Planner:
                 f"{listed(hosts)} is not in the cluster, and holds unfinished files: {listed(f.path for f in away)}.\n"
                 "Bring it back (--workers waits for it) and repeat the command, or start afresh with --overwrite."
             )
+        hosts = {host for file in journal.files.values() for host, _ in file.copies}
+        namesakes = sorted(h for h in hosts - self._survey.hosts.keys() if h.rpartition("#")[0] in self._survey.hosts)
+        if namesakes and (self._match.new or self._match.changed):
+            raise GdspipeError(
+                f"Several hosts are named {namesakes[0].rpartition('#')[0]} and one is not in the cluster, so the "
+                "others cannot be told apart.\nBring it back, or name the hosts apart and use --overwrite."
+            )
 
     def _host_is_away(self, id: int) -> bool:
         return any(host and host not in self._survey.hosts for host, _ in self.journal.files[id].copies)
@@ -112,23 +120,25 @@ class Planner:
 
     def record(self, folder: Folder | None, damaged: Iterable[int] = ()) -> None:
         journal, match = self.journal, self._match
-        journal.begin(self._options.deciding_rows, self._options.sources)
+        first = journal.options is None
+        if first:
+            journal.begin(self._options.deciding_rows, self._options.sources)
         for shard in damaged:
             journal.forget(shard)
         self._tell_absences()
-        change, ids = Change(), itertools.count(journal.next_shard)
+        change, places = Change(), Places(journal)
         for group in _by_file(self._touched(journal.live)):
-            self._replace(group, change, ids, folder)
-        last = max((shard.ordinal[0] for shard in journal.shards.values()), default=0)
-        for ordinal, (pieces, size) in enumerate(self._cut(self._new), last + 1):
-            change.shards.append(Shard(next(ids), (ordinal,), pieces, size))
+            self._replace(group, change, places, folder)
+        change.shards += places.append(self._cut(self._new))
         planned = {piece.file for shard in change.shards for piece in shard.pieces}
-        change.files = {
+        change.files = match.carried | {
             id: file
             for id, file in match.files.items()
             if journal.files.get(id, None if id in planned else file) != file
         }
         self._apply(change, folder)
+        if not first:  # only now, or a crash would leave a moved SOURCE accepted and its files unpaired
+            journal.begin(self._options.deciding_rows, self._options.sources)
 
     def revise(
         self, amended: Mapping[int, SourceFile], widened: Iterable[Mapping[str, Shapes]], folder: Folder | None
@@ -139,9 +149,9 @@ class Planner:
         self.catalog.files.update(amended)
         self.catalog.inspect(amended)
         self._bind()
-        change, ids = Change(files=dict(amended)), itertools.count(self.journal.next_shard)
+        change, places = Change(files=dict(amended)), Places(self.journal)
         for group in _by_file([s for s in self.journal.live if any(piece.file in amended for piece in s.pieces)]):
-            shards = _take_places(group, list(self._cut(_files_of(group))), ids)
+            shards = places.take_over(group, list(self._cut(_files_of(group))))
             change.dropped += [shard.id for shard in group]
             change.shards += shards
             change.replacing += [shard.id for shard in shards if group[0].id in self.journal.replacing]
@@ -165,15 +175,19 @@ class Planner:
         if folder:
             folder.reconcile()
 
-    def _replace(self, group: list[Shard], change: Change, ids: Iterator[int], folder: Folder | None) -> None:
+    def _replace(self, group: list[Shard], change: Change, places: Places, folder: Folder | None) -> None:
         """Rows that were committed stay until their replacements are, and for good if their file is gone."""
-        match, files = self._match, _files_of(group)
-        present = [match.changed.get(id, id) for id in files if id not in match.absent]
-        orphans = tuple(Piece(id) for id in files if id in self._kept)
-        cuts: list[Cut] = [(orphans, sum(self.journal.files[p.file].size for p in orphans))] if orphans else []
-        shards = _take_places(group, [*cuts, *self._cut(present)], ids)
-        if orphans and folder:
-            change.commits.append(trimmed(folder, group[0], shards[0], self._options.compression))
+        match, cuts = self._match, list[Cut]()
+        for orphans, run in itertools.groupby(_files_of(group), self._kept.__contains__):
+            ids = list(run)
+            if orphans:
+                cuts.append((tuple(map(Piece, ids)), sum(self.journal.files[id].size for id in ids)))
+            else:
+                cuts += self._cut(match.changed.get(id, id) for id in ids if id not in match.absent)
+        shards = places.take_over(group, cuts)
+        for shard in shards:
+            if folder and shard.pieces[0].file in self._kept:
+                change.commits.append(trimmed(folder, group[0], shard, self._options.compression))
         change.shards += shards
         if shards and any(shard.id in self.journal.commits for shard in group) and (self._frozen is not None):
             change.retiring += [shard.id for shard in group]
@@ -220,11 +234,3 @@ def _by_file(shards: list[Shard]) -> Iterator[list[Shard]]:
     """A pack by itself, or all the shards of one file."""
     for _, group in itertools.groupby(shards, lambda shard: shard.pieces[0].file):
         yield list(group)
-
-
-def _take_places(old: list[Shard], cuts: list[Cut], ids: Iterator[int]) -> list[Shard]:
-    """New shards stand where the old ones stood, so that parts keep the order of the source."""
-    ordinals = [shard.ordinal for shard in old]
-    if len(cuts) > len(old):
-        ordinals[-1:] = [(*ordinals[-1], place) for place in range(len(cuts) - len(old) + 1)]
-    return [Shard(next(ids), ordinal, *one) for ordinal, one in zip(ordinals, cuts, strict=False)]

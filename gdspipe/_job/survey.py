@@ -6,7 +6,7 @@ import functools
 import glob
 import os
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gdspipe._errors import GdspipeError, UsageError
@@ -73,28 +73,32 @@ def list_files(session: Session, options: Options, notice: Callable[[str], None]
         survey.storages[found] = storage
         return found
 
+    @functools.cache
+    def reached(name: str, source: int, point: str) -> tuple[str | None, Routes]:
+        """One tuple for all the files of a mount: a shared one has a route for every host."""
+        shared = survey.hosts[name].locate(point).shared_id
+        return shared, tuple(route(host, point) for host in sorted(sharers.get((source, shared or ""), {name})))
+
     copies: dict[str, dict[str, _Copy]] = defaultdict(dict)  # by path, then by host or shared filesystem
     for name, view in views:
-        seen = set()
-        for entry, point in zip(view.listing.entries, view.points, strict=True):
-            if entry.real not in seen:
-                seen.add(entry.real)
-                shared = view.host.locate(point).shared_id
-                copy = copies[entry.path].setdefault(shared or name, _Copy(entry, view, "" if shared else name, {}))
-                hosts = sharers.get((entry.source, shared or ""), (name,))
-                copy.routes.update({host: route(host, point) for host in hosts})
+        for entry, point in _once_each(view):
+            shared, reach = reached(name, entry.source, point)
+            copy = copies[entry.path].setdefault(shared or name, _Copy(entry, view, "" if shared else name, reach))
+            if copy.routes is not reach:
+                copy.routes = tuple(dict.fromkeys(copy.routes + reach))
     _require_files(options.sources, views, copies)
 
-    interned: dict[Routes, Routes] = {}
+    joined: dict[tuple[int, ...], Routes] = {}  # by identity, since hashing routes for every file is slow
     order = sorted(copies, key=lambda path: (min(c.entry.source for c in copies[path].values()), path.split(os.sep)))
     for path in order:
         for group in _as_files(path, list(copies[path].values()), options.same_path):
             entry, root = group[0].entry, group[0].view.roots[group[0].entry.source]
             name = path[len(root) :].lstrip(os.sep) or os.path.basename(path)
             stamps = tuple(sorted((copy.host, copy.entry.mtime_ns) for copy in group))
-            routes = tuple(route for copy in group for route in copy.routes.values())
+            if (key := tuple(id(copy.routes) for copy in group)) not in joined:
+                joined[key] = tuple(route for copy in group for route in copy.routes)
             survey.files.append(SourceFile(path, name, entry.size, stamps))
-            survey.routes.append(interned.setdefault(routes, routes))
+            survey.routes.append(joined[key])
     if documents := sorted({path for _, view in views for path in view.listing.documents}):
         notice(f"Not read as data: {listed(documents, 3)}.")
     return survey
@@ -105,12 +109,25 @@ class _Copy:
     entry: Entry
     view: _View
     host: str
-    routes: dict[str, Route]
+    routes: Routes
+
+
+def _once_each(view: _View) -> Iterable[tuple[Entry, str]]:
+    """A file's own name beats a link to it, or a link made between two runs would pass for a new file."""
+
+    def likeness(entry: Entry) -> int:
+        return len(os.path.commonpath([entry.path[::-1], entry.real[::-1]]))  # the names that they end in
+
+    chosen: dict[str, tuple[Entry, str]] = {}
+    for entry, point in zip(view.listing.entries, view.points, strict=True):
+        if entry.real not in chosen or likeness(entry) > likeness(chosen[entry.real][0]):
+            chosen[entry.real] = entry, point
+    return chosen.values()
 
 
 def _views(session: Session, options: Options) -> list[tuple[str, _View]]:
     """A shared filesystem is listed by one host for all, unless links lead out of it."""
-    hosts = sorted({member.reader.host for member in session.members.values()})
+    hosts = session.hosts
     out = str(options.out) if options.out else None
 
     def ask(assigned: Mapping[str, set[int]]) -> dict[str, _View]:
@@ -153,7 +170,7 @@ def _require_files(sources: Sequence[str], views: list[tuple[str, _View]], copie
 def _as_files(path: str, copies: list[_Copy], same_path: str | None) -> list[list[_Copy]]:
     if len(copies) == 1 or same_path == "distinct":
         return [[copy] for copy in copies]
-    hosts = listed(host for copy in copies for host in copy.routes)
+    hosts = listed(route.host for copy in copies for route in copy.routes)
     if same_path is None:
         raise UsageError(
             f"{path} exists on {counted(len(copies), 'host')} ({hosts}), and not on a filesystem that they share.\n"
@@ -171,15 +188,15 @@ def inspect(
     session: Session, files: Mapping[int, tuple[SourceFile, Routes]], options: ReadOptions
 ) -> list[tuple[list[int], Inspection]]:
     """In tasks of neighbouring files: few enough to be quick, and enough to use every worker."""
-    places: dict[Routes, list[int]] = defaultdict(list)
-    for id, (_, routes) in files.items():
-        places[routes].append(id)
+    places: dict[int, tuple[Routes, list[int]]] = {}
+    for file, (_, routes) in files.items():
+        places.setdefault(id(routes), (routes, []))[1].append(file)
     size = max(64, min(_FILES_A_TASK, -(-len(files) // max(1, len(session.members)))))
-    chunks = [(routes, ids[at : at + size]) for routes, ids in places.items() for at in range(0, len(ids), size)]
+    chunks = [(routes, ids[at : at + size]) for routes, ids in places.values() for at in range(0, len(ids), size)]
     chunks.sort(key=lambda chunk: chunk[1][0])
     work: list[tuple[Item, Call]] = []
     for routes, ids in chunks:
-        chunk = [files[id][0] for id in ids]
+        chunk = [files[file][0] for file in ids]
         work.append((Item(len(ids), routes, functools.partial(_paths, chunk)), (inspect_files, (chunk, options))))
     return list(zip((ids for _, ids in chunks), call_all(session, "gdspipe-inspect", work), strict=True))
 

@@ -10,7 +10,7 @@ import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,7 +20,6 @@ from gdspipe._output.journal import VERSION, Commit, Journal, Output, Record
 from gdspipe._words import listed
 
 BOOKS = "_gdspipe"
-_EMPTY_PART = "part-0000000-00000.parquet"
 
 
 def part_name(ordinal: Sequence[int], number: int, subset: str) -> str:
@@ -56,7 +55,7 @@ def read_journal(path: Path) -> tuple[Journal, int]:
     journal, length, file = Journal(), 0, path / BOOKS / "journal.jsonl"
     with contextlib.suppress(FileNotFoundError, NotADirectoryError), file.open("rb") as lines:
         for number, line in enumerate(lines, 1):
-            if not line.endswith(b"\n"):
+            if not line.endswith(b"\n") or (b"\0" in line and not lines.peek(1)):  # a power cut can leave holes
                 break
             try:
                 record = json.loads(line)
@@ -92,25 +91,39 @@ class Folder:
                 f"{self.path} holds files that gdspipe did not write: {listed(others, 3)}.\n"
                 "They are never deleted, so give --out a new or empty folder."
             )
+        with self._locked():
+            try:
+                self._recover()
+                yield self
+            except BaseException:
+                self._stop_short(remove=not existed)
+                raise
+            else:
+                shutil.rmtree(self.staging.parent, ignore_errors=True)
+            finally:
+                if self._log is not None:
+                    os.close(self._log)
+
+    def _locked(self) -> IO[str]:
+        """The kernel frees the lock when its holder dies, so it is never stale."""
+        in_use = GdspipeError(f"{self.path} is in use by another run.\nWait for it, or choose another --out.")
         with writing(self.path):
             self.books.mkdir(parents=True, exist_ok=True)
             lock = (self.books / "lock").open("a")
-        with lock:
+        with contextlib.ExitStack() as on_error:
+            on_error.enter_context(lock)
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise GdspipeError(
-                    f"{self.path} is in use by another run.\nWait for it, or choose another --out."
-                ) from None
+                if not os.path.samestat(os.fstat(lock.fileno()), os.stat(lock.name)):  # its last holder removed it
+                    raise in_use
+            except (BlockingIOError, FileNotFoundError):
+                raise in_use from None
             except OSError as error:
                 raise GdspipeError(
                     f"Cannot lock {self.path}: {error.strerror}.\nMount it with flock support."
                 ) from None
-            try:
-                self._recover()
-                yield self
-            finally:
-                self._close(remove=not existed)
+            on_error.pop_all()
+        return lock
 
     def _recover(self) -> None:
         self.journal, self._length = read_journal(self.path)
@@ -122,14 +135,14 @@ class Folder:
             shutil.rmtree(self.books / "staging", ignore_errors=True)  # an earlier run's writers now fail
             self.staging.mkdir(parents=True)
 
-    def _close(self, *, remove: bool) -> None:
-        if self._log is not None:
-            os.close(self._log)
-        with contextlib.suppress(OSError):
+    def _stop_short(self, *, remove: bool) -> None:
+        """Ctrl-C can come between a record and its renames, so the journal on disk decides what is kept."""
+        with contextlib.suppress(OSError, GdspipeError):
             if self.staging.exists():
-                self.reconcile()  # Ctrl-C may have come between a record and its renames
+                self.journal = read_journal(self.path)[0]
+                self.reconcile()
                 shutil.rmtree(self.staging.parent, ignore_errors=True)
-            if not (self.books / "journal.jsonl").exists():
+            if os.listdir(self.books) == ["lock"]:
                 shutil.rmtree(self.books)
                 if remove:
                     self.path.rmdir()
@@ -153,10 +166,7 @@ class Folder:
         for parent, folders, files in os.walk(self.path):
             folders[:] = [name for name in folders if not name.startswith(("_", ".")) and name != "lost+found"]
             names = (os.path.relpath(os.path.join(parent, name), self.path) for name in files if name[0] not in "_.")
-            ours = self.journal.owned
-            found += [
-                name for name in names if name not in ours and not (self.journal.options and _is_empty_part(name))
-            ]
+            found += [name for name in names if name not in self.journal.owned]
             if len(found) > 100:
                 break
         return sorted(found)
@@ -168,7 +178,7 @@ class Folder:
             self.journal.mark("restart")
         with writing(self.path):
             self.reconcile()
-            self._remove_empty_parts()
+            sync(self.path)
             for name in ("journal.jsonl", "report.json", "timeline.json"):
                 (self.books / name).unlink(missing_ok=True)
         if self._log is not None:
@@ -182,16 +192,17 @@ class Folder:
                 sync(self.path)
 
     def commit(self, commit: Commit) -> None:
-        for output in commit.outputs:
-            if output.name not in self.journal.owned and os.path.lexists(self.path / output.name):
-                raise GdspipeError(
-                    f"{self.path / output.name} is not gdspipe's, and is in the way.\nMove it, and repeat."
-                )
+        self._require_free([output.name for output in commit.outputs])
         with writing(self.path):
             sync(self.staging)
             self.journal.commit(commit)
             for output in commit.outputs:
                 self._move(output, held=commit.shard in self.journal.replacing)
+
+    def _require_free(self, names: list[str]) -> None:
+        for name in names:
+            if name not in self.journal.owned and os.path.lexists(self.path / name):
+                raise GdspipeError(f"{self.path / name} is not gdspipe's, and is in the way.\nMove it, and repeat.")
 
     def place(self, output: Output, *, held: bool) -> Path:
         return self.books / "held" / os.path.basename(output.staged) if held else self.path / output.name
@@ -207,7 +218,7 @@ class Folder:
         """Make the files what the journal says. Safe to repeat, so it also completes what a crash cut short."""
         journal = self.journal
         outputs = [(o, c.shard in journal.replacing) for c in journal.commits.values() for o in c.outputs]
-        for name in journal.owned - {output.name for output, held in outputs if not held}:
+        for name in journal.owned - {output.name for output, held in outputs if not held} - set(journal.empty):
             (self.path / name).unlink(missing_ok=True)
             if os.path.dirname(name):
                 with contextlib.suppress(OSError):
@@ -240,26 +251,20 @@ class Folder:
 
     def finish(self, schema: pa.Schema, subsets: Sequence[str]) -> None:
         """Retire what was replaced, and give each subset with no rows one empty part."""
-        self.journal.mark("finish")
-        filled = {output.subset for commit in self.journal.commits.values() for output in commit.outputs}
+        journal = self.journal
+        filled = {output.subset for shard in journal.live for output in journal.commits[shard.id].outputs}
+        empty = [part_name((0,), 0, subset) for subset in subsets if subset not in filled]
+        self._require_free(empty)
+        journal.finish(empty)
         with writing(self.path):
             self.reconcile()
-            self._remove_empty_parts()
+            for name in empty:
+                (self.path / name).parent.mkdir(exist_ok=True)
+                pq.write_table(schema.empty_table(), self.staging / "empty.tmp")
+                sync(self.staging / "empty.tmp")
+                (self.staging / "empty.tmp").replace(self.path / name)
             for subset in subsets:
-                (self.path / subset).mkdir(exist_ok=True)
-                if subset not in filled:
-                    pq.write_table(schema.empty_table(), self.staging / "empty.tmp")
-                    sync(self.staging / "empty.tmp")
-                    (self.staging / "empty.tmp").replace(self.path / subset / _EMPTY_PART)
                 sync(self.path / subset)
-
-    def _remove_empty_parts(self) -> None:
-        for path in [*self.path.glob(_EMPTY_PART), *self.path.glob(f"*/{_EMPTY_PART}")]:
-            with contextlib.suppress(pa.ArrowException):
-                if not pq.read_metadata(path).num_rows:
-                    path.unlink()
-                    with contextlib.suppress(OSError):
-                        path.parent.rmdir()
 
     def succeed(self, documents: dict[str, Any]) -> None:
         with writing(self.path):
@@ -270,7 +275,3 @@ class Folder:
             sync(self.books)
             (self.path / "_SUCCESS").touch()
             sync(self.path)
-
-
-def _is_empty_part(name: str) -> bool:
-    return os.path.basename(name) == _EMPTY_PART

@@ -70,6 +70,7 @@ class Journal:
         self.shapes: dict[str, Shapes] = {}
         self.learned: bool | None = None  # whether the stored pipeline has statistics; None if there is none yet
         self.frozen = False
+        self.empty: list[str] = []  # the parts that stand in for subsets with no rows
         self.owned: set[str] = set()  # names that may still lie in the folder
         self.next_file = self.next_shard = 0
 
@@ -108,8 +109,11 @@ class Journal:
         self._add({"record": "fitted", "learned": learned})
 
     def mark(self, what: str) -> None:
-        """`restart` forgets every commit and the fit; `undo` puts retiring shards back; `finish` ends a run."""
+        """`restart` forgets every commit and the fit; `undo` puts retiring shards back."""
         self._add({"record": what})
+
+    def finish(self, empty: list[str]) -> None:
+        self._add({"record": "finish", "empty": empty})
 
     def forget(self, shard: int) -> None:
         self._add({"record": "forget", "shard": shard})
@@ -135,12 +139,13 @@ class Journal:
                 self.learned = record["learned"]
             case "restart":
                 self._settle(self.retiring)
-                self.commits, self.learned = {}, None
+                self.commits, self.learned, self.empty = {}, None, []
             case "undo":
                 self._settle(self.replacing)
             case "finish":
                 self._settle(self.retiring)
-                self.frozen = True
+                self.frozen, self.empty = True, record["empty"]
+                self.owned.update(self.empty)
             case unknown:
                 raise ValueError(f"unknown record {unknown!r}")
 

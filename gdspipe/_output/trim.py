@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import itertools
 import uuid
 
 import numpy as np
@@ -17,22 +17,22 @@ from gdspipe._output.journal import Commit, Output
 def trimmed(folder: Folder, old: Shard, new: Shard, codec: str) -> Commit:
     """Stage the rows of `new`'s pieces, which are some of `old`'s, from the parts that `old` wrote."""
     commit, files = folder.journal.commits[old.id], folder.journal.files
-    paths = [files[piece.file].path for piece in new.pieces]
     if commit.written is None:
         raise GdspipeError(
-            f"{paths[0]} is gone, and its rows are mixed into one part with those of a file that has changed.\n"
-            "Put it back, or start afresh with --overwrite. Nothing has been lost."
+            f"{files[new.pieces[0].file].path} is gone, and its rows are mixed into one part with those of a file "
+            "that has changed.\nPut it back, or start afresh with --overwrite. Nothing has been lost."
         )
-    keep = np.array([piece in new.pieces for piece in old.pieces])
+    keep = np.isin([piece.file for piece in old.pieces], [piece.file for piece in new.pieces])
     masks = {subset: np.repeat(keep, counts) for subset, counts in commit.written.items()}
     outputs: list[Output] = []
     for output in commit.outputs:
         staged = folder.staging / f"{uuid.uuid4().hex}.tmp"
         with writing(folder.path):
             if output.subset is None:
-                lines = (folder.path / output.name).read_text().splitlines(keepends=True)
-                lines = [line for line in lines if json.loads(line)["file"] in paths]
-                staged.write_text("".join(lines))
+                path = folder.path / output.name  # users may clear rejects away once they have read them
+                every = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+                lines = list(itertools.compress(every, np.repeat(keep, commit.rejected)))
+                staged.write_bytes(b"".join(lines))
                 name, rows = rejects_name(new.ordinal), len(lines)
             else:
                 mask, masks[output.subset] = np.split(masks[output.subset], [output.rows])
@@ -44,6 +44,8 @@ def trimmed(folder: Folder, old: Shard, new: Shard, codec: str) -> Commit:
             outputs.append(
                 Output(name, str(staged.relative_to(folder.books)), staged.stat().st_size, output.subset, rows)
             )
+
+    sync(folder.staging)
 
     def kept(counts: list[int]) -> list[int]:
         return np.array(counts)[keep].tolist()
