@@ -5,10 +5,12 @@ Those modules import only click until they run, which keeps `--help` quick.
 
 import contextlib
 import importlib
+import multiprocessing
 import os
 import pkgutil
 import signal
 import sys
+import threading
 import traceback
 
 import click
@@ -16,6 +18,8 @@ import click
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._version import VERSION
 from gdspipe._words import printable
+
+_interrupted = threading.Event()
 
 
 class _Commands(click.Group):
@@ -42,12 +46,12 @@ def run(args: list[str]) -> int:
     except click.ClickException as error:
         error.show()
         return error.exit_code
-    except (click.Abort, KeyboardInterrupt):
-        click.echo("Interrupted.", err=True)
-        return 130
     except BrokenPipeError:
         return 1
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
+        if _interrupted.is_set() or isinstance(error, click.Abort | KeyboardInterrupt):
+            click.echo("Interrupted.", err=True)
+            return 130
         if "--debug" in args:
             traceback.print_exc()
         known = isinstance(error, GdspipeError)
@@ -56,11 +60,30 @@ def run(args: list[str]) -> int:
         return 2 if isinstance(error, UsageError) else 1
 
 
+def _interrupt(*_: object) -> None:
+    """Libraries turn a KeyboardInterrupt into other errors, or swallow it, so it is noted and comes again."""
+    _interrupted.set()
+    signal.signal(signal.SIGALRM, _interrupt)
+    signal.alarm(3)
+    raise KeyboardInterrupt
+
+
+def _unless_interrupt(lost: "sys.UnraisableHookArgs") -> None:
+    if not isinstance(lost.exc_value, KeyboardInterrupt):
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a batch system's polite stop is a Ctrl-C
+    sys.unraisablehook = _unless_interrupt
+    for number in (signal.SIGINT, signal.SIGTERM):  # a batch system's polite stop is a Ctrl-C
+        signal.signal(number, _interrupt)
     status = run(sys.argv[1:])
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
+        signal.signal(number, signal.SIG_IGN)
     with contextlib.suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()
     if status:
+        for child in multiprocessing.active_children():  # workers that were still starting
+            child.kill()
         os._exit(status)  # a lane of an in-process worker may still be decoding, and Python would wait for it

@@ -27,9 +27,9 @@ class _Runner:
         self, session: Session, setup: Setup, scratch: str, visit_all: Callable[[tasks.Visit], list[Any]]
     ) -> None:
         self._session, self._setup, self._visit_all, self.scratch = session, setup, visit_all, scratch
-        greetings = [member.greeting for member in session.members.values()]
-        self.memory_budget = min((greeting.task_memory for greeting in greetings), default=1 << 28)
-        self.vocabulary_budget = min((greeting.total_memory for greeting in greetings), default=1 << 30) // 2
+        greetings = session.greetings.values()
+        self.memory_budget = min(greeting.task_memory for greeting in greetings)
+        self.vocabulary_budget = min(greeting.total_memory for greeting in greetings) // 2
         self.learned = False
 
     def over_shards(self, fn: tasks.Visit) -> list[Any]:

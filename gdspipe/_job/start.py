@@ -29,16 +29,14 @@ def open_session(
     with contextlib.ExitStack() as stack:
         if remote:
             client = client or stack.enter_context(cluster.connect(options.scheduler, options.scheduler_file))
-            if options.workers:
-                cluster.wait_for_workers(client, options.workers)
         else:
             engine, why = _local_engine(options)
             size, files = _local_size(options.sources)
             small = files < _SMALL_FILES and (dry or size < _SMALL_BYTES)
             client = stack.enter_context(cluster.start_local(engine, options.workers, small=small))
-        session = Session(client, Setup(engine, options.io, options.gpu_memory, staging))
+        session = Session(client, Setup(engine, options.io, options.gpu_memory, staging), watcher.notice)
         stack.callback(session.close)
-        session.start()
+        session.start(options.workers or 1)
         dashboard = None if dry else cluster.dashboard_address(client)
         watcher.started(session.setup.engine, why or session.why_engine, len(session.members), dashboard)
         yield session

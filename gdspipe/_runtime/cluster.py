@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import logging
 import os
 import pickle
+import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,6 +45,7 @@ def quieten() -> None:
     """Keep Dask's log and its tracebacks off the terminal of a command, in this process and its workers."""
     if "--debug" not in sys.argv:
         os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+        os.environ.setdefault("PYTHONWARNINGS", "ignore")
         for name in ("distributed", "tornado", "bokeh", "asyncio"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         warnings.simplefilter("ignore")
@@ -104,14 +109,18 @@ def unguarded(who: str, reply: tuple[str, Any]) -> Any:
     return reply[1]
 
 
+def too_few_workers(joined: int, wanted: int) -> GdspipeError:
+    return GdspipeError(
+        f"Only {joined} of {counted(wanted, 'worker')} joined within {patience('workers'):g} s.\n"
+        "Start `gdspipe worker` on the missing hosts, or wait longer with DASK_GDSPIPE__TIMEOUTS__WORKERS=10m."
+    )
+
+
 def wait_for_workers(client: distributed.Client, count: int) -> None:
     try:
         client.wait_for_workers(count, timeout=patience("workers"))
     except TimeoutError:
-        raise GdspipeError(
-            f"Only {len(client.nthreads())} of {counted(count, 'worker')} joined within {patience('workers'):g} s.\n"
-            "Start `gdspipe worker` on the missing hosts, or wait longer with DASK_GDSPIPE__TIMEOUTS__WORKERS=10m."
-        ) from None
+        raise too_few_workers(len(client.nthreads()), count) from None
 
 
 def on_hosts(client: distributed.Client, fn: Callable[..., T], *args: Any) -> dict[str, T]:
@@ -147,12 +156,11 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
         if engine == "gpu":
             from dask_cuda import LocalCUDACluster
 
-            cluster = LocalCUDACluster(n_workers=workers, threads_per_worker=GPU_LANES, **settings)
+            cluster = _shielded(LocalCUDACluster, n_workers=workers, threads_per_worker=GPU_LANES, **settings)
         else:
             count, lanes = cpu_layout(workers or (1 if small else None))
-            cluster = distributed.LocalCluster(
-                n_workers=count, threads_per_worker=lanes, processes=count > 1, **settings
-            )
+            make = functools.partial(_shielded, distributed.LocalCluster) if count > 1 else distributed.LocalCluster
+            cluster = make(n_workers=count, threads_per_worker=lanes, processes=count > 1, **settings)
     try:
         with distributed.Client(cluster, set_as_default=False) as client:
             yield client
@@ -160,6 +168,22 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
         _abandon(cluster)
         raise
     cluster.close()
+
+
+def _shielded(make: Callable[..., distributed.LocalCluster], **settings: Any) -> distributed.LocalCluster:
+    """Start a cluster whose processes never see Ctrl-C, which a terminal sends to all of them. Only we act on it.
+
+    They inherit the signal mask of the thread that starts the cluster, while this thread stays interruptible.
+    """
+    resource_tracker.ensure_running()  # or multiprocessing would start it in that thread, and clear the mask
+    pool = ThreadPoolExecutor(1, initializer=signal.pthread_sigmask, initargs=(signal.SIG_BLOCK, {signal.SIGINT}))
+    starting = pool.submit(make, **settings)
+    pool.shutdown(wait=False)
+    try:
+        return starting.result()
+    except KeyboardInterrupt:
+        starting.add_done_callback(lambda started: started.exception() or _abandon(started.result()))
+        raise
 
 
 def _abandon(cluster: distributed.LocalCluster) -> None:

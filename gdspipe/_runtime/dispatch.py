@@ -14,7 +14,8 @@ import cloudpickle
 from gdspipe._errors import GdspipeError
 from gdspipe._placement import Assignment, Placer, Route
 from gdspipe._runtime.cluster import patience
-from gdspipe._runtime.session import Lost, Member, Session
+from gdspipe._runtime.session import Lost, Member, Returned, Session
+from gdspipe._runtime.worker import Cancelled
 from gdspipe._words import listed
 
 Affinity = Literal["balanced", "strict", "off"]
@@ -60,8 +61,7 @@ def call_all(session: Session, label: str, work: list[tuple[Item, Call]]) -> lis
 
 
 def anywhere(session: Session, what: str) -> Item:
-    hosts = sorted({member.reader.host for member in session.members.values()})
-    return Item(1, tuple(Route(host, "", ()) for host in hosts), lambda: [what])
+    return Item(1, tuple(Route(host, "", ()) for host in session.hosts), lambda: [what])
 
 
 class _Dispatch:
@@ -101,21 +101,24 @@ class _Dispatch:
         finally:
             self._session.abandon(list(self._running))
 
-    def _settle(self, event: Any) -> Finished | None:
+    def _settle(self, event: Returned | Lost) -> Finished | None:
         if event.ticket not in self._running:
             return None
         assignment, member, started = self._running.pop(event.ticket)
         self._busy[assignment.reader.name].discard(assignment.shard)
-        if not isinstance(event, Lost):
-            self._placer.release(assignment, time.monotonic() - started)
+        if isinstance(event, Lost):
+            self._deaths[assignment.shard] += event.died
+        else:
             result = event.value if isinstance(event.value, BaseException) else pickle.loads(event.value)
-            return Finished(assignment.shard, result, assignment, member)
-        self._deaths[assignment.shard] += event.died
+            if not isinstance(result, Cancelled):  # as by a worker that is closing
+                self._placer.release(assignment, time.monotonic() - started)
+                return Finished(assignment.shard, result, assignment, member)
         if self._deaths[assignment.shard] >= _DEATHS:
             raise GdspipeError(
-                f"{listed(self._items[assignment.shard].paths())}: {_DEATHS} workers died on this, three of them with "
-                "nothing else to do.\nIt may need more memory than a worker has, or crash a library: see the workers' "
-                "logs. Finished shards are kept."
+                f"{listed(self._items[assignment.shard].paths())}: {_DEATHS} workers died or fell silent on this, "
+                "three of them with nothing else to do.\nIt may need more memory than a worker has, or crash a "
+                "library: see the workers' logs. If it is only slow, raise DASK_GDSPIPE__TIMEOUTS__SILENT_WORKER. "
+                "Finished shards are kept."
             )
         self._put_back(assignment)
         return None
@@ -129,6 +132,8 @@ class _Dispatch:
         if self._members is not self._session.members:
             self._members = self._session.members
             self._placer.set_readers(member.reader for member in self._members.values())
+            if not self._placer.stranded():
+                self._stranded_since = None
             for address in self._held.keys() - self._members.keys():
                 for assignment in self._held.pop(address):
                     self._put_back(assignment)

@@ -39,10 +39,10 @@ class Returned:
 
 @dataclass(frozen=True)
 class Lost:
-    """The worker went away, or fell silent, before this call returned."""
+    """The call will not return."""
 
     ticket: int
-    died: bool
+    died: bool  # its worker went away or fell silent, which the call may have caused
 
 
 def _make_roll_call() -> Callable[..., dict[str, tuple[float, int]]]:
@@ -60,34 +60,33 @@ def _make_roll_call() -> Callable[..., dict[str, tuple[float, int]]]:
 class Session:
     """Dask's own restrictions hang when a worker restarts, so each call goes to one address and is watched here."""
 
-    def __init__(self, client: distributed.Client, setup: Setup) -> None:
-        self.client, self.setup = client, setup
+    def __init__(
+        self, client: distributed.Client, setup: Setup, notice: Callable[[str], None] = lambda text: None
+    ) -> None:
+        self.client, self.setup, self._notice = client, setup, notice
+        self.hosts: list[str] = []  # those that were there at the start, whether or not they still are
+        self.greetings: dict[str, Greeting] = {}  # of departed workers too, so that host names stay as they were
         self.members: dict[str, Member] = {}
         self.rows_in_flight = 0
         self.why_engine = ""
         self._token, self._tickets = uuid.uuid4().hex[:8], itertools.count()
         self._calls: dict[int, tuple[str, distributed.Future]] = {}
-        self._greeting: dict[int, str] = {}
-        self._met: dict[str, Greeting] = {}  # departed workers too, so that host names stay as they were
+        self._awaited: dict[int, str] = {}  # greetings, by ticket
+        self._roll: set[str] = set()
         self._inbox: queue.SimpleQueue[Returned | Lost] = queue.SimpleQueue()
-        self._next_poll, self._started = 0.0, False
+        self._next_poll = 0.0
 
-    def start(self) -> None:
-        """Greet every worker, and settle the engine."""
+    def start(self, workers: int = 1) -> None:
+        """Wait for so many workers, greet them all, and settle the engine."""
         cluster.unguarded("the scheduler", self._ask_scheduler(cluster.guarded(int)))
+        deadline = time.monotonic() + cluster.patience("workers")
         self._poll()
-        if not self._greeting:
-            cluster.wait_for_workers(self.client, 1)
-            self._poll()
-        expected = set(self._greeting.values()) | set(self.client.nthreads())
-        while self._greeting:
+        while len(self._roll) < workers:
+            if time.monotonic() > deadline:
+                raise cluster.too_few_workers(len(self._roll), workers)
             list(self.events())
-        answering = {get_address_host(address) for address in self._met}
-        if silent := [address for address in expected if get_address_host(address) not in answering]:
-            raise GdspipeError(
-                f"Worker {silent[0]} does not answer, so its host's files cannot be listed.\nRestart or remove it."
-            )
-        without = next((greeting for greeting in self._met.values() if not greeting.gpu), None)
+        self._await_hosts()
+        without = next((greeting for greeting in self.greetings.values() if not greeting.gpu), None)
         if without and self.setup.engine != "cpu":
             self.why_engine = f"on worker {without.name} of {without.identity[0]}, {without.why_no_gpu}"
             if self.setup.engine == "gpu" or self.setup.io == "gds":
@@ -95,8 +94,26 @@ class Session:
         elif self.setup.engine == "auto":
             self.why_engine = "every worker has a GPU"
         self.setup = replace(self.setup, engine="cpu" if without else "gpu")
-        self._met, self._started = dict(sorted(self._met.items())), True
-        self._admit(list(self._met))
+        self.greetings = dict(sorted(self.greetings.items()))
+        self._admit(list(self.greetings))
+        self.hosts = sorted({member.reader.host for member in self.members.values()})
+
+    def _await_hosts(self) -> None:
+        """Every host on the roll must answer, or its files would be missed. A worker that restarts gets time to."""
+        expected, deadline = set(self._roll), None
+        while True:
+            while self._awaited:
+                list(self.events())
+            answering = {get_address_host(address) for address in self.greetings}
+            silent = sorted(address for address in expected if get_address_host(address) not in answering)
+            if not silent:
+                return
+            deadline = deadline or time.monotonic() + cluster.patience("lost-host")
+            if time.monotonic() > deadline:
+                raise GdspipeError(
+                    f"Worker {silent[0]} does not answer, so its host's files cannot be listed.\nRestart or remove it."
+                )
+            list(self.events())
 
     def close(self) -> None:
         self.abandon(list(self._calls))
@@ -118,7 +135,7 @@ class Session:
             while True:
                 if event.ticket in self._calls:
                     self.abandon([event.ticket])
-                    if address := self._greeting.pop(event.ticket, None):
+                    if address := self._awaited.pop(event.ticket, None):
                         self._meet(address, event)
                     else:
                         yield event
@@ -142,7 +159,7 @@ class Session:
         async def fetch(key: str) -> None:
             try:
                 reply = await self.client.scheduler.gather(keys=[key])
-            except (OSError, AttributeError):  # the client is closing
+            except (OSError, AttributeError, RuntimeError):  # the client is closing
                 reply = {"status": "error"}
             self._inbox.put(Returned(ticket, reply["data"][key]) if reply["status"] == "OK" else Lost(ticket, False))
 
@@ -169,17 +186,17 @@ class Session:
 
     def _poll(self) -> None:
         roll = self._ask_scheduler(_make_roll_call())
-        patience = cluster.patience("silent-worker")
+        self._roll, patience = set(roll), cluster.patience("silent-worker")
         live = {address for address, (silence, _) in roll.items() if silence < patience}
         self.rows_in_flight = sum(roll[address][1] for address in live)
         for ticket, (address, _) in self._calls.items():
             if address not in live:
-                self._inbox.put(Lost(ticket, died=address not in roll))
+                self._inbox.put(Lost(ticket, died=True))
         if not self.members.keys() <= live:
             self.members = {address: member for address, member in self.members.items() if address in live}
-        known = self.members.keys() | set(self._greeting.values()) | (set() if self._started else set(self._met))
+        known = self.members.keys() | set(self._awaited.values()) | (set() if self.hosts else set(self.greetings))
         for address in sorted(live - known):
-            self._greeting[self._submit(address, "gdspipe-start", cluster.guarded(worker.greet, self.setup))] = address
+            self._awaited[self._submit(address, "gdspipe-start", cluster.guarded(worker.greet, self.setup))] = address
         self._next_poll = time.monotonic() + _POLL_SECONDS
 
     def _meet(self, address: str, event: Returned | Lost) -> None:
@@ -187,22 +204,27 @@ class Session:
             return
         if isinstance(event.value, BaseException):
             raise GdspipeError(f"Worker {address} cannot start: {event.value}") from event.value
-        greeting = self._met[address] = cluster.unguarded(f"worker {address}", event.value)
+        greeting = self.greetings[address] = cluster.unguarded(f"worker {address}", event.value)
         if not greeting.sees_output:
             raise GdspipeError(
                 f"Worker {greeting.name} on {greeting.identity[0]} cannot write to the output folder that this client "
                 "sees.\nPut --out on a filesystem that the client and every worker share, at the same path."
             )
-        if self._started:
+        if self.hosts:
             if self.setup.engine == "gpu" and not greeting.gpu:
                 raise GdspipeError(f"Worker {address} joined a GPU job, but {greeting.why_no_gpu}.\nRemove it.")
             self._admit([address])
+            if (host := self.members[address].reader.host) not in self.hosts:
+                self._notice(
+                    f"Host {host} joined after the sources were listed, so it reads nothing, and files that only it "
+                    "holds are left out. Repeat the command to add them; --workers waits for every host."
+                )
 
     def _admit(self, addresses: list[str]) -> None:
-        hosts = host_names({address: greeting.identity for address, greeting in self._met.items()})
+        hosts = host_names({address: greeting.identity for address, greeting in self.greetings.items()})
         self.members = dict(self.members)
         for address in addresses:
-            greeting, on_gpu = self._met[address], self.setup.engine == "gpu"
+            greeting, on_gpu = self.greetings[address], self.setup.engine == "gpu"
             lanes = worker.GPU_LANES if on_gpu else greeting.threads
             self.members[address] = Member(
                 Reader(address, hosts[address], greeting.gpu if on_gpu else None, lanes), greeting
