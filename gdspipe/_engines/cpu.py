@@ -34,14 +34,14 @@ class HostWindow:
 
     def peek(self, size: int) -> tuple[bytes, bool]:
         while len(self._data) < size and not self._ended:
-            more = self._read(size - len(self._data) if self._left is None else min(size, self._left))
+            more = self._read(min(size - len(self._data), self._left or size))
             self._data += more
             if self._left is not None:
                 self._left -= len(more)
                 if self._left and not more:
                     raise DataError("it is shorter than it was when listed")
             self._ended = not more or self._left == 0
-        return self._data, self._ended
+        return self._data[:size], self._ended and len(self._data) <= size
 
     def advance(self, size: int) -> int:
         length = stream.stored_length(self._data[:size], self._layout) if self._left is None else size
@@ -119,11 +119,11 @@ def _parquet_batches(selection: Selection, schema: pa.Schema, batch_bytes: int) 
     path, groups = selection.source.file.path, selection.source.contents.groups
     expected = sum(groups[group].rows for group in selection.groups)
     with columnar.open_parquet(path) as file, contextlib.ExitStack() as stack:
-        old_times = [name for name in columnar.int96_columns(file.metadata.schema) if name in schema.names]
+        old_times = [name for name in columnar.int96_columns(file) if name in schema.names]
         finer = stack.enter_context(columnar.open_parquet(path, "ns")) if old_times else None
         readers = [file.reader, *([finer.reader] if finer else [])]
-        streams = [_stream(file, selection.groups, schema.names)]
-        streams += [_stream(finer, selection.groups, old_times)] if finer else []
+        streams = [columnar.read_columns(file, selection.groups, schema.names, _FIRST_ROWS)]
+        streams += [columnar.read_columns(finer, selection.groups, old_times, _FIRST_ROWS)] if finer else []
         for batch, *nanoseconds in zip(*streams, strict=True):
             for name in old_times:
                 merged = _int96(name, batch[name], nanoseconds[0][name], schema.field(name).type)
@@ -137,21 +137,15 @@ def _parquet_batches(selection: Selection, schema: pa.Schema, batch_bytes: int) 
         raise DataError(f"its pages hold {abs(expected):,} rows {'fewer' if expected > 0 else 'more'} than its footer")
 
 
-def _stream(file: pq.ParquetFile, groups: Sequence[int], names: list[str]) -> Iterator[pa.RecordBatch]:
-    """By leaf number, since Arrow takes a dot in a name for a path."""
-    leaves = [place for place, path in enumerate(file.reader.column_paths) if path[0] in names]
-    return file.reader.iter_batches(_FIRST_ROWS, list(groups), leaves, use_threads=False)
-
-
 def _int96(name: str, micros: pa.Array, nanos: pa.Array, planned: pa.DataType) -> pa.Array:
-    if planned.unit == "us":
-        if not columnar.has_nanoseconds(nanos):
+    if planned != _types.standard(nanos.type):
+        if not columnar.has_nanoseconds(micros, nanos):
             return micros
         raise DataError(
             f"column {name!r} has nanoseconds after its first rows (--type '{name}=timestamp[ns]' keeps them)"
         )
     limit = 2**63 // 1000 - 1
-    if pc.any(pc.greater(pc.abs(micros.cast(pa.int64())), limit)).as_py():
+    if any(pc.any(pc.greater(pc.abs(us), limit)).as_py() for us, _ in columnar.int96_values(micros, nanos)):
         raise DataError(f"column {name!r} has both nanoseconds and dates too far for them (--columns leaves it out)")
     return nanos
 
@@ -160,6 +154,11 @@ def _orc_batches(selection: Selection, schema: pa.Schema, batch_bytes: int) -> I
     import pyarrow.orc
 
     file = pyarrow.orc.ORCFile(selection.source.file.path)
-    every = any("." in name for name in schema.names)
+    columns = None if any("." in name for name in schema.names) else schema.names or [0]
     for stripe in selection.groups:
-        yield file.read_stripe(stripe, None if every else schema.names or [0])
+        if hasattr(file, "iter_batches"):  # older Arrow decodes only whole stripes
+            group = selection.source.contents.groups[stripe]
+            rows = max(1, min(group.rows * batch_bytes // max(1, group.decoded_bytes), 64 * _FIRST_ROWS))
+            yield from file.iter_batches(rows, [stripe], columns)
+        else:
+            yield file.read_stripe(stripe, columns)

@@ -14,11 +14,11 @@ from gdspipe._errors import DataError
 from gdspipe._frame import Frame
 from gdspipe._model import Layout, Reject, Source, SourceFile
 from gdspipe._text import shapes, stream
-from gdspipe._text.shapes import Block, Outgrown, Shapes, TextSchema
-from gdspipe._words import show_size
+from gdspipe._text.records import MAX_COLUMNS
+from gdspipe._text.shapes import Block, Outgrown, Shapes
 
 _LINE_END = re.compile(rb"[\r\n]")
-_TOO_LONG = f"is longer than the limit of {show_size(stream.MAX_RECORD_BYTES)}; are its line ends missing?"
+_MANY_KEYS = 256
 
 
 class TextReader:
@@ -34,20 +34,24 @@ class TextReader:
         assert layout
         position, stop = _bounds(source)
         self._lane.usage.bytes_read += (source.piece.stop or source.file.size) - source.piece.start
-        size, patient = self._lane.block_bytes, True
+        size, patient = self._block_bytes(layout), True
         with self._lane.open_text(source, position, stop) as window:
             while True:
                 chunk, ended = window.peek(size)
                 if not len(chunk):
                     return
-                frame, block = self._decode(
-                    chunk, layout, last=ended and stop in (None, source.file.size), patient=patient
-                )
+                schema, last = self._schemas[layout.family], ended and stop in (None, source.file.size)
+                try:
+                    frame, block = self._lane.decode_text(chunk, layout, schema, last=last, patient=patient)
+                except Outgrown as outgrown:
+                    self._widen(layout.family, outgrown.shapes)
+                    size = self._block_bytes(layout)
+                    continue
                 if ended and block.consumed < len(chunk):
                     raise Amend(source.piece.file, replace(source.file, uncut=True))
                 if not block.consumed:
                     if not patient:
-                        raise DataError(f"the record at byte {position:,} {_TOO_LONG}")
+                        raise DataError(f"the record at byte {position:,} {stream.TOO_LONG}")
                     size, patient = min(4 * size, stream.MAX_RECORD_BYTES), size < stream.MAX_RECORD_BYTES
                     continue
                 self._question_encoding(source, block)
@@ -57,16 +61,22 @@ class TextReader:
                 yield frame, block
                 if ended:
                     return
-                size, patient = self._lane.block_bytes, True
+                size, patient = self._block_bytes(layout), True
 
-    def _decode(self, chunk: Any, layout: Layout, *, last: bool, patient: bool) -> tuple[Frame, Block]:
-        while True:
-            schema = self._schemas[layout.family]
-            try:
-                return self._lane.decode_text(chunk, layout, schema, last=last, patient=patient)
-            except Outgrown as outgrown:
-                self._schemas[layout.family] = _widened(schema, outgrown.shapes)
-                self.outgrown[layout.family] = shapes.merge(self.outgrown.get(layout.family, {}), outgrown.shapes)
+    def _block_bytes(self, layout: Layout) -> int:
+        """A JSON record takes room for each key that it lacks, so with very many keys a block holds fewer."""
+        keys = 0 if layout.dialect else shapes.leaves(self._schemas[layout.family].shapes)
+        return max(1, self._lane.block_bytes * _MANY_KEYS // max(keys, _MANY_KEYS))
+
+    def _widen(self, family: str, found: Shapes) -> None:
+        schema = self._schemas[family]
+        merged = shapes.merge_columns(schema.shapes, found)
+        rules = schema.rules | {name: shapes.inferred_rule(merged[name], schema.options) for name in found}
+        assert rules != schema.rules, "a value broke a rule that the evidence still allows"
+        if len(merged) > MAX_COLUMNS:
+            raise DataError(shapes.TOO_MANY_KEYS)
+        self._schemas[family] = replace(schema, shapes=merged, rules=rules)
+        self.outgrown[family] = shapes.merge_columns(self.outgrown.get(family, {}), found)
 
     def _question_encoding(self, source: Source, block: Block) -> None:
         """A file whose first bytes were ASCII was only presumed to be UTF-8."""
@@ -87,13 +97,6 @@ def _located(block: Block, chunk: Any, position: int, layout: Layout) -> Iterato
         )
         passed = reject.offset
         yield replace(reject, offset=position)
-
-
-def _widened(schema: TextSchema, found: Shapes) -> TextSchema:
-    merged = shapes.merge(schema.shapes, found)
-    rules = schema.rules | {name: shapes.inferred_rule(merged[name], schema.options) for name in found}
-    assert rules != schema.rules, "a value broke a rule that the evidence still allows"
-    return replace(schema, shapes=merged, rules=rules)
 
 
 @functools.lru_cache(64)
@@ -124,7 +127,7 @@ def _line_start(file: SourceFile, offset: int, first: int) -> int:
                 return file.size
             if match := _LINE_END.search(data):
                 return raw.tell() - len(data) + match.end()
-    raise DataError(f"the record around byte {offset:,} {_TOO_LONG}")
+    raise DataError(f"the record around byte {offset:,} {stream.TOO_LONG}")
 
 
 def line_number(source: Source, offset: int) -> int | None:

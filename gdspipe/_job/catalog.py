@@ -16,9 +16,11 @@ from gdspipe._job.options import Options
 from gdspipe._job.survey import Routes
 from gdspipe._model import Contents, Layout, Piece, Source, SourceFile
 from gdspipe._runtime.session import Session
+from gdspipe._sources.inspect import PACKED
 from gdspipe._sources.listing import partition_of
 from gdspipe._sources.schema import FOLDERS, SourceSchema, fix_schema, missing_columns
 from gdspipe._text import shapes, values
+from gdspipe._text.dialect import GUESSED_HEADER
 from gdspipe._text.shapes import Shape, Shapes
 from gdspipe._words import counted, listed
 
@@ -38,12 +40,14 @@ class Catalog:
         self.evidence: dict[str, Shapes] = {}
         self.layouts: dict[Layout, str] = {}  # each with its first file
         self._guesses: dict[str, list[str]] = defaultdict(list)
+        self._strays: dict[str, str] = {}
 
     def inspect(self, ids: Iterable[int]) -> None:
         wanted = {file_id: (self.files[file_id], self.routes[file_id]) for file_id in ids}
         for chunk, found in survey.inspect(self._session, wanted, self._options.read):
             self.contents.update(zip(chunk, found.contents, strict=True))
             self.learn(found.shapes)
+            self._strays |= found.strays
             for guess, paths in found.guesses.items():
                 self._guesses[guess] += paths
         self.layouts, seen = {}, set()
@@ -54,7 +58,7 @@ class Catalog:
                 self.layouts.setdefault(layout, file.path)
 
     def learn(self, found: Mapping[str, Shapes]) -> None:
-        self.evidence = shapes.merge(self.evidence, dict(found))
+        self.evidence = shapes.merge_families(self.evidence, found)
 
     def source(self, piece: Piece) -> Source:
         file = self.files[piece.file]
@@ -62,6 +66,7 @@ class Catalog:
 
     def bind(self, remembered: Mapping[str, Shapes], frozen: pa.Schema | None) -> tuple[Binding, SourceSchema]:
         self._refuse_mixtures()
+        self._refuse_false_headers()
         folders: dict[str, dict[str | None, str]] = defaultdict(dict)
         for id, file in self.files.items():
             for key, text in partition_of(file.path, file.name) if id in self.contents else ():
@@ -69,7 +74,7 @@ class Catalog:
         pipeline = self._options.pipeline
         expected = frozen if frozen is not None else pipeline and _pipeline.input_schema(pipeline)
         evidence = {family: found for family, found in remembered.items() if family != FOLDERS}
-        evidence = _recall(evidence, self.evidence) if frozen is not None else shapes.merge(evidence, self.evidence)
+        evidence = (shapes.merge_families if frozen is None else _recall)(evidence, self.evidence)
         source = fix_schema(self.layouts, evidence, folders, self._options.read, expected, keep=frozen is not None)
         if not source.types or not (self.layouts or frozen is not None):
             faulty = next((id for id, contents in self.contents.items() if contents.fault), None)
@@ -100,10 +105,16 @@ class Catalog:
         for name in names:
             if name in source.notices:
                 doubts[source.notices[name]].append(repr(name))
+            elif name in self._strays and name not in source.declared:
+                why = f"has {self._strays[name][:40]!r} among its numbers, so it is text (--null names a missing value)"
+                doubts[why].append(repr(name))
         for doubt, columns in doubts.items():
             self._notice(f"{'Column' if len(columns) == 1 else 'Each of'} {listed(columns, 10)} {doubt}.")
         if lacking := missing_columns(self.layouts, source, names):
             self._notice(lacking)
+        paths = {file.path for file in self.files.values()}
+        if twins := sorted(path for path in paths if path.endswith(PACKED) and path.rpartition(".")[0] in paths):
+            self._notice(f"These lie beside unpacked files of the same name, and both are read: {listed(twins, 3)}.")
         if empty := [
             file.path for file in self.files.values() if not file.size and file.path.endswith((".parquet", ".orc"))
         ]:
@@ -130,15 +141,25 @@ class Catalog:
                     "If one is not data, leave it out with a glob. For text, give --header, --no-header or --names."
                 )
 
+    def _refuse_false_headers(self) -> None:
+        """Files of nothing but words, whose first rows have no word in common, may well have no header."""
+        guessed = set(self._guesses.get(GUESSED_HEADER, ()))
+        rows = {path: layout.dialect.names for layout, path in self.layouts.items() if layout.dialect}
+        if len(rows) > 1 and rows.keys() <= guessed and not set.intersection(*map(set, rows.values())):
+            raise GdspipeError(
+                f"{listed(rows, 3)}: their first rows have no name in common, so they may be data.\n"
+                "Say --no-header if they are, or --header if they name the columns."
+            )
 
-def _recall(remembered: dict[str, Shapes], sampled: Mapping[str, Shapes]) -> dict[str, Shapes]:
+
+def _recall(remembered: Mapping[str, Shapes], sampled: Mapping[str, Shapes]) -> dict[str, Shapes]:
     """Types are frozen, so evidence only tells spellings. New files may spell their own way, if they leave no doubt."""
 
     def settled(both: Shape, new: Shape) -> Shape:
-        at_odds = isinstance(both, frozenset) and values.first(both) in ("text", "like a date", "1,234.5")
+        at_odds = isinstance(both, frozenset) and values.first(both) in ("text", *values.ONLY_TEXT)
         return new if at_odds else both
 
-    merged = shapes.merge(remembered, dict(sampled))
+    merged = shapes.merge_families(remembered, sampled)
     return {
         family: {name: settled(shape, sampled.get(family, {}).get(name, shape)) for name, shape in found.items()}
         for family, found in merged.items()

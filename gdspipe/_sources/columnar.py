@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,6 +27,11 @@ def damage(kind: str) -> Iterator[None]:
     except (OSError, pa.ArrowException, UnicodeError) as error:
         if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
+        if "out of range for nanosecond" in str(error):
+            raise DataError(
+                "it has a timestamp outside the years 1678 to 2261, which Arrow cannot read from ORC "
+                "(--columns leaves the column out; Parquet has no such limit)"
+            ) from None
         cause = " ".join(str(error).split()).removeprefix("Could not open Parquet input source '<Buffer>': ")
         raise DataError(f"it is damaged or cut short as {kind} ({cause[:200]})") from None
 
@@ -45,15 +50,35 @@ def open_parquet(path: str, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
         )
 
 
-def int96_columns(schema: pq.ParquetSchema) -> list[str]:
-    """Top-level columns of the old timestamp type, which has both far dates and nanoseconds. Arrow's have either."""
-    leaves = (schema.column(place) for place in range(len(schema)))
-    return [leaf.name for leaf in leaves if leaf.physical_type == "INT96" and leaf.name == leaf.path]
+def int96_columns(file: pq.ParquetFile) -> list[str]:
+    """Columns with the old timestamp type, which has both far dates and nanoseconds. Arrow's types have either."""
+    leaves, paths = file.metadata.schema, file.reader.column_paths
+    return list(dict.fromkeys(path[0] for n, path in enumerate(paths) if leaves.column(n).physical_type == "INT96"))
 
 
-def has_nanoseconds(column: pa.Array) -> bool:
-    """Of INT96 values read as nanoseconds. A far date wraps by a multiple of 2**64, which keeps the last three bits."""
-    return bool(pc.any(pc.not_equal(pc.bit_wise_and(column.cast(pa.int64()), 7), 0)).as_py())
+def read_columns(file: pq.ParquetFile, groups: Iterable[int], names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+    """By leaf number, since Arrow takes a dot in a name for a path."""
+    wanted = set(names)
+    leaves = [place for place, path in enumerate(file.reader.column_paths) if path[0] in wanted]
+    return file.reader.iter_batches(rows, list(groups), leaves, use_threads=False)
+
+
+def int96_values(micros: pa.Array, nanos: pa.Array) -> Iterator[tuple[pa.Array, pa.Array]]:
+    """The INT96 values at any depth of a column that was read in both units, as integers."""
+    if micros.type == nanos.type:
+        return
+    if pa.types.is_timestamp(micros.type):
+        yield micros.cast(pa.int64()), nanos.cast(pa.int64())
+    elif pa.types.is_struct(micros.type):
+        for pair in zip(micros.flatten(), nanos.flatten(), strict=True):
+            yield from int96_values(*pair)
+    else:
+        yield from int96_values(micros.values, nanos.values)
+
+
+def has_nanoseconds(micros: pa.Array, nanos: pa.Array) -> bool:
+    """A far date wraps in nanoseconds, and wraps alike in the product."""
+    return any(pc.any(pc.not_equal(pc.multiply(us, 1000), ns)).as_py() for us, ns in int96_values(micros, nanos))
 
 
 class ParquetInspector:
@@ -94,12 +119,12 @@ def _parquet_layout(path: str, schema: pa.Schema, leaves: pq.ParquetSchema, nano
     reason = None
     if any(column.physical_type == "INT96" for column in columns):
         reason = "cuDF wraps far dates in INT96 timestamps"
-        with open_parquet(path, "ns") as file:
-            names = int96_columns(leaves)
-            first = next(file.iter_batches(8192, columns=names), None)
-        for name in names:
-            if name in nanoseconds or (first and has_nanoseconds(first[name])):
-                schema = schema.set(schema.get_field_index(name), pa.field(name, pa.timestamp("ns")))
+        with open_parquet(path) as file, open_parquet(path, "ns") as finer:
+            names, groups = int96_columns(file), range(file.num_row_groups)
+            micros, nanos = (next(read_columns(one, groups, names, 8192), None) for one in (file, finer))
+            for name in names:
+                if name in nanoseconds or (micros and nanos and has_nanoseconds(micros[name], nanos[name])):
+                    schema = schema.set(schema.get_field_index(name), finer.schema_arrow.field(name))
     elif any(column.max_repetition_level and ".list." not in column.path for column in columns):
         reason = "its lists or maps are not in the form that cuDF reads reliably"
     elif any(column.physical_type == "BYTE_ARRAY" and column.converted_type == "DECIMAL" for column in columns):

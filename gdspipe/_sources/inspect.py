@@ -15,15 +15,22 @@ from gdspipe._sources.columnar import ParquetInspector, inspect_orc
 from gdspipe._text import delimited, dialect, json_lines, shapes, stream
 from gdspipe._text.records import after_last_line_end
 from gdspipe._text.shapes import Shapes
-from gdspipe._words import show_size
 
 _HEAD_BYTES = 64 << 10
 _SAMPLE_BYTES = 1 << 20
-_PACKED_SUFFIX = re.compile(r"\.(?:gz|gzip|zst|zstd|bz2|xz|zip)$")
+_SNIFF_BYTES = 1 << 20
+PACKED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".zip")
 _SUFFIXES = {".parquet": "parquet", ".parq": "parquet", ".pq": "parquet", ".orc": "orc"}
 _SUFFIXES |= {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json"}
 _JSON_START = re.compile(rb'\s*(?:\{\s*(?:"(?:[^"\\]|\\.)*"\s*:|\})|\[\s*(?:\{\s*["}]|\]\s*$))')
 _CONTROL = re.compile(rb"[\0\2-\x08\x0e-\x19]")
+_OTHERS = (
+    (rb"PAR1|ORC", "a Parquet or ORC file inside a compressed one, which must be unpacked first"),
+    (rb".{257}ustar", "a tar archive, which must be unpacked first"),
+    (rb"\x04\x22\x4d\x18|\xff\x06\0\0sNaPpY|7z\xbc\xaf|Rar!|\x1f\x8b", "packed in a way that must be undone first"),
+    (rb"\xd0\xcf\x11\xe0", "an office document, which must be saved as CSV first"),
+    (rb"Obj\x01|ARROW1|SQLite format 3", "an Avro, Arrow or SQLite file, which must be converted to Parquet first"),
+)
 
 
 @dataclass
@@ -31,6 +38,7 @@ class Inspection:
     contents: list[Contents] = field(default_factory=list)
     shapes: dict[str, Shapes] = field(default_factory=dict)  # by family
     guesses: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # and the files they are about
+    strays: dict[str, str] = field(default_factory=dict)  # by column, a word among its numbers
 
 
 def inspect_files(files: Sequence[SourceFile], options: ReadOptions) -> Inspection:
@@ -55,14 +63,16 @@ class _Inspector:
         self.options, self.share, self.result = options, share, Inspection()
         self._parquet = ParquetInspector(options)
         self._layouts: dict[Layout, Layout] = {}  # one object each, so that it is pickled once
+        self._firsts: dict[Layout, str] = {}
         self._samples: dict[Layout, bytearray] = defaultdict(bytearray)
-        self._certain: tuple[bytes, str, dialect.Detected] | None = None  # the last header that needed no guess
+        self._detector = dialect.Detector(options)
 
     def inspect(self, file: SourceFile) -> Contents:
         with open(file.path, "rb", buffering=0) as raw:
             magic = raw.read(16)
             tail = os.pread(raw.fileno(), 4, max(0, file.size - 4)) if magic.startswith((b"PAR", b"ORC")) else b""
-        suffix = os.path.splitext(_PACKED_SUFFIX.sub("", file.path.lower()))[1]
+        stem, suffix = os.path.splitext(file.path.lower())
+        suffix = os.path.splitext(stem)[1] if suffix in PACKED else suffix
         compression, named = stream.detect_compression(magic), _SUFFIXES.get(suffix)
         if self.options.format:
             kind = self.options.format
@@ -86,11 +96,10 @@ class _Inspector:
                 whole = len(raw) < size
                 if contents := self._detect(file, raw, compression, suffix, whole=whole):
                     return contents
-                if size > 3 * stream.MAX_RECORD_BYTES:
-                    limit = show_size(stream.MAX_RECORD_BYTES)
-                    raise DataError(f"its first records are longer than the limit of {limit} each, or never end")
-                raw += read(3 * size)
-                size *= 4
+                if size >= stream.MAX_RECORD_BYTES:
+                    raise DataError(f"its first record {stream.TOO_LONG}")
+                size = min(8 * size, stream.MAX_RECORD_BYTES)
+                raw += read(size - len(raw))
 
     def _detect(
         self, file: SourceFile, raw: bytes, packing: str | None, suffix: str, *, whole: bool
@@ -99,16 +108,20 @@ class _Inspector:
         encoding, mark = stream.detect_encoding(raw, self.options.encoding or file.encoding)
         transcoded = stream.is_transcoded(encoding)
         head = raw[mark:].decode(encoding, "replace").encode() if transcoded else raw[mark:]
-        if not head.strip():
+        if not head or head.isspace():
             return Contents() if whole else None
         kind = self.options.format or _text_format(head, suffix)
+        if kind != "json" and not whole:
+            head = head[: after_last_line_end(head, len(head))]
+            if not head or head.isspace():
+                return None
         if kind in ("csv", "tsv"):
-            found = self._dialect(head, "utf-8" if transcoded else encoding, kind == "tsv", whole=whole)
+            enough = whole or len(raw) >= stream.MAX_RECORD_BYTES  # so a quote that is still open is never closed
+            found = self._detector.detect(head, "utf-8" if transcoded else encoding, whole=enough, tabbed=kind == "tsv")
             if not found or not found.dialect:
                 return Contents() if found else None
             layout, guesses, start = Layout("csv", packing, encoding, found.dialect), list(found.guesses), found.start
-            records = head[start:] if whole else head[start : after_last_line_end(head, len(head))]
-            cuttable = not found.multiline
+            records, cuttable = head[start:], not found.multiline
             start = mark + stream.stored_length(head[:start], layout)
         else:
             layout, guesses, start, cuttable = Layout(kind, packing, encoding), [], mark, kind == "jsonl"
@@ -116,22 +129,18 @@ class _Inspector:
             records = lines if whole else lines[: after_last_line_end(lines, len(lines))]
             if not whole and not records.strip():
                 return None
+            if whole and json_lines.is_wrapped_table(records):
+                guesses.append(
+                    "it is one JSON object, and so one row (for more, save its records as an array or lines)"
+                )
         if encoding == "cp1252" and not self.options.encoding:
             guesses.append("it is not UTF-8, and is read as Windows-1252 (--encoding names another)")
         for guess in guesses:
             self.result.guesses[guess].append(file.path)
         layout = self._layouts.setdefault(layout, layout)
+        self._firsts.setdefault(layout, file.path)
         self._keep_sample(layout, records)
         return Contents(layout, start, cuttable=cuttable and not (packing or transcoded or file.uncut))
-
-    def _dialect(self, head: bytes, encoding: str, tabbed: bool, *, whole: bool) -> dialect.Detected | None:
-        plain = b'"' not in head and not re.search(rb"[,;|\t] ", head[:1024])
-        if self._certain and plain and self._certain[1] == encoding and head.startswith(self._certain[0]):
-            return self._certain[2]
-        found = dialect.detect(head, encoding, self.options, whole=whole, tabbed=tabbed)
-        if found and found.dialect and found.dialect.header and plain and not found.guesses:
-            self._certain = head[: found.start + 1], encoding, found
-        return found
 
     def _keep_sample(self, layout: Layout, records: bytes) -> None:
         sample = self._samples[layout]
@@ -141,8 +150,15 @@ class _Inspector:
 
     def finish(self) -> Inspection:
         for layout, sample in self._samples.items():
-            found = (delimited if layout.dialect else json_lines).sample(bytes(sample), layout, self.options)
-            self.result.shapes[layout.family] = shapes.merge(self.result.shapes.get(layout.family, {}), found)
+            if layout.dialect:
+                found, strays = delimited.sample(bytes(sample), layout, self.options)
+                self.result.strays |= strays
+            else:
+                try:
+                    found = json_lines.sample(bytes(sample), layout, self.options)
+                except DataError as error:
+                    raise DataError(f"{self._firsts[layout]} and files like it: {error}.") from None
+            self.result.shapes[layout.family] = shapes.merge_columns(self.result.shapes.get(layout.family, {}), found)
         self.result.guesses = dict(self.result.guesses)
         return self.result
 
@@ -152,10 +168,11 @@ def _is_text(data: bytes) -> bool:
 
 
 def _text_format(head: bytes, suffix: str) -> str:
-    if head.startswith(b"PAR1") and not _is_text(head[:16]):
-        raise DataError("it is a Parquet file inside a compressed one, which must be unpacked first")
-    if len(_CONTROL.findall(head[:4096])) > max(2, len(head[:4096]) // 50) or head.startswith((b"%PDF", b"ARROW1")):
+    if not _is_text(head[:512]) and (other := next((n for magic, n in _OTHERS if re.match(magic, head, re.S)), None)):
+        raise DataError(f"it is {other}")
+    if len(_CONTROL.findall(head[:4096])) > max(2, len(head[:4096]) // 50) or head.startswith(b"%PDF"):
         raise DataError("it is not text, Parquet or ORC (--format and --encoding override detection)")
+    head = head[:_SNIFF_BYTES]
     if _SUFFIXES.get(suffix) not in ("json", "jsonl") and not _JSON_START.match(head):
         return "tsv" if suffix in (".tsv", ".tab") else "csv"
     first, _, rest = head.strip().replace(b"\r", b"\n").partition(b"\n")

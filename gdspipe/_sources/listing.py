@@ -8,6 +8,7 @@ import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -18,6 +19,7 @@ _MARKER = re.compile(
     r"|success|manifest|.*_\$folder\$|thumbs\.db|desktop\.ini)"
 )
 _DOCUMENT = re.compile(r"(?i:(?:readme|licen[cs]e|copying|notice)(?:\.(?:txt|md|rst|html))?|.*\.md)")
+_LEFTOVER = re.compile(r"(?i:~\$.*|.*(?:~|\.bak|\.crdownload|\._COPYING_))")  # of editors and unfinished copies
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -54,7 +56,7 @@ def list_sources(sources: dict[int, str], out: str | None) -> Listing:
                 listing.found.add(index)
                 for entry in _walk(index, path, os.path.realpath(path), avoid, ()):
                     name = os.path.basename(entry.path)
-                    if entry.path == source or not (_MARKER.fullmatch(name) or _DOCUMENT.fullmatch(name)):
+                    if entry.path == source or not any(k.fullmatch(name) for k in (_MARKER, _DOCUMENT, _LEFTOVER)):
                         listing.entries.append(entry)
                     elif not _MARKER.fullmatch(name):
                         listing.documents.append(entry.path)
@@ -87,14 +89,27 @@ def _walk(source: int, path: str, real: str, avoid: str | None, above: tuple[str
         yield Entry(source, path, path if real == path else real, status.st_size, status.st_mtime_ns)
     elif stat.S_ISDIR(status.st_mode):
         with os.scandir(path) as scan:
-            children = sorted((child.name, child.is_symlink()) for child in scan if not _hidden(child.name))
+            children = sorted((child.name, child.is_symlink()) for child in scan)
         for name, linked in children:
-            if name != "lost+found":
+            if name in ("_delta_log", ".hoodie") and _keeps_old_rows(os.path.join(path, name)):
+                raise GdspipeError(
+                    f"{path}: a Delta Lake or Hudi table, whose files may hold rows that were deleted or replaced.\n"
+                    "Export it as plain Parquet, or name its files with a glob to read them all regardless."
+                )
+            if not _hidden(name) and name != "lost+found":
                 target = os.path.join(real, name)
                 target = os.path.realpath(target) if linked else target
                 yield from _walk(source, os.path.join(path, name), target, avoid, (*above, real))
     elif not above:
         raise GdspipeError(f"{path}: not a file or a folder.\nA pipe cannot be read in parts; save it to a file first.")
+
+
+def _keeps_old_rows(log: str) -> bool:
+    """Only a whole Delta log that never removed a file proves that the folder and the table are the same."""
+    commits = sorted(glob.glob("*.json", root_dir=log))
+    if not commits or commits[0] != f"{0:020}.json":
+        return True
+    return any(re.search(rb'"remove"\s*:|columnMapping', Path(log, name).read_bytes()) for name in commits)
 
 
 def partition_of(path: str, name: str) -> tuple[tuple[str, str | None], ...]:

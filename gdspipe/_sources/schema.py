@@ -12,8 +12,8 @@ from gdspipe import _types
 from gdspipe._errors import DataError, UsageError
 from gdspipe._model import Layout, ReadOptions
 from gdspipe._text import shapes, values
-from gdspipe._text.dialect import MAX_COLUMNS
 from gdspipe._text.json_lines import for_json
+from gdspipe._text.records import MAX_COLUMNS
 from gdspipe._text.shapes import Shape, Shapes
 from gdspipe._text.values import Rule
 from gdspipe._words import listed, suggestion
@@ -26,7 +26,7 @@ Holders = list[tuple[pa.DataType, str, str | None]]
 
 _DOUBTS = {
     "digits": "holds whole numbers too large for 64 bits, so it stays text (--type 'NAME=decimal(38, 0)' parses them)",
-    "1.234": "has numbers such as 1.234 beside decimal commas, so it stays text (--decimal says which mark it is)",
+    "1.234": "has numbers such as 1.234 beside ones with commas, so it stays text (--decimal says which mark it is)",
     "1,234": "has numbers such as 1,234, so it stays text (--decimal says whether the comma is the decimal mark)",
     "1,234.5": "has numbers with commas or thousands marks, so it stays text (--decimal parses them)",
     "float,": "is read with a decimal comma (--decimal . keeps it as text)",
@@ -101,8 +101,8 @@ def fix_schema(
             shape = result.shapes[family][name]
             rule = _rule(shape, result.types[name], family, options, fixed=bool(fixed), declared=name in declared)
             result.rules.setdefault(family, {})[name] = rule
-            if rule.spelling in _DOUBTS and not (rule.fixed or (options.decimal and rule.spelling == "float,")):
-                result.notices[name] = _DOUBTS[rule.spelling]
+            if not fixed and (doubt := _doubt(shape, families[family][name], family, options)):
+                result.notices.setdefault(name, doubt)
     for key, column in texts.items():
         broken = values.convert(column, result.rules[FOLDERS][key], options)[1]
         for text in column.filter(broken).to_pylist()[:1] if broken else ():
@@ -125,13 +125,26 @@ def missing_columns(layouts: Mapping[Layout, str], schema: SourceSchema, names: 
 
 
 def _settle_decimal_mark(family: str, found: Shapes, options: ReadOptions) -> Shapes:
-    """A comma is a decimal mark only where it separates nothing and no column has decimal points."""
+    """A comma is a decimal mark only where it separates nothing and no column has decimal points.
+
+    The point in 1.234 is a decimal one, unless other numbers have commas and none has a point that must be.
+    """
     chosen = {values.first(shape) for shape in found.values() if isinstance(shape, frozenset)}
     commas = family not in ("csv,", FOLDERS) and "float" not in chosen
-    if options.decimal or (commas and "float," in chosen):
+    thousands = "float" not in chosen and chosen & ({"float,", "1,234", "1,234.5"})
+    if options.decimal:
         return dict(found)
-    ruled_out = {"1.234"} if commas else {"1.234", "float,"}
+    ruled_out = (set() if thousands else {"1.234"}) | (set() if commas else {"float,"})
     return {name: shape - ruled_out if isinstance(shape, frozenset) else shape for name, shape in found.items()}
+
+
+def _doubt(settled: Shape, found: Shape, family: str, options: ReadOptions) -> str | None:
+    if not isinstance(settled, frozenset):
+        return None
+    name = values.first(settled)
+    if (family, name, values.first(found)) == ("csv;", "float", "1.234"):
+        return "has only numbers such as 1.234, and the point is taken as the decimal mark (--decimal says which)"
+    return None if options.decimal and name == "float," else _DOUBTS.get(name)
 
 
 def _natural(shape: Shape, options: ReadOptions) -> pa.DataType:
@@ -208,7 +221,8 @@ def _rule(shape: Shape, target: pa.DataType, family: str, options: ReadOptions, 
     rule = shapes.inferred_rule(shape, options)
     if shapes.undecided(shape):
         return Rule(rule.spelling, target)
-    return Rule("text", target) if values.is_text(target) and rule.dtype != target else rule
+    textual = rule.spelling in values.ONLY_TEXT or (values.is_text(target) and rule.dtype != target)
+    return Rule("text", target) if textual else rule
 
 
 def _hide_spare_columns(layouts: Mapping[Layout, str], result: SourceSchema, frozen: pa.Schema | None) -> None:

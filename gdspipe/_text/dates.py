@@ -58,8 +58,11 @@ _DIRECTIVES = {
 def format_pattern(date_format: str) -> str:
     """The pattern of a `--date-format`. Arrow's own strptime turns 30 February into March, so it is not used."""
     parts = re.findall(r"%.?|[^%]", date_format, re.DOTALL)
+    directives = _DIRECTIVES
+    if re.search("%[YymdHIMS]%[YymdHIMS]", date_format):  # with nothing between numbers, 202411 is not 1 January
+        directives = directives | {name: rf"(?P<{name.replace('I', 'H')}>\d\d)" for name in "mdHI"}
     try:
-        pattern = "".join(_DIRECTIVES[part[1:]] if part[0] == "%" else re.escape(part) for part in parts)
+        pattern = "".join(directives[part[1:]] if part[0] == "%" else re.escape(part) for part in parts)
         groups = set(re.compile(pattern).groupindex)
     except (KeyError, re.error):
         groups = set()

@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from gdspipe._model import Dialect, Layout, ReadOptions, Reject
 from gdspipe._text import values
-from gdspipe._text.records import Grammar, grammar
+from gdspipe._text.records import MAX_COLUMNS, Grammar, grammar
 from gdspipe._text.shapes import Block, Outgrown, Shapes, TextSchema
 from gdspipe._text.stream import block_encoding, decode_text, is_utf8, shown
 from gdspipe._text.values import Rule
@@ -65,18 +65,22 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patie
 
 def misfit(name: str, value: str, rule: Rule) -> str:
     timed = pa.types.is_temporal(rule.dtype)
-    way_out = "--date-format gives another spelling" if timed else "--type gives another type, --null a missing value"
-    return f"{value[:80]!r} in column {name!r} does not fit {rule.dtype} ({way_out})"
+    way_out = "--date-format another spelling" if timed else "--null a missing value"
+    return f"{value[:80]!r} in column {name!r} does not fit {rule.dtype} (--type gives another type, {way_out})"
 
 
-def sample(data: bytes, layout: Layout, options: ReadOptions) -> Shapes:
-    """Evidence from whole records, which may come from several files."""
+def sample(data: bytes, layout: Layout, options: ReadOptions) -> tuple[Shapes, dict[str, str]]:
+    """Evidence from whole records, which may come from several files, and the words found among numbers."""
     assert layout.dialect
     names = list(layout.dialect.names)
     fields = _split_plain(data, layout, names, last=True) or _split_each(data, layout, names, options, last=True)
-    return {
-        name: values.narrow(values.allowed(options), fields.table[name].combine_chunks(), options) for name in names
-    }
+    found, strays = {}, {}
+    for name, column in zip(names, fields.table.columns, strict=True):
+        texts = column.combine_chunks()
+        found[name] = values.narrow(values.allowed(options), texts, options)
+        if values.first(found[name]) == "text" and (word := values.stray_word(texts, options)):
+            strays[name] = word
+    return found, strays
 
 
 def whole_records(data: bytes, dialect: Dialect) -> bytes:
@@ -101,13 +105,13 @@ def _split_plain(data: bytes, layout: Layout, wanted: list[str], *, last: bool) 
     """The fast path, or None if any record is out of the ordinary."""
     dialect = layout.dialect
     assert dialect
-    stop = _grammar(dialect).plain_length(data)
-    header = _repeats(dialect)
-    if stop is None or (header and header in data):
+    used, header, size = _grammar(dialect), _repeats(dialect), len(data)
+    if header and header in data:
         return None
-    if last and stop < len(data):
-        ended = _split_plain(data + b"\n", layout, wanted, last=False)
-        return _Fields(ended.table, len(data)) if ended and ended.consumed > len(data) else None
+    data = used.doubled(data + b"\n" if last and not data.endswith(b"\n") else data)
+    stop = used.plain_length(data)
+    if stop is None or (last and stop < len(data)):
+        return None
     text: bytes | memoryview = memoryview(data)[:stop]
     if not data.isascii():
         if block_encoding(layout) != "utf-8":
@@ -120,7 +124,7 @@ def _split_plain(data: bytes, layout: Layout, wanted: list[str], *, last: bool) 
         table = _parse(text, dialect, wanted)
     except pa.ArrowInvalid:
         return None
-    return None if _has_blank_row(table, data, dialect) else _Fields(table, stop)
+    return None if _has_blank_row(table, data, dialect) else _Fields(table, min(stop, size))
 
 
 def _has_blank_row(table: pa.Table, data: bytes, dialect: Dialect) -> bool:
@@ -163,7 +167,8 @@ def _split_each(
             line = used.standard(parts)
             if len(parts) != width:
                 way_out = "--short-rows pad fills it with nulls" if len(parts) < width else "is --delimiter right?"
-                fault = f"the row has {counted(len(parts), 'field')}, not {width} ({way_out})"
+                count = counted(len(parts), "field") if len(parts) <= MAX_COLUMNS else f"over {MAX_COLUMNS:,} fields"
+                fault = f"the row has {count}, not {width} ({way_out})"
         if not fault and check_text and not is_utf8(raw):
             fault = "the row is not valid UTF-8 (--encoding names another encoding)"
         if fault:

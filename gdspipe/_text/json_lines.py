@@ -11,11 +11,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from gdspipe._errors import DataError
 from gdspipe._model import Layout, ReadOptions, Reject
 from gdspipe._text import values
 from gdspipe._text.delimited import misfit
-from gdspipe._text.records import after_last_line_end
-from gdspipe._text.shapes import MAX_DEPTH, TEXT, Block, Outgrown, Shape, Shapes, TextSchema, inferred_rule
+from gdspipe._text.records import MAX_COLUMNS, after_last_line_end
+from gdspipe._text.shapes import (
+    MAX_DEPTH,
+    MAX_FIELDS,
+    TEXT,
+    TOO_MANY_KEYS,
+    Block,
+    Outgrown,
+    Shape,
+    Shapes,
+    TextSchema,
+    inferred_rule,
+)
 from gdspipe._text.stream import block_encoding, decode_text, is_utf8, shown
 from gdspipe._text.values import Rule
 
@@ -51,20 +63,22 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patie
     options = for_json(schema.options)
     columns, outgrown = {}, {}
     reasons: dict[int, str] = {}
+    known = schema.shapes.keys()
+    strangers = [] if schema.projected else [row for row, record in enumerate(records) if not record.keys() <= known]
+    if strangers and not schema.frozen:
+        raise Outgrown(
+            _shapes([{k: v for k, v in records[row].items() if k not in known} for row in strangers], options)
+        )
+    for row in strangers:
+        name = next(name for name in records[row] if name not in known)
+        reasons[row] = f"column {name!r} is not in the output's frozen schema (--columns leaves it out)"
     for name, rule in schema.rules.items():
         column = [record.get(name) for record in records]
         columns[name], broken = _build(column, rule, options)
         if broken and not rule.fixed:
             outgrown[name] = _shape(column, options)
-        reasons |= {row: misfit(name, _text(column[row]), rule) for row in broken}
-    for row, record in enumerate(() if schema.projected else records):
-        for name in () if record.keys() <= schema.shapes.keys() else record:
-            if name in schema.shapes or name in outgrown:
-                continue
-            if schema.frozen:
-                reasons[row] = f"column {name!r} is not in the output's frozen schema (--columns leaves it out)"
-            else:
-                outgrown[name] = _shape([other.get(name) for other in records], options)
+        else:
+            reasons |= {row: misfit(name, _text(column[row]), rule) for row in broken}
     if outgrown:
         raise Outgrown(outgrown)
     rejects += [Reject(spans[row].start, why, shown(data[spans[row]], encoding)) for row, why in reasons.items()]
@@ -78,7 +92,17 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patie
 def sample(data: bytes, layout: Layout, options: ReadOptions) -> Shapes:
     """Evidence from whole records, which may come from several files."""
     records = _records(data.replace(b"\r", b"\n"), block_encoding(layout), options.null)[0]
-    return {name: _shape(column, for_json(options)) for name, column in _by_key(records).items()}
+    return _shapes(records, for_json(options))
+
+
+def is_wrapped_table(data: bytes) -> bool:
+    """Whether all of a file is one object around what looks like the table: an API's reply, or pandas' default."""
+    if len(data) > 1 << 20 or b"\n" in data.strip() or data.count(b"{") < 3:
+        return False
+    records = _records(data, "cp1252", ())[0]
+    parts = list(records[0].values()) if records else []
+    tables = any(isinstance(part, list) and len(part) > 1 and isinstance(part[0], dict) for part in parts)
+    return tables or (bool(parts) and all(isinstance(part, dict) for part in parts))
 
 
 def for_json(options: ReadOptions) -> ReadOptions:
@@ -126,6 +150,13 @@ def _by_key(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
     return columns
 
 
+def _shapes(records: list[Record], options: ReadOptions) -> Shapes:
+    columns = _by_key(records)
+    if len(columns) > MAX_COLUMNS:
+        raise DataError(TOO_MANY_KEYS)
+    return {name: _shape(column, options) for name, column in columns.items()}
+
+
 def _shape(column: list[Any], options: ReadOptions, *, nested: bool = False) -> Shape:
     present = [value for value in column if value is not None]
     kinds = set(map(type, present))
@@ -134,7 +165,8 @@ def _shape(column: list[Any], options: ReadOptions, *, nested: bool = False) -> 
     if kinds == {list}:
         return [_shape([item for items in present for item in items], options, nested=True)]
     if kinds == {dict}:
-        return {name: _shape(field, options, nested=True) for name, field in _by_key(present).items()}
+        fields = _by_key(present)
+        return TEXT if len(fields) > MAX_FIELDS else {k: _shape(v, options, nested=True) for k, v in fields.items()}
     if kinds == {bool}:
         return TEXT | {"bool"}
     if kinds == {_Number}:
@@ -226,7 +258,7 @@ def _finish(array: pa.Array, rule: Rule, options: ReadOptions) -> pa.Array | Non
         pairs = zip(children, rule.children, strict=True)
         same = all(_finish(child, inner, options) is child for child, (_, inner) in pairs)
         return array if same and array.type == rule.dtype else None
-    if rule.spelling == "empty":
+    if rule.spelling == "empty" or (rule.spelling == "missing" and array.type != pa.string()):
         return array if array.null_count == len(array) and array.type == rule.dtype else None
     if array.type != pa.string():
         return array if not pa.types.is_floating(array.type) or not pc.any(pc.is_inf(array)).as_py() else None

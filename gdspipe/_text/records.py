@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+MAX_COLUMNS = 20_000
 _QUOTED = {
     "double": rb'"(?>[^"]*+(?:""[^"]*+)*)"',
-    "backslash": rb'"(?>[^"\\]*+(?:\\(?s:.)[^"\\]*+)*)"',
+    "backslash": rb'"(?>[^"\\]*+(?:(?:\\(?s:.)|"")[^"\\]*+)*)"',
     "none": rb"(?!)",
 }
 _LINE_END = re.compile(rb"[\r\n]")
@@ -70,8 +71,9 @@ class Grammar:
     def _record(self, data: bytes, start: int) -> Record:
         line_end = _LINE_END.search(data, start)
         line_stop = line_end.start() if line_end else len(data)
-        if not self.skip_spaces and data.find(b'"', start, line_stop) < 0:
-            return Record(start, line_stop, data[start:line_stop].split(self.delimiter))
+        if self.quoting == "none" or data.find(b'"', start, line_stop) < 0:
+            fields = data[start:line_stop].split(self.delimiter, MAX_COLUMNS)
+            return Record(start, line_stop, [field.lstrip(b" ") for field in fields] if self.skip_spaces else fields)
         fields, place = [], start
         while match := self._field.match(data, place):
             fields.append(match[1] or match[2])
@@ -89,7 +91,7 @@ class Grammar:
             return field
         if self.quoting == "double":
             return field[1:-1].replace(b'""', b'"')
-        return re.sub(rb'\\(["\\])', rb"\1", field[1:-1])
+        return re.sub(rb'\\(["\\])|"(")', rb"\1\2", field[1:-1])
 
     def standard(self, fields: list[bytes]) -> bytes:
         """The record as RFC 4180 would have it."""
@@ -97,11 +99,18 @@ class Grammar:
             fields = [b'"%b"' % self.unquoted(f).replace(b'"', b'""') if f.startswith(b'"') else f for f in fields]
         return self.delimiter.join(fields)
 
+    def doubled(self, data: bytes) -> bytes:
+        """With escaped quotes doubled instead, if that is all that sets the data apart from RFC 4180. No byte moves."""
+        first = data.find(b'"')
+        opens = data[first - 1 : first] in (b"", self.delimiter, b"\r", b"\n")
+        simple = self.quoting == "backslash" and opens and b"\\\\" not in data
+        return data.replace(b'\\"', b'""') if simple else data
+
     def plain_length(self, data: bytes) -> int | None:
         """Bytes up to the last line end outside quotes, or None if the quotes need reading one by one."""
         if self.quoting == "none" or b'"' not in data:
             return after_last_line_end(data, len(data))
-        if self.skip_spaces or self.quoting == "backslash":
+        if self.skip_spaces or (self.quoting == "backslash" and (b'\\"' in data or b"\\\\" in data)):
             return None
         padded = np.frombuffer(b"\n" + data + b"\n", np.uint8)
         quotes = np.flatnonzero(padded[1:] == ord('"'))

@@ -10,9 +10,13 @@ import pyarrow as pa
 
 from gdspipe._model import ReadOptions, Reject
 from gdspipe._text import dates
+from gdspipe._text.records import MAX_COLUMNS
 from gdspipe._text.values import ANYTHING, UNDECIDED, Evidence, Rule, first, is_text, spelling
 
 MAX_DEPTH = 48
+MAX_FIELDS = 2000
+"""A nested object with more keys than this has data for keys, such as IDs, and stays JSON text."""
+TOO_MANY_KEYS = f"its records have more keys than the limit of {MAX_COLUMNS:,} columns"
 TEXT: Evidence = frozenset({"text"})
 
 Shape = Any
@@ -50,17 +54,30 @@ class Outgrown(Exception):
         self.shapes = shapes
 
 
+def merge_families(left: Mapping[str, Shapes], right: Mapping[str, Shapes]) -> dict[str, Shapes]:
+    return {**left, **{family: merge_columns(left.get(family, {}), found) for family, found in right.items()}}
+
+
+def merge_columns(left: Shapes, right: Shapes) -> Shapes:
+    return left | {name: merge(left[name], shape) if name in left else shape for name, shape in right.items()}
+
+
 def merge(left: Shape, right: Shape) -> Shape:
     if isinstance(left, frozenset) and isinstance(right, frozenset):
         return left & right
     if isinstance(left, list) and isinstance(right, list):
         return [merge(left[0], right[0])]
     if isinstance(left, dict) and isinstance(right, dict):
-        return left | {name: merge(left[name], shape) if name in left else shape for name, shape in right.items()}
+        both = merge_columns(left, right)
+        return both if len(both) <= MAX_FIELDS else TEXT
     for scalar, nested in ((left, right), (right, left)):
         if isinstance(scalar, frozenset) and "empty" in scalar:
             return nested
     return TEXT
+
+
+def leaves(shape: Shape) -> int:
+    return 1 if isinstance(shape, frozenset) else sum(map(leaves, shape.values() if isinstance(shape, dict) else shape))
 
 
 def undecided(shape: Shape) -> bool:

@@ -137,6 +137,9 @@ _DECLARED = {  # never inferred
     "decimal,": Spelling(_STRING, r"[+-]?\d+(?:,\d*)?", _decimals),
 }
 ORDER = ("empty", "missing", "--date-format", *list(_TABLE)[2:])
+_RIVALS = ("--date-format", "either order", "d/m/y", "m/d/y", "1.234", "1,234", "float")
+ONLY_TEXT = frozenset({"1,234.5", "like a date"})
+"""Spellings that only explain why a column is text. Nothing but text comes after them, so reading need not check."""
 UNDECIDED = frozenset({"empty", "missing"})
 Evidence = frozenset[str]
 ANYTHING = frozenset(ORDER)
@@ -190,7 +193,8 @@ def convert(values: pa.Array, rule: Rule, options: ReadOptions) -> tuple[pa.Arra
 def narrow(evidence: Evidence, values: pa.Array, options: ReadOptions) -> Evidence:
     """Rule out spellings until the first that is left fits every value.
 
-    The later ones face only a few values. That is enough, as reading checks whichever spelling is chosen.
+    Most later ones face only a few values: to choose one changes the type, and then every value is read again. Those
+    that give one type in two ways, such as day first and month first, face them all.
     """
     present = _present(_nulled(values, options.null), options).drop_null()
     if not len(present):
@@ -199,9 +203,21 @@ def narrow(evidence: Evidence, values: pa.Array, options: ReadOptions) -> Eviden
     left = [name for name in ORDER if name in evidence and all(map(_matcher(name, options.date_format), few))]
     while not _fits(values, left[0], options):
         del left[0]
-    if left[0] == "1.234" and "float" in left and not _fits(values, "float", options):
-        left.remove("float")
-    return frozenset(left)
+    rivals = [name for name in left[1:] if name.startswith(_RIVALS)] if left[0].startswith(_RIVALS) else []
+    return frozenset(left) - {name for name in rivals if not _fits(values, name, options)}
+
+
+def stray_word(values: pa.Array, options: ReadOptions) -> str | None:
+    """A value such as `n/a` or `Total`, if a few of them are all that keeps a column from being numbers."""
+    number = _matcher("float", None)
+    early = [text for text in values[:20].to_pylist() if text and text not in MISSING]
+    if 2 * sum(1 for text in early if number(text)) <= len(early):
+        return None
+    present = _present(_nulled(values, options.null), options).drop_null()
+    others = present.filter(_matching(present, _TABLE["float"].pattern).is_null())
+    words = others.unique()[:4].to_pylist()
+    few = 0 < len(words) <= 3 and 2 * len(others) < len(present)
+    return words[0] if few and not any(word.isdigit() for word in words) else None
 
 
 @functools.cache
