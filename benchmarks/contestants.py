@@ -113,9 +113,9 @@ def _apply(frame: Any, path: Path, *fitted: Any) -> None:
 
 @contextlib.contextmanager
 def dask_cudf_with(*, tuned: bool) -> Iterator[Jobs]:
-    """Tuned: four threads with a stream each, an RMM pool, no spilling, and twelve KvikIO threads."""
+    """Tuned: four threads with a stream each, an RMM pool, no spilling, and gdspipe's KvikIO and CUDA settings."""
     if tuned:
-        os.environ.update(CUDF_PER_THREAD_STREAM="1", KVIKIO_NTHREADS="12")
+        os.environ.update(CUDF_PER_THREAD_STREAM="1", KVIKIO_NTHREADS="12", CUDA_DEVICE_MAX_CONNECTIONS="32")
     import dask
     import dask_cudf
     from dask_cuda import LocalCUDACluster
@@ -153,7 +153,7 @@ def dask_cudf_with(*, tuned: bool) -> Iterator[Jobs]:
 @contextlib.contextmanager
 def read_alone() -> Iterator[Jobs]:
     """KvikIO into device memory, with nothing decoded; and for a cold cache, the disk's own rate for direct reads."""
-    os.environ.update(KVIKIO_NTHREADS="16", KVIKIO_COMPAT_MODE="ON")
+    os.environ.update(KVIKIO_NTHREADS="16", KVIKIO_COMPAT_MODE="ON", CUDA_DEVICE_MAX_CONNECTIONS="32")
     import kvikio
     import rmm
 
@@ -181,6 +181,7 @@ def read_alone() -> Iterator[Jobs]:
 @contextlib.contextmanager
 def decode_alone() -> Iterator[Jobs]:
     """cuDF's Parquet decoder on eight streams, from bytes that are on the GPU already."""
+    os.environ.update(CUDA_DEVICE_MAX_CONNECTIONS="32")
     import pylibcudf as plc
     import rmm
     from rmm.pylibrmm.stream import CudaStreamFlags, Stream
