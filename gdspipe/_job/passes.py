@@ -47,12 +47,13 @@ def run_pass(
     widened: list[tuple[int | None, dict[str, Shapes]]] = []
     faults: dict[int, tuple[int, BadData]] = {}  # the earliest of each file
     packed, packed_check = cloudpickle.dumps(job), cloudpickle.dumps(tasks.checking(job))
+    doubted_after: dict[int, int] = {}  # by file; shards before that start may yet show the doubt to be unfounded
     only_checked: set[int] = set()
 
     def call_for(id: int) -> Call | None:
         shard = by_id[id]
         first = shard.pieces[0]
-        if first.file in amended or (first.file in faults and first.start > faults[first.file][0]):
+        if first.start > doubted_after.get(first.file, first.start):
             return None
         sources = [catalog.source(piece) for piece in shard.pieces]
         if not widened:
@@ -68,6 +69,8 @@ def run_pass(
     for done in dispatch(session, label, items, call_for, affinity, tick):
         shard, result = by_id[done.key], done.result
         first = shard.pieces[0]
+        if isinstance(result, Amend | BadData):
+            doubted_after[first.file] = min(first.start, doubted_after.get(first.file, first.start))
         if isinstance(result, Amend):
             if result.amended.uncut or result.file not in amended:
                 amended[result.file] = result.amended

@@ -103,8 +103,8 @@ class Planner:
                 f"{listed(hosts)} is not in the cluster, and holds unfinished files: {listed(f.path for f in away)}.\n"
                 "Bring it back (--workers waits for it) and repeat the command, or start afresh with --overwrite."
             )
-        hosts = {host for file in journal.files.values() for host, _ in file.copies}
-        namesakes = sorted(h for h in hosts - self._survey.hosts.keys() if h.rpartition("#")[0] in self._survey.hosts)
+        missing = {host for file in journal.files.values() for host, _ in file.copies} - self._survey.hosts.keys()
+        namesakes = sorted(host for host in missing if host.rpartition("#")[0] in self._survey.hosts)
         if namesakes and (self._match.new or self._match.changed):
             raise GdspipeError(
                 f"Several hosts are named {namesakes[0].rpartition('#')[0]} and one is not in the cluster, so the "

@@ -46,8 +46,10 @@ def quieten() -> None:
     if "--debug" not in sys.argv:
         os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
         os.environ.setdefault("PYTHONWARNINGS", "ignore")
-        for name in ("distributed", "tornado", "bokeh", "asyncio"):
-            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+        noisy = ("distributed", "tornado", "bokeh", "asyncio")
+        for name in (*noisy, *logging.root.manager.loggerDict):  # Dask gives some children levels of their own
+            if name.startswith(noisy):
+                logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         warnings.simplefilter("ignore")
 
 
@@ -170,19 +172,21 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
     cluster.close()
 
 
-def _shielded(make: Callable[..., distributed.LocalCluster], **settings: Any) -> distributed.LocalCluster:
-    """Start a cluster whose processes never see Ctrl-C, which a terminal sends to all of them. Only we act on it.
+def shield_children() -> None:
+    """Keep Ctrl-C from this thread and all that it starts. A terminal sends it to workers too, but it is for us."""
+    resource_tracker.ensure_running()  # multiprocessing clears the mask when it starts this
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
 
-    They inherit the signal mask of the thread that starts the cluster, while this thread stays interruptible.
-    """
-    resource_tracker.ensure_running()  # or multiprocessing would start it in that thread, and clear the mask
-    pool = ThreadPoolExecutor(1, initializer=signal.pthread_sigmask, initargs=(signal.SIG_BLOCK, {signal.SIGINT}))
+
+def _shielded(make: Callable[..., distributed.LocalCluster], **settings: Any) -> distributed.LocalCluster:
+    """Start a cluster from another thread, so that this one stays interruptible."""
+    pool = ThreadPoolExecutor(1, initializer=shield_children)
     starting = pool.submit(make, **settings)
     pool.shutdown(wait=False)
     try:
         return starting.result()
     except KeyboardInterrupt:
-        starting.add_done_callback(lambda started: started.exception() or _abandon(started.result()))
+        starting.add_done_callback(lambda started: None if started.exception() else _abandon(started.result()))
         raise
 
 

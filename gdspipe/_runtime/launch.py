@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import tempfile
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ import distributed
 
 from gdspipe import _proof
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._runtime.cluster import LOOPBACK, cpu_layout, patience
+from gdspipe._runtime.cluster import LOOPBACK, cpu_layout, patience, shield_children
 from gdspipe._runtime.worker import GPU_LANES, why_no_gpu
 from gdspipe._words import counted
 
@@ -51,7 +52,7 @@ def serve(
     }
     name = f"{socket.gethostname()}-{os.getpid()}"
 
-    async def run() -> None:
+    async def run() -> int | None:
         if reason:
             count, lanes = cpu_layout(workers)
             nannies = [
@@ -61,12 +62,22 @@ def serve(
             nannies = _gpu_nannies(scheduler, workers, name, settings)
         kind, why = ("CPU worker", f": {reason}") if reason else ("GPU worker", "")
         say(f"Starting {counted(len(nannies), kind)}{why}.")
-        await _supervise(nannies, scheduler or scheduler_file)
+        return await _supervise(nannies)
 
     with tempfile.TemporaryDirectory(prefix="gdspipe-") as folder:
         if not reason and io != "auto":  # cuFile reads its settings once, and another library may start it first
             os.environ.update(_proof.environment(io, folder))
-        asyncio.run(run())
+        threading.Thread(target=threading.Event().wait, daemon=True).start()  # takes the signal for this thread
+        shield_children()
+        try:
+            stopped_by = asyncio.run(run())
+        except (OSError, RuntimeError, ValueError, TypeError) as error:
+            raise GdspipeError(
+                f"Cannot join the scheduler at {scheduler or scheduler_file}: {error.__cause__ or error}\n"
+                "Check the address and TLS files."
+            ) from error
+    if stopped_by == signal.SIGINT:
+        raise KeyboardInterrupt
 
 
 def _gpu_nannies(scheduler: str | None, workers: int | None, name: str, settings: dict[str, Any]) -> list[Any]:
@@ -81,23 +92,24 @@ def _gpu_nannies(scheduler: str | None, workers: int | None, name: str, settings
     return CUDAWorker(scheduler, nthreads=GPU_LANES, name=name, **settings).nannies
 
 
-async def _supervise(nannies: list[Any], scheduler: str | None) -> None:
+async def _supervise(nannies: list[Any]) -> int | None:
+    """Returns the signal that stopped them, if one did."""
+
     async def live(nanny: Any) -> None:
         await nanny
         await nanny.finished()
 
-    stop = asyncio.Event()
+    signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    living, stopped = asyncio.gather(*map(live, nannies)), asyncio.ensure_future(stop.wait())
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    living, stopped = asyncio.gather(*map(live, nannies)), asyncio.ensure_future(signals.get())
     try:
         await asyncio.wait([living, stopped], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
-        if not stop.is_set():
-            living.result()
-    except (OSError, RuntimeError, ValueError, TypeError) as error:
-        raise GdspipeError(
-            f"Cannot join the scheduler at {scheduler}: {error.__cause__ or error}\nCheck the address and TLS files."
-        ) from error
+        if stopped.done():
+            return stopped.result()
+        living.result()
+        return None
     finally:
         living.cancel()
+        await asyncio.gather(living, return_exceptions=True)
         await asyncio.wait([asyncio.ensure_future(nanny.close(timeout=1)) for nanny in nannies], timeout=5)

@@ -16,7 +16,7 @@ import distributed
 from distributed.comm import get_address_host
 
 from gdspipe._errors import GdspipeError
-from gdspipe._hostname import host_names
+from gdspipe._hostname import Identity, host_names
 from gdspipe._placement import Reader
 from gdspipe._runtime import cluster, worker
 from gdspipe._runtime.worker import Greeting, Setup
@@ -65,7 +65,8 @@ class Session:
     ) -> None:
         self.client, self.setup, self._notice = client, setup, notice
         self.hosts: list[str] = []  # those that were there at the start, whether or not they still are
-        self.greetings: dict[str, Greeting] = {}  # of departed workers too, so that host names stay as they were
+        self.greetings: dict[str, Greeting] = {}  # of departed workers too
+        self._names: dict[Identity, str] = {}
         self.members: dict[str, Member] = {}
         self.rows_in_flight = 0
         self.why_engine = ""
@@ -94,9 +95,10 @@ class Session:
         elif self.setup.engine == "auto":
             self.why_engine = "every worker has a GPU"
         self.setup = replace(self.setup, engine="cpu" if without else "gpu")
-        self.greetings = dict(sorted(self.greetings.items()))
-        self._admit(list(self.greetings))
-        self.hosts = sorted({member.reader.host for member in self.members.values()})
+        identities = {address: greeting.identity for address, greeting in sorted(self.greetings.items())}
+        self._names = {identities[address]: name for address, name in host_names(identities).items()}
+        self.hosts = sorted(self._names.values())
+        self._admit(list(identities))
 
     def _await_hosts(self) -> None:
         """Every host on the roll must answer, or its files would be missed. A worker that restarts gets time to."""
@@ -213,19 +215,26 @@ class Session:
         if self.hosts:
             if self.setup.engine == "gpu" and not greeting.gpu:
                 raise GdspipeError(f"Worker {address} joined a GPU job, but {greeting.why_no_gpu}.\nRemove it.")
+            if greeting.identity not in self._names:
+                self._names[greeting.identity] = self._name_newcomer(greeting.identity[0], address)
             self._admit([address])
-            if (host := self.members[address].reader.host) not in self.hosts:
-                self._notice(
-                    f"Host {host} joined after the sources were listed, so it reads nothing, and files that only it "
-                    "holds are left out. Repeat the command to add them; --workers waits for every host."
-                )
+
+    def _name_newcomer(self, name: str, address: str) -> str:
+        """A host or container that has restarted takes its old place. Its files are checked as they are read."""
+        present = {member.reader.host for member in self.members.values()}
+        if vacant := [host for host in self.hosts if host not in present and host.partition("#")[0] == name]:
+            return vacant[0]
+        self._notice(
+            f"Host {name} joined after the sources were listed, so it reads nothing, and files that only it holds "
+            "are left out. Repeat the command to add them; --workers waits for every host."
+        )
+        return f"{name}#{address}" if name in self.hosts else name
 
     def _admit(self, addresses: list[str]) -> None:
-        hosts = host_names({address: greeting.identity for address, greeting in self.greetings.items()})
         self.members = dict(self.members)
         for address in addresses:
             greeting, on_gpu = self.greetings[address], self.setup.engine == "gpu"
             lanes = worker.GPU_LANES if on_gpu else greeting.threads
             self.members[address] = Member(
-                Reader(address, hosts[address], greeting.gpu if on_gpu else None, lanes), greeting
+                Reader(address, self._names[greeting.identity], greeting.gpu if on_gpu else None, lanes), greeting
             )

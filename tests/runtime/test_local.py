@@ -1,0 +1,116 @@
+"""The command with no scheduler: its own cluster, its terminal and its disk."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gdspipe
+from tests.runtime.gates import PRELOAD, Gate
+from tests.runtime.hosts import UNSHARE, commits, needs_namespaces, numbered, numbers, until
+
+ROWS = list(range(1000, 1100))
+
+
+@pytest.fixture
+def source(tmp_path):
+    return numbered(tmp_path / "in", {f"{n}.csv": ROWS[10 * n : 10 * n + 10] for n in range(10)})
+
+
+def resumed(cpu_client, source, out):
+    finished = commits(out)
+    return gdspipe.ingest(source, out, client=cpu_client).shards_reused == finished and numbers(out) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("workers", "send", "number"),
+    [
+        (1, os.killpg, signal.SIGINT),
+        (2, os.killpg, signal.SIGINT),
+        (2, os.kill, signal.SIGINT),
+        (1, os.kill, signal.SIGTERM),
+    ],
+)
+def test_ctrl_c_waits_for_no_shard_and_leaves_no_process(site, source, cpu_client, workers, send, number):
+    gate, out = Gate(source / "9.csv"), site.home / "out"
+    site.env |= PRELOAD
+    run = site.ingest(source, "--out", out, "--engine", "cpu", "--workers", workers, "--shard-size", 80)
+    run.reach(out, 9)
+    until(gate.holder, "the last shard")
+    assert run.listening() == {"127.0.0.1"}
+    send(run.pid, number)
+    assert run.failure(130).split()[-1] == "Interrupted."
+    until(lambda: not run.family(), "its processes to end", 20)
+    assert len([line for line in run.said.splitlines() if line]) == 2, run.said
+    assert not (out / "_SUCCESS").exists() and not (out / "_gdspipe/staging").exists()
+    assert resumed(cpu_client, source, out)
+
+
+def test_ctrl_c_while_workers_start(site, source):
+    run = site.ingest(source, "--out", site.home / "out", "--engine", "cpu", "--workers", 2)
+    until(lambda: len(run.family()) == 4, "two workers and multiprocessing's tracker")
+    os.killpg(run.pid, signal.SIGINT)
+    run.wait()
+    until(lambda: not run.family(), "its processes to end", 20)
+    assert run.failure(130).split() == ["Interrupted."]
+    assert not (site.home / "out").exists()
+
+
+def test_a_killed_command_takes_its_workers_along(site, source, cpu_client):
+    gate, out = Gate(source / "9.csv"), site.home / "out"
+    site.env |= PRELOAD
+    run = site.ingest(source, "--out", out, "--engine", "cpu", "--workers", 2, "--shard-size", 80)
+    until(gate.holder, "the last shard")
+    run.kill()
+    until(lambda: not run.family(), "its processes to end", 20)
+    assert resumed(cpu_client, source, out)
+
+
+def test_stdout_is_only_json_and_stderr_only_ours(site, source):
+    run = site.ingest(source, "--engine", "cpu", "--workers", 2)
+    assert run.report()["rows_read"] == len(ROWS)
+    until(lambda: not run.family(), "its processes to end", 20)
+    assert len(run.said.splitlines()) == 1 and "CPU engine" in run.said
+
+
+@needs_namespaces
+def test_a_full_disk_is_an_error_and_the_run_resumes_once_there_is_room(site, source):
+    disk = site.home / "disk"
+    disk.mkdir()
+    host = site.start(*UNSHARE, "sh", "-c", f"mount -t tmpfs -o size=28k small {disk} && touch {disk}/up && sleep 600")
+    seen, inside = Path(f"/proc/{host.pid}/root{disk}"), ["nsenter", "--target", host.pid, "--mount"]
+    until((seen / "up").exists, "the mount")
+    command = [source, "--out", disk / "out", "--engine", "cpu", "--shard-size", 80]
+    assert f"Cannot write to {disk / 'out'}: No space left" in site.ingest(*command, inside=inside).failure()
+    finished = commits(seen / "out")
+    assert 0 < finished < 10 and not (seen / "out/_SUCCESS").exists()
+    assert site.start(*inside, "mount", "-o", "remount,size=1m", disk).wait() == 0
+    assert site.ingest(*command, inside=inside).report()["shards_reused"] == finished
+    assert site.start(*inside, "cp", "-r", disk / "out", site.home).wait() == 0
+    assert numbers(site.home / "out") == ROWS
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_pinning_moves_every_thread_and_stays_within_the_allowed_cores():
+    script = """
+import json, os, sys, threading
+from gdspipe._runtime.worker import pin_threads
+
+first, second = sorted(os.sched_getaffinity(0))[:2]
+earlier = threading.Thread(target=threading.Event().wait, daemon=True)
+earlier.start()
+found = []
+for near, allowed in [({first, 9999}, {first, second}), ({first}, {second}), (set(), {first, second})]:
+    pin_threads(frozenset(near), allowed)
+    later = threading.Thread(target=threading.Event().wait, daemon=True)
+    later.start()
+    found.append([sorted(os.sched_getaffinity(id)) for id in (0, earlier.native_id, later.native_id)])
+print(json.dumps(found))
+"""
+    first, second = sorted(os.sched_getaffinity(0))[:2]
+    found = json.loads(subprocess.check_output([sys.executable, "-c", script]))
+    assert found == [[[first]] * 3, [[second]] * 3, [[first, second]] * 3]
