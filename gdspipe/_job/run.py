@@ -26,6 +26,7 @@ from gdspipe._model import Shard
 from gdspipe._output.folder import Folder
 from gdspipe._output.journal import Journal
 from gdspipe._pipeline import Program
+from gdspipe._report import stored
 from gdspipe._report.tally import Report, row_totals
 from gdspipe._runtime.session import Session
 from gdspipe._text.stream import is_transcoded
@@ -47,7 +48,8 @@ def planned(options: Options, client: distributed.Client | None, watcher: Watche
         session = stack.enter_context(open_session(options, client, str(folder.staging) if folder else None, watcher))
         needs_spare = options.pipeline and not folder
         spare = stack.enter_context(tempfile.TemporaryDirectory(prefix="gdspipe-")) if needs_spare else ""
-        run = Run(options, session, folder, Measured(options, session, watcher), Path(spare))
+        measured = stack.enter_context(Measured(options, session, watcher).published())
+        run = Run(options, session, folder, measured, Path(spare))
         run.plan(afresh=afresh)
         yield run
 
@@ -128,8 +130,7 @@ class Run:
         self.tell_surprises(rows, program)
         report = self._report(rows)
         if folder:
-            timeline = {"version": 1, "shards": self._measured.tally.timeline}
-            folder.succeed({"report.json": report, "timeline.json": timeline})
+            folder.succeed(stored.documents(report, self._measured.tally.timeline, self._survey.hosts))
         return report
 
     def _fitted_job(self) -> tasks.Job:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -41,7 +42,7 @@ class TerminalWatcher(Watcher):
     def started(self, engine: str, why: str, workers: int, dashboard: str | None) -> None:
         self._say(f"{engine.upper()} engine, {counted(workers, 'worker')}{f': {why}' if why else ''}.")
         if dashboard:
-            self._say(f"Dashboard: {dashboard}")
+            self._say(f"Dashboard: {re.sub('/status$', '/gdspipe', dashboard)}")
         if self._console.is_terminal:
             self._bar.start()
 
@@ -56,8 +57,8 @@ class TerminalWatcher(Watcher):
         done, total = progress.done_bytes, progress.total_bytes
         rate = done / max(now - self._since, 1e-3)
         left = f"{_clock((total - done) / rate)} left" if rate else "time left unknown"
-        rows = counted(progress.rows + progress.rows_in_flight, "row")
-        text = f"{progress.stage}: {show_size(done)} of {show_size(total)}, {rows}, {rate / 1e9:.2f} GB/s, {left}"
+        rows = "" if progress.stage == "fit" else f"{counted(progress.rows + progress.rows_in_flight, 'row')}, "
+        text = f"{progress.stage}: {show_size(done)} of {show_size(total)}, {rows}{rate / 1e9:.2f} GB/s, {left}"
         self._bar.update(self._task, completed=done, description=text)
         if not self._console.is_terminal and now - self._logged > _LOG_SECONDS:
             self._logged = now
@@ -79,8 +80,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     return grid
 
 
-def _rate(size: int, seconds: float) -> str | None:
-    return f"{size / seconds / 1e9:.2f}" if size and seconds else None
+def _fixed(number: float | None) -> str | None:
+    return f"{number:.2f}" if number else None
 
 
 def print_report(console: Console, report: Mapping[str, Any]) -> None:
@@ -92,8 +93,8 @@ def print_report(console: Console, report: Mapping[str, Any]) -> None:
         (
             *(worker[key] for key in ("name", "host", "gpu", "shards")),
             show_size(worker["bytes_read"]),
-            _rate(worker["bytes_read"], worker["seconds"]),
-            f"{worker['cpu_seconds'] * 1e9 / worker['bytes_read']:.2f}" if worker["bytes_read"] else None,
+            _fixed(worker["gb_per_second"]),
+            _fixed(worker["cpu_seconds_per_gb"]),
             worker["io_path"],
         )
         for worker in report["workers"]
@@ -106,7 +107,7 @@ def print_report(console: Console, report: Mapping[str, Any]) -> None:
                 d["host"],
                 d["drive"],
                 show_size(d["bytes_read"]),
-                _rate(d["bytes_read"], seconds),
+                _fixed(d["gb_per_second"]),
                 listed(d["bytes_by_path"]),
             )
             for d in report["drives"]
@@ -117,7 +118,8 @@ def print_report(console: Console, report: Mapping[str, Any]) -> None:
         shares = ", ".join(f"{share:.0%} {name}" for name, share in report["share_by_distance"].items())
         say(f"Distance from drive to GPU: {shares}. The nearest GPU read {report['share_nearest']:.0%}.")
     if set(report["bytes_by_path"]) - {"host"}:
-        paths = (f"{name} {show_size(n)} at {_rate(n, seconds)} GB/s" for name, n in report["bytes_by_path"].items())
+        rates = report["gb_per_second_by_path"]
+        paths = (f"{name} {show_size(n)} at {rates[name]:.2f} GB/s" for name, n in report["bytes_by_path"].items())
         say(f"I/O paths: {', '.join(paths)}.")
     if "subsets" in report:
         say(f"Subsets: {', '.join(f'{name} {rows:,}' for name, rows in report['subsets'].items())}.")
@@ -126,13 +128,13 @@ def print_report(console: Console, report: Mapping[str, Any]) -> None:
     reused = f" ({report['shards_reused']:,} kept from before)" if report["shards_reused"] else ""
     say(
         f"{counted(report['rows_read'], 'row')} read from {counted(report['files'], 'file')} in "
-        f"{counted(report['shards'], 'shard')}{reused}: {report['rows_written']:,} written, "
+        f"{counted(report['shards'], 'shard')}{reused}:\n  {report['rows_written']:,} written, "
         f"{report['rows_filtered']:,} filtered, {report['rows_rejected']:,} rejected."
     )
     if size:
         say(
-            f"{show_size(size)} stored ({show_size(report['bytes_decoded'])} decoded) in {seconds:.2f} s: "
-            f"{_rate(size, seconds)} GB/s. Bottleneck: {report['bottleneck']}."
+            f"{show_size(size)} read ({show_size(report['bytes_decoded'])} decoded) in {seconds:.2f} s: "
+            f"{report['gb_per_second']:.2f} GB/s. Bottleneck: {report['bottleneck']}."
         )
 
 

@@ -1,0 +1,58 @@
+"""`gdspipe report`."""
+
+from pathlib import Path
+
+import click
+
+from gdspipe._cli._common import console, notice, output_options, print_json
+from gdspipe._errors import GdspipeError, UsageError
+
+
+@click.command("report")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option(
+    "--html",
+    "page",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write one offline page with the timeline, throughput and topology.",
+)
+@output_options
+def command(folder: Path, page: Path | None, as_json: bool) -> None:
+    """Show the last finished run of an output folder again."""
+    import jinja2
+
+    from gdspipe._output.folder import BOOKS
+    from gdspipe._report import stored
+    from gdspipe._report.html import report_page
+    from gdspipe._report.terminal import print_report
+
+    report = stored.load(folder, "report.json")
+    if page and _among_data(page, folder):
+        raise UsageError(f"Readers would take {page} for part of the data.\nWrite it elsewhere, or start it with _.")
+    if not (folder / "_SUCCESS").exists():
+        notice("The last run did not finish, or is still going: this is the report of an earlier one.")
+    try:
+        if page:
+            timeline = stored.load(folder, "timeline.json")
+            _write(page, report_page(folder.resolve().name, report, timeline["shards"], timeline["hosts"]))
+        if as_json:
+            print_json(report)
+            return
+        for text in report["notices"]:
+            notice(text)
+        print_report(console(), report)
+    except (KeyError, TypeError, jinja2.UndefinedError) as error:
+        raise stored.damaged(folder / BOOKS, f"its report is incomplete ({error})") from error
+
+
+def _among_data(page: Path, folder: Path) -> bool:
+    page, folder = page.resolve(), folder.resolve()
+    return page.is_relative_to(folder) and not any(part[0] in "_." for part in page.relative_to(folder).parts)
+
+
+def _write(page: Path, html: str) -> None:
+    try:
+        page.write_text(html, encoding="utf-8")
+    except OSError as error:
+        raise GdspipeError(f"{page} cannot be written: {error.strerror}.\nChoose another --html.") from None

@@ -1,0 +1,83 @@
+"""The offline report and the dashboard's page, drawn on the server as HTML and SVG from the same templates."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+import markupsafe
+
+from gdspipe._report import charts
+from gdspipe._words import counted, listed, printable, show_size
+
+_LIVE_SECONDS = 120
+_MEANINGS = {
+    "gds": "proved direct",
+    "compat": "through host memory to the GPU",
+    "mixed": "more than one way",
+    "unverified": "handed to cuFile, with no counters",
+    "host": "CPU engine",
+}
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    def as_text(value: Any) -> Any:  # a file's name need not be UTF-8
+        return printable(value) if isinstance(value, str) and not isinstance(value, markupsafe.Markup) else value
+
+    loader = jinja2.PackageLoader("gdspipe._report")
+    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, finalize=as_text)
+    templates.filters |= {"size": show_size, "counted": counted, "listed": listed}
+    templates.filters |= {"number": "{:,}".format, "fixed": lambda value: "-" if value is None else f"{value:.2f}"}
+    return templates
+
+
+def _drawn(run: Mapping[str, Any], spans: Sequence[charts.Span], begin: float, end: float) -> dict[str, Any]:
+    """A run's throughput: in all, stacked by I/O path, and for each worker and drive on one scale."""
+    by_worker, by_drive = defaultdict(list), defaultdict(list)
+    for span in spans:
+        by_worker[span["host"], span["worker"]].append(span)
+        by_drive[span["host"], span["drive"]].append(span)
+    own = [by_worker[worker["host"], worker["name"]] for worker in run["workers"]]
+    workers = [charts.rates(spans, begin, end) for spans in own]
+    drives = [charts.rates(by_drive[drive["host"], drive["drive"]], begin, end) for drive in run["drives"]]
+    layers, total = {}, charts.rates((), begin, end)
+    for path in _MEANINGS:
+        pairs = zip(run["workers"], workers, strict=True)
+        if some := [rates for worker, rates in pairs if worker["io_path"] == path and worker["bytes_read"]]:
+            layers[path] = total = total + sum(some)
+    top = charts.ceiling(total.max())
+
+    def areas(every: list[Any]) -> list[str]:
+        most = max((rates.max() for rates in every), default=0) or 1
+        return [charts.area(rates, most) for rates in every]
+
+    return {
+        "top": top,
+        "ticks": [begin + (end - begin) * step / 4 for step in range(5)],
+        "layers": [(path, charts.area(rates, top)) for path, rates in reversed(layers.items())],  # the tallest behind
+        "legend": {path: _MEANINGS[path] for path in layers},
+        "workers": areas(workers),
+        "drives": areas(drives),
+        "spans": own,
+    }
+
+
+def report_page(name: str, report: Mapping[str, Any], spans: Sequence[charts.Span], hosts: Sequence[Any]) -> str:
+    """One file that loads nothing and runs no script."""
+    end = max(report["seconds"], 1e-3)
+    drawn = _drawn(report, spans, 0, end)
+    timeline = [charts.bars(own, end) for own in drawn["spans"]]
+    template = _templates().get_template("report.html")
+    return template.render(name=name, run=report, drawn=drawn, timeline=timeline, hosts=hosts)
+
+
+def live_page(runs: Sequence[Mapping[str, Any]], pages: Sequence[str]) -> str:
+    def drawn(run: Mapping[str, Any]) -> dict[str, Any]:
+        end = max(run["spans"][-1]["stop"] if run["spans"] else run["seconds"], 1e-3)
+        return _drawn(run, run["spans"], max(0, end - _LIVE_SECONDS), end)
+
+    return _templates().get_template("live.html").render(runs=[(run, drawn(run)) for run in runs], pages=pages)

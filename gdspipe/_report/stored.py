@@ -1,0 +1,45 @@
+"""What an output folder keeps of its last finished run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.tree import Tree
+
+from gdspipe._errors import GdspipeError
+from gdspipe._output.folder import BOOKS
+from gdspipe._topology import Host
+from gdspipe._topology.view import host_tree
+
+
+def documents(report: Mapping[str, Any], spans: Sequence[Any], hosts: Mapping[str, Host]) -> dict[str, Any]:
+    trees = [_branch(host_tree(host)) | {"label": name} for name, host in sorted(hosts.items())]
+    return {"report.json": report, "timeline.json": {"version": 1, "shards": spans, "hosts": trees}}
+
+
+def _branch(tree: Tree) -> dict[str, Any]:
+    return {"label": str(tree.label), "children": [_branch(child) for child in tree.children]}
+
+
+def load(folder: Path, name: str) -> dict[str, Any]:
+    path = folder / BOOKS / name
+    try:
+        document = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        if path.parent.is_dir():
+            raise GdspipeError(f"{folder} has no {name}.\nRepeat the ingest command, and let it finish.") from None
+        raise GdspipeError(f"{folder} is no output folder of gdspipe.\nName the --out of an ingest.") from None
+    except (OSError, ValueError) as error:
+        raise damaged(path, error) from None
+    if not isinstance(document, dict) or "version" not in document:
+        raise damaged(path, "it has no version")
+    if document["version"] != 1:
+        raise GdspipeError(f"{path} has version {document['version']}, and this gdspipe reads 1.\nUpgrade gdspipe.")
+    return document
+
+
+def damaged(path: Path, cause: object) -> GdspipeError:
+    return GdspipeError(f"{path} cannot be read: {cause}.\nRepeating the ingest command writes it again.")
