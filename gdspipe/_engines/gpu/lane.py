@@ -20,7 +20,7 @@ from gdspipe._compute.gpu import GpuCompute
 from gdspipe._engines import cpu
 from gdspipe._engines.gpu import columnar, writer
 from gdspipe._engines.gpu.nodes import Unsupported
-from gdspipe._engines.gpu.text import FINE, ODD, DeviceText, Parsed, TextParser
+from gdspipe._engines.gpu.text import FINE, ODD, DeviceText, Parsed, parser_for
 from gdspipe._engines.lane import Batch, Selection, Usage, Window
 from gdspipe._errors import DataError
 from gdspipe._frame import Frame
@@ -32,6 +32,8 @@ _PAGE = 4096
 _FOOTER_BYTES = 64 << 10  # cuDF's first read of a file
 _SMALL_READ = 16 << 10  # KvikIO's threshold for cuFile
 _MOST_ODD_ROWS = 2000
+_BLOCK_BYTES = 256 << 20
+_HOST_BLOCK_BYTES = 32 << 20
 _NOTHING = pa.table({})
 
 
@@ -55,7 +57,7 @@ class _DeviceWindow:
 
     def peek(self, size: int) -> tuple[DeviceText, bool]:
         left = self._stop - self._position
-        size = left if left < size + size // 4 else size
+        size = left if left < size + size // 2 else size
         begin = self._position % _PAGE  # direct reads want whole pages, in the file and on the device
         room = cupy.empty(begin + size + DeviceText.SPARE + _PAGE, np.uint8)
         data = room[-room.data.ptr % _PAGE :]
@@ -80,10 +82,9 @@ class GpuLane:
         self.stream, self._careful = stream, careful
         self.compute: Compute = GpuCompute(stream)
         self.usage = Usage()
-        self.batch_bytes, self.block_bytes = batch_bytes, max(1 << 16, min(128 << 20, batch_bytes // 4))
+        self.batch_bytes, self.block_bytes = batch_bytes, max(1 << 16, min(_BLOCK_BYTES, batch_bytes // 4))
         self.part_bytes = batch_bytes // 4
         self._host = cpu.CpuLane()
-        self._parser: tuple[Layout, TextSchema, TextParser] | None = None
 
     def read_columnar(self, run: Sequence[Selection], names: Sequence[str]) -> Iterator[Batch]:
         layout = run[0].source.contents.layout
@@ -175,15 +176,15 @@ class GpuLane:
     ) -> tuple[Frame, Block]:
         reason = "irregular records or values"
         try:
-            if not (self._parser and self._parser[0] == layout and self._parser[1] is schema):
-                self._parser = layout, schema, TextParser(self.compute, layout, schema)
+            parser = parser_for(layout, schema)
             text = chunk if isinstance(chunk, DeviceText) else self._to_device(chunk)
-            parsed = self._parser[2].parse(text, last=last)
+            parsed = parser.parse(text, last=last)
             if parsed and (result := self._settle(parsed, text, layout, schema)):
                 return result
             del parsed, text
         except Unsupported as unsupported:
             reason = str(unsupported)
+        self.block_bytes = min(self.block_bytes, _HOST_BLOCK_BYTES)  # the next block is likely to come here too
         data = chunk.to_host() if isinstance(chunk, DeviceText) else chunk
         frame, block = self._host.decode_text(data, layout, schema, last=last, patient=patient)
         if block.rows or block.rejects:
@@ -201,10 +202,9 @@ class GpuLane:
     ) -> tuple[Frame, Block] | None:
         """Deal with what the kernels left, or give None if the host must read the whole block."""
         frame, block = parsed.frame, Block(_NOTHING, 0, parsed.consumed, [])
-        if len(text) - parsed.consumed < 64 and not text.to_host(parsed.consumed).strip(b"\r\n"):
-            block.consumed = len(text)
-        assert self._parser
-        if parsed.odd and (self._parser[2].nodes.lists or not _only_bad_rows(parsed, text, layout, schema, block)):
+        if parsed.odd and (
+            parser_for(layout, schema).nodes.lists or not _only_bad_rows(parsed, text, layout, schema, block)
+        ):
             return None
         if parsed.odd or parsed.blank:
             frame = self.compute.filter(frame, self.compute.column(parsed.statuses == FINE, None, pa.bool_()))

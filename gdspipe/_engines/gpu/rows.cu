@@ -1,11 +1,16 @@
 // Parse records, a thread each, into the arenas; then lay the arenas out as cuDF columns.
 
-enum Tally { BLANK_ROWS, ODD_ROWS, LAST_END, PER_NODE = 4 };  // then for each node: nulls, first byte, last byte
+// PER_NODE: then for each node its nulls, first byte and last byte.
+enum Tally { BLANK_ROWS, ODD_ROWS, CONSUMED, PER_NODE };
 
-__device__ inline void conclude(Status status, u32 row, int rows, const u32* ends, u8* statuses, int* tally) {
+__device__ inline void conclude(Status status, u32 row, int rows, const u8* data, u32 end, const u32* ends,
+                                u8* statuses, int* tally) {
   statuses[row] = status;
   if (status != FINE) atomicAdd(tally + (status == BLANK ? BLANK_ROWS : ODD_ROWS), 1);
-  if (row == rows - 1) tally[LAST_END] = ends[rows];
+  if (row < rows - 1) return;
+  u32 at = ends[rows];
+  while (at < end && is_line_end(data[at])) at++;
+  tally[CONSUMED] = at;
 }
 
 // ---- CSV and TSV
@@ -51,16 +56,17 @@ __device__ Status parse_fields(const u8* data, u32 at, u32 end, u32 row, Dialect
   }
 }
 
-extern "C" __global__ void parse_delimited(int rows, const u8* data, const u32* ends, const Node* nodes, u8* values,
-                                           u8* validity, int* lengths, const u8* words, int nulls_at, int nulls_end,
-                                           const u64* fives, u8* statuses, int* tally, const Dialect* dialect) {
+extern "C" __global__ void parse_delimited(int rows, const u8* data, int end, const u32* ends, const Node* nodes,
+                                           u8* values, u8* validity, int* lengths, const u8* words, int nulls_at,
+                                           int nulls_end, const u64* fives, u8* statuses, int* tally,
+                                           const Dialect* dialect) {
   const u32 row = thread_number();
   if (row >= rows) return;
   u32 at = ends[row];
   while (is_line_end(data[at])) at++;
   const Status status = parse_fields(data, at, ends[row + 1], row, *dialect, nodes, {values, validity, lengths},
                                      {words, nulls_at, nulls_end}, fives);
-  conclude(status, row, rows, ends, statuses, tally);
+  conclude(status, row, rows, data, end, ends, statuses, tally);
 }
 
 // ---- JSON Lines. No token holds a line end, so the one after each record stops every loop.
@@ -141,8 +147,8 @@ __device__ inline void skip_blanks(const u8*& p) {
   while (*p == ' ' || *p == '\t') p++;
 }
 
-// Node 0 is the record. A node of -1 is a value that nobody wants, whose syntax is still checked. Each list has a cursor
-// a row, which counts its items in a first pass with no arenas and gives their slots in the second.
+// Node 0 is the record. A node of -1 is a value that nobody wants, whose syntax is still checked. Each list has a
+// cursor a row, which counts its items in a first pass with no arenas and gives their slots in the second.
 __device__ Status parse_object(const u8* data, u32 at, u32 end, u32 row, int rows, int utf8, int projected,
                                const Node* nodes, Arenas arenas, Words words, const u64* fives, u32* cursors) {
   struct Open { int node; u32 slot; int count; bool list; } open[MAX_DEPTH];
@@ -182,8 +188,8 @@ __device__ Status parse_object(const u8* data, u32 at, u32 end, u32 row, int row
       }
       const bool nullable = depth == 1 && (string || *start < 'A');  // --null is for strings and numbers of the record
       const Words tokens = {words.bytes, words.nulls_at, nullable ? words.nulls_end : 0};
-      if (kind != SKIP && !store(data, start + string - data, p - string - data, size, node, slot, arenas, tokens, fives))
-        return ODD;
+      const u32 first = start + string - data, stop = p - string - data;
+      if (kind != SKIP && !store(data, first, stop, size, node, slot, arenas, tokens, fives)) return ODD;
     }
 
     for (;; just_opened = false) {  // on to the next value
@@ -218,7 +224,7 @@ __device__ Status parse_object(const u8* data, u32 at, u32 end, u32 row, int row
   }
 }
 
-extern "C" __global__ void parse_json(int rows, const u8* data, const u32* ends, const Node* nodes, u8* values,
+extern "C" __global__ void parse_json(int rows, const u8* data, int end, const u32* ends, const Node* nodes, u8* values,
                                       u8* validity, int* lengths, const u8* words, int nulls_at, int nulls_end,
                                       const u64* fives, u8* statuses, int* tally, int utf8, int projected, int counting,
                                       u32* cursors) {
@@ -229,7 +235,7 @@ extern "C" __global__ void parse_json(int rows, const u8* data, const u32* ends,
   const Status status = parse_object(data, at, ends[row + 1], row, rows, utf8, projected, nodes,
                                      {counting ? nullptr : values, validity, lengths}, {words, nulls_at, nulls_end},
                                      fives, cursors);
-  if (!counting) conclude(status, row, rows, ends, statuses, tally);
+  if (!counting) conclude(status, row, rows, data, end, ends, statuses, tally);
 }
 
 // ---- Columns
@@ -263,8 +269,10 @@ extern "C" __global__ void lay_out(int slots, const u8* data, const Node* nodes,
   int* own = tally + PER_NODE + 3 * index;
   if (row % 32 == 0) {
     u32 mask = 0;
-    for (int i = 0; i < 4; i++)  // the product gathers the low bit of each byte
-      mask |= (u32)((((const u64*)(validity + slot))[i] & 0x0101010101010101ULL) * 0x0102040810204080ULL >> 56) << 8 * i;
+    for (int i = 0; i < 4; i++) {
+      const u64 low_bits = ((const u64*)(validity + slot))[i] & 0x0101010101010101ULL;
+      mask |= (u32)(low_bits * 0x0102040810204080ULL >> 56) << 8 * i;  // the product gathers them in its top byte
+    }
     masks[slot / 32] = mask;
     const int nulls = min(32, max(0, node.size - row)) - __popc(mask);
     if (nulls) atomicAdd(own, nulls);

@@ -8,7 +8,10 @@ is plainly right: the host's reader decides every other row.
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -18,7 +21,6 @@ import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
 
-from gdspipe._compute import Compute
 from gdspipe._engines.gpu.nodes import Kind, Nodes, plan_nodes
 from gdspipe._engines.gpu.types import cudf_type
 from gdspipe._frame import Frame
@@ -26,9 +28,11 @@ from gdspipe._model import Layout
 from gdspipe._text import stream
 from gdspipe._text.shapes import TextSchema
 
-_CHUNK, _GROUP, _THREADS, _PER_NODE = 1024, 256, 128, 4
+_CHUNK, _GROUP, _THREADS, _PER_NODE = 1024, 256, 128, 3
+_QUOTED = 2
 FINE, BLANK, ODD = range(3)
 _compiling = threading.Lock()
+_parsers: dict[int, dict[Layout, TextParser]] = {}
 
 
 @dataclass(frozen=True)
@@ -88,15 +92,36 @@ def _powers_of_five() -> np.ndarray:
     return np.array([divmod(bits, 1 << 64) for bits in leading], np.uint64)
 
 
-class TextParser:
-    """Reads blocks of one layout on one lane."""
+def _carve(allocate: Callable[..., cupy.ndarray], *sizes: int) -> list[cupy.ndarray]:
+    """Aligned byte arrays from one allocation."""
+    starts = [0, *itertools.accumulate(size + 256 & ~255 for size in sizes)]
+    whole = allocate(starts[-1], np.uint8)
+    return [whole[start : start + max(size, 1)] for start, size in zip(starts, sizes, strict=False)]
 
-    def __init__(self, compute: Compute, layout: Layout, schema: TextSchema) -> None:
-        self._compute, self._layout, self._schema = compute, layout, schema
+
+def _upload(*arrays: np.ndarray) -> list[cupy.ndarray]:
+    """In one copy. Each array's items must be no wider than those before it."""
+    starts = [0, *itertools.accumulate(array.nbytes for array in arrays)]
+    whole = cupy.array(np.frombuffer(b"".join(array.tobytes() for array in arrays), np.uint8))
+    return [whole[start:] for start in starts[:-1]]
+
+
+def _fetch(array: cupy.ndarray) -> np.ndarray:
+    """Wait first: a copy to pageable memory that has to wait does so inside the driver."""
+    cupy.cuda.get_current_stream().synchronize()
+    return array.get()
+
+
+class TextParser:
+    """Reads blocks of one layout, on any lane.
+
+    Every CUDA call from Python hands the GIL to another lane, and those hand-overs, not the kernels, bound the speed.
+    So buffers are allocated, cleared and uploaded together.
+    """
+
+    def __init__(self, layout: Layout, schema: TextSchema) -> None:
+        self._layout, self._projected = layout, schema.projected
         self.nodes: Nodes = plan_nodes(layout, schema)
-        self._words = cupy.array(np.frombuffer(self.nodes.words, np.uint8), blocking=True)
-        self._dialect = cupy.array(np.array(self.nodes.dialect or [0], np.int32), blocking=True)
-        self._fives = cupy.array(_powers_of_five(), blocking=True)
         nodes = self.nodes
         self._columns = [index for index in range(1, 1 + int(nodes.table["children"][0])) if nodes.rules[index]]
         self._kinds, self._widths = nodes.table["kind"].tolist(), nodes.table["width"].tolist()
@@ -110,68 +135,90 @@ class TextParser:
 
     def parse(self, text: DeviceText, *, last: bool) -> Parsed | None:
         """None if there is no whole record, or the file ends inside quotes."""
-        end = text.end + last
-        text.data[text.end : text.end + 1].fill(ord("\n"))
-        ends, rows, quoted = self._find_records(text, end)
+        if last:
+            text.data[text.end : text.end + 1].fill(ord("\n"))
+        ends, rows, quoted = self._find_records(text, text.end + last)
         if not rows or (last and quoted):
             return None
-        statuses = cupy.empty(rows, np.uint8)
-        tally = cupy.zeros(_PER_NODE + 3 * len(self._kinds), np.int32)
-        table, cursors = self.nodes.table.copy(), statuses
-        sizes = np.array([rows])
-        if self.nodes.lists:
-            counts = cupy.zeros((self.nodes.lists, rows), np.int32)
-            self._parse_rows(text, ends, cupy.array(table.view(np.int32)), [statuses] * 3, statuses, tally, counts, 1)
-            totals = cupy.cumsum(counts, axis=1, dtype=np.int32)
-            cursors, sizes = totals - counts, np.append(sizes, totals[:, -1].get())
-        table["size"] = np.where(self.nodes.spaces < 0, 0, sizes[self.nodes.spaces])
-        padded = np.where(self.nodes.spaces < 0, 0, (table["size"].astype(np.int64) + 512) & ~511)
+        table, spaces = self.nodes.table.copy(), self.nodes.spaces
+        cursors, sizes = self._count_items(text, ends, rows) if self.nodes.lists else (ends, np.array([rows]))
+        table["size"] = np.where(spaces < 0, 0, sizes[spaces])
+        padded = np.where(spaces < 0, 0, (table["size"].astype(np.int64) + 512) & ~511)
         slots = int(padded.sum())
         if slots >= 2**31 - 512:
             raise MemoryError("too many values in one block")
         table["base"] = np.cumsum(padded) - padded
-        nodes = cupy.array(table.view(np.int32))
 
-        values, validity = cupy.empty(8 * slots, np.uint8), cupy.zeros(slots, np.uint8)
-        lengths = cupy.zeros(slots + 1, np.int32)
-        self._parse_rows(text, ends, nodes, [values, validity, lengths], statuses, tally, cursors, 0)
-        texts, masks = cupy.empty(len(text) + int(sizes[1:].sum()) + 1, np.uint8), cupy.empty(slots // 8, np.uint8)
+        values, masks, texts = _carve(cupy.empty, 8 * slots, slots // 8, len(text) + int(sizes[1:].sum()))
+        validity, lengths, tally, statuses = _carve(
+            cupy.zeros, slots, 4 * slots + 4, 4 * (_PER_NODE + 3 * len(table)), rows
+        )
+        nodes = self._parse_rows(text, ends, rows, table, [values, validity, lengths], statuses, tally, cursors)
         if slots:
-            starts, json = cupy.cumsum(lengths, dtype=np.int32), not self._layout.dialect
+            starts, json = cupy.cumsum(lengths.view(np.int32), dtype=np.int32), not self._layout.dialect
             _launch("lay_out", slots, text.data, nodes, len(table), values, validity, starts, json, texts, masks, tally)
-        counted = tally.get().tolist()
+        counted = _fetch(tally.view(np.int32)).tolist()
 
         arenas = [plc.gpumemoryview(arena) for arena in (values, texts, masks)]
         places = list(zip(table["base"].tolist(), table["size"].tolist(), strict=True))
         columns = tuple(self._column(index, arenas, places, counted) for index in self._columns)
-        blank, odd, last_end = counted[:3]
-        consumed = len(text) if last else last_end + 1 - text.begin
+        blank, odd, consumed = counted[0], counted[1], counted[2] - text.begin
         return Parsed(Frame(self._frame_schema, columns, rows), consumed, blank, odd, statuses, ends, self._unconverted)
 
     def _find_records(self, text: DeviceText, end: int) -> tuple[cupy.ndarray, int, bool]:
         grammar = (text.data, text.begin, end, *(self.nodes.dialect[:3] or (-1, -1, 0)))
         chunks = -(-end // _CHUNK)
         groups = -(-chunks // _GROUP)
-        summaries, grouped = cupy.empty(4 * chunks, np.uint32), cupy.empty(4 * groups, np.uint32)
-        tallies = cupy.empty(groups + 1, np.uint32)
+        summaries, grouped, tallies = _carve(cupy.empty, 16 * chunks, 16 * groups, 4 * (groups + 1))
         _launch("summarise_chunks", chunks, *grammar, summaries)
         _launch("summarise_groups", 4 * groups, chunks, summaries, grouped)
         _launch("chain_groups", 1, groups, grouped, tallies)
-        rows, state = divmod(int(tallies.get()[-1]), 4)
+        rows, state = divmod(int(_fetch(tallies.view(np.uint32))[-1]), 4)
         ends = cupy.empty(rows + 1, np.uint32)
         _launch("find_ends", chunks, *grammar, summaries, tallies, ends)
-        return ends, rows, state == 2
+        return ends, rows, state == _QUOTED
+
+    def _count_items(self, text: DeviceText, ends: cupy.ndarray, rows: int) -> tuple[cupy.ndarray, np.ndarray]:
+        """A first pass for lists: where each row's items start, and the number of rows and of each list's items."""
+        counts = cupy.zeros((self.nodes.lists, rows), np.int32)
+        self._parse_rows(text, ends, rows, self.nodes.table, None, counts, counts, counts)
+        totals = cupy.cumsum(counts, axis=1, dtype=np.int32)
+        return totals - counts, np.append(rows, _fetch(totals[:, -1]))
 
     def _parse_rows(
-        self, text: DeviceText, ends: Any, nodes: Any, arenas: list[Any], statuses: Any, tally: Any, cursors: Any,
-        counting: int,
-    ) -> None:  # fmt: skip
-        shared = (text.data, ends, nodes, *arenas, self._words, *self.nodes.nulls, self._fives, statuses, tally)
+        self,
+        text: DeviceText,
+        ends: Any,
+        rows: int,
+        table: np.ndarray,
+        arenas: list[Any] | None,
+        statuses: Any,
+        tally: Any,
+        cursors: Any,
+    ) -> cupy.ndarray:
+        """With no arenas, only count. Returns the nodes on the device."""
+        dialect = np.array(self.nodes.dialect, np.int32)
+        fives, nodes, dialect, words = _upload(
+            _powers_of_five(), table, dialect, np.frombuffer(self.nodes.words, np.uint8)
+        )
+        shared = (
+            text.data,
+            text.end,
+            ends,
+            nodes,
+            *(arenas or [cursors] * 3),
+            words,
+            *self.nodes.nulls,
+            fives,
+            statuses,
+            tally,
+        )
         if self._layout.dialect:
-            _launch("parse_delimited", len(statuses), *shared, self._dialect)
+            _launch("parse_delimited", rows, *shared, dialect)
         else:
             utf8 = stream.block_encoding(self._layout) == "utf-8"
-            _launch("parse_json", len(statuses), *shared, utf8, self._schema.projected, counting, cursors)
+            _launch("parse_json", rows, *shared, utf8, self._projected, arenas is None, cursors)
+        return nodes
 
     def _column(self, index: int, arenas: list[Any], places: list[tuple[int, int]], counted: list[int]) -> plc.Column:
         values, texts, masks = arenas
@@ -190,3 +237,13 @@ class TextParser:
             inner = range(node["first_child"], node["first_child"] + node["children"])
             children += [self._column(child, arenas, places, counted) for child in inner]
         return plc.Column(self._types[index], size, data, mask, nulls, 0, children, False)
+
+
+def parser_for(layout: Layout, schema: TextSchema) -> TextParser:
+    """A worker keeps its job between shards, and so the same schema object."""
+    parsers = _parsers.setdefault(id(schema), {})
+    if not parsers:
+        weakref.finalize(schema, _parsers.pop, id(schema), None)
+    if layout not in parsers:
+        parsers[layout] = TextParser(layout, schema)
+    return parsers[layout]
