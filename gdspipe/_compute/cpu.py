@@ -14,6 +14,7 @@ from gdspipe._compute import text
 from gdspipe._compute.dataframes import from_pandas, to_pandas
 from gdspipe._compute.hashing import hash_keys
 from gdspipe._compute.host_index import HostIndex
+from gdspipe._compute.pooling import pooled
 from gdspipe._compute.types import storage
 from gdspipe._frame import Frame
 
@@ -119,6 +120,11 @@ class CpuCompute:
         valid = self.valid(column)
         values = formulas.run(formula, _numbers(column, formula.source), valid, tally)
         return self.column(values, None if formula.fills else valid, pa.from_numpy_dtype(formula.result))
+
+    def moments(self, column: pa.ChunkedArray, dtype: pa.DataType) -> tuple[int, float, float]:
+        values = self.values(column.drop_null(), dtype).astype(np.float64)
+        values = values[values == values]
+        return pooled(np.ones(len(values)), values, 0.0)
 
     def hash(self, keys: pa.ChunkedArray) -> np.ndarray:
         return hash_keys(keys)

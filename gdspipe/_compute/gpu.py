@@ -17,11 +17,13 @@ import rmm
 from gdspipe._compute import gpu_arrow, kernels, text
 from gdspipe._compute.formula import Formula
 from gdspipe._compute.host_index import slot_count
+from gdspipe._compute.pooling import pooled
 from gdspipe._compute.protocol import on_host
 from gdspipe._compute.types import is_plain, storage
 from gdspipe._frame import Frame
 
 _BLOCK = 256
+_MOMENT_THREADS = 16 * _BLOCK
 _BOOL, _INT32 = plc.DataType(plc.TypeId.BOOL8), plc.DataType(plc.TypeId.INT32)
 _Operator = plc.binaryop.BinaryOperator
 _COMPARISONS = {
@@ -222,6 +224,14 @@ class GpuCompute:
         dtype = _cudf_type(pa.from_numpy_dtype(result))
         return plc.Column(dtype, rows, out, column.null_mask() if nulls else None, nulls, 0, [])
 
+    def moments(self, column: plc.Column, dtype: pa.DataType) -> tuple[int, float, float]:
+        column, found = self._whole(column), cupy.empty((3, _MOMENT_THREADS), np.float64)
+        arguments = column.size(), _address(column.data()), _mask_address(column), found
+        _launch(_moments_kernel(storage(dtype)), _MOMENT_THREADS, *arguments)
+        self._stream.synchronize()
+        counts, means, squares = found.get()
+        return pooled(counts[counts > 0], means[counts > 0], squares.sum())
+
     def hash(self, keys: plc.Column) -> cupy.ndarray:
         keys, hashes = self._whole(keys), cupy.empty(keys.size(), np.uint64)
         _launch(_keys_kernel("hash_keys"), keys.size(), *_key_arguments(keys), hashes)
@@ -322,6 +332,12 @@ def _keys_kernel(name: str) -> Any:
 def _formula_kernel(shape: kernels.Shape) -> Any:
     with _compiling:
         return _module(kernels.formula_source(shape)).get_function("formula")
+
+
+@functools.cache
+def _moments_kernel(dtype: np.dtype) -> Any:
+    with _compiling:
+        return _module(kernels.moments_source(dtype)).get_function("moments")
 
 
 @functools.cache

@@ -55,6 +55,24 @@ extern "C" __global__ void formula(long long rows, const {_c_type(source)}* in, 
 """
 
 
+def moments_source(dtype: np.dtype) -> str:
+    """A kernel that leaves each thread's count, mean and squared deviations, by Welford's method, in three rows."""
+    return f"""
+extern "C" __global__ void moments(long long threads, long long rows, const {_c_type(dtype)}* in, const unsigned* mask,
+                                   double* out) {{
+  const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+  double count = 0, mean = 0, squares = 0;
+  for (long long row = thread; row < rows; row += threads) {{
+    const double x = in[row], gap = x - mean;
+    if (x != x || (mask && !(mask[row >> 5] >> (row & 31) & 1))) continue;
+    mean += gap / ++count;
+    squares += gap * (x - mean);
+  }}
+  out[thread] = count, out[threads + thread] = mean, out[2 * threads + thread] = squares;
+}}
+"""
+
+
 def _c_type(dtype: np.dtype) -> str:
     if dtype.kind == "f":
         return "float" if dtype.itemsize == 4 else "double"

@@ -92,6 +92,9 @@ class Compute(Protocol):
     def formula(self, formula: Formula, column: Column, tally: Array) -> Column:
         """Run a formula. `tally[0]` counts values outside log1p's domain, `tally[1]` those too large for float32."""
 
+    def moments(self, column: Column, dtype: pa.DataType) -> tuple[int, float, float]:
+        """The count, mean and sum of squared deviations of the numbers that are neither null nor NaN."""
+
     def hash(self, keys: Column) -> Array:
         """The uint64 hash of `gdspipe._compute.hashing`."""
 

@@ -6,13 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from gdspipe._compute import Column, Compute
-from gdspipe._compute.types import is_float
 from gdspipe._errors import GdspipeError
-from gdspipe._expr.nodes import both
 
 
 @dataclass(frozen=True)
@@ -25,17 +22,7 @@ class Moments:
 
     @classmethod
     def of(cls, compute: Compute, column: Column, dtype: pa.DataType) -> Moments:
-        values = compute.values(column, dtype)
-        present = both(compute.valid(column), values == values if is_float(dtype) else None)
-        values = (values if present is None else values[present]).astype(np.float64)
-        if not len(values):
-            return cls()
-        with np.errstate(all="ignore"):
-            origin = float(values[0])  # Measured from one of its values, a constant column has exactly no spread.
-            values -= origin
-            shift = float(values.sum()) / len(values)
-            values -= shift
-            return cls(len(values), origin + shift, float((values * values).sum()))
+        return cls(*compute.moments(column, dtype))
 
     def __add__(self, other: Moments) -> Moments:
         if not (self.count and other.count):
