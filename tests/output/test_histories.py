@@ -39,8 +39,10 @@ def test_any_history_gives_every_row_once(data, seed):
     def file_name(name):
         return f"{name}.{'parquet' if name % 4 == 3 else 'csv'}"
 
-    def write(name, *, broken=False):
-        start, sizes = 1_000_000 * name + 1000 * next(versions), [1, 2, 3, 25, 60]
+    def write(name, *, broken=False, longer=False):
+        """`longer` is for a move, which takes files of equal size to be the same."""
+        start = 1_000_000 * name + 1000 * next(versions)
+        sizes = [len(model.present[name]) + 20] if longer else [1, 2, 3, 25, 60]
         rows = model.present[name] = list(range(start, start + rng.choice(sizes)))
         model.broken = model.broken | {name} if broken else model.broken - {name}
         if name % 4 == 3:
@@ -79,7 +81,10 @@ def test_any_history_gives_every_row_once(data, seed):
         if run(rng.choice([1, 2, 3, 4, 6, 9, 1000, 1000])) and rng.random() < 0.3:
             data.source = data.source.rename(data.source.with_name(f"in{step}"))
             options["new_source"] = "moved"
-            assert run(1000)
+            if len(model.present) > 1:
+                write(min(model.present), broken=rng.random() < 0.5, longer=True)
+            run(1)
+            run(rng.choice([2, 3, 1000]))
             options.clear()
     for name in sorted(model.broken):
         write(name)

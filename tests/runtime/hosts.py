@@ -18,7 +18,7 @@ import pytest
 
 from tests.support import COMMAND, read_output, write_files
 
-DASK = [sys.executable, "-m", "dask"]
+MODULE = [sys.executable, "-m"]  # console scripts may not be installed
 UNSHARE = ["unshare", "--mount", "--uts", "--propagation", "private"]
 ROOT = Path(__file__).parents[2]
 
@@ -137,7 +137,9 @@ class Site(contextlib.ExitStack):
     def start_scheduler(self, *options, security=None):
         file = self.home / f"scheduler{next(self._count)}.json"
         place = ["--host", "127.0.0.1", "--port", 0, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        self.scheduler = self.start(*DASK, "scheduler", *place, "--scheduler-file", file, *options)
+        self.scheduler = self.start(
+            *MODULE, "distributed.cli.dask_scheduler", *place, "--scheduler-file", file, *options
+        )
         until(lambda: file.exists() and file.read_text().endswith("}"), "the scheduler")
         self.address = json.loads(file.read_text())["address"]
         self.client = distributed.Client(self.address, security=security, set_as_default=False)

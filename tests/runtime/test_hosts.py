@@ -1,10 +1,14 @@
 """Two hosts that see different files under `data`, where the client sees none."""
 
 import itertools
+import os
 import shutil
+import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
+import pyarrow.parquet as pq
 import pytest
 
 import gdspipe
@@ -138,6 +142,32 @@ def test_a_version_mismatch_is_an_error(two):
             two.run()
     finally:
         two.client.run(set_version, gdspipe.__version__)
+
+
+def test_a_frozen_host_is_not_left_out_of_the_listing(two):
+    two.put("a", tens(1000))
+    os.killpg(two.hosts["b"].pid, signal.SIGSTOP)
+    try:
+        hurry = {"gdspipe.timeouts.silent-worker": "2s", "gdspipe.timeouts.lost-host": "2s"}
+        with dask.config.set(hurry), pytest.raises(GdspipeError, match="does not answer"):
+            two.run()
+    finally:
+        os.killpg(two.hosts["b"].pid, signal.SIGCONT)
+
+
+def test_hosts_of_one_name_are_not_taken_for_each_other(two):
+    two.put("a", {"x.csv": [1]})
+    two.put("b", {"x.csv": [20]})
+    worker = next(address for address in two.client.nthreads() if ADDRESSES["b"] in address)
+    two.client.run(socket.sethostname, "node-a", workers=[worker])  # in that host's own namespace
+    try:
+        two.run(same_path="distinct")
+        two.lose("a")
+        with pytest.raises(GdspipeError, match="Several hosts are named node-a"):
+            two.run(same_path="distinct")
+    finally:
+        two.client.run(socket.sethostname, "node-b", workers=[worker])
+    assert pq.read_table(two.out)["n"].to_pylist() == [1, 20]
 
 
 def test_a_replica_takes_over_from_a_lost_host(two):

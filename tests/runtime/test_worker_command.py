@@ -9,8 +9,8 @@ import distributed
 import pytest
 
 import gdspipe
-from tests.runtime.gates import PRELOAD, Gate
-from tests.runtime.hosts import DASK, ROOT, commits, numbered, numbers, until
+from tests.runtime.gates import Gate, dask_setup
+from tests.runtime.hosts import MODULE, ROOT, commits, numbered, numbers, until
 from tests.support import COMMAND
 
 ROWS = list(range(1000, 1100))
@@ -50,25 +50,28 @@ def test_a_worker_with_no_scheduler_gives_up(site):
     assert "Cannot join the scheduler" in site.start(*command, env={"DASK_GDSPIPE__TIMEOUTS__WORKERS": "1s"}).failure()
 
 
-@pytest.mark.gpu
-def test_a_gpu_job_finishes_exactly_once_after_its_worker_is_killed(site, source):
+def test_a_job_finishes_exactly_once_after_its_only_worker_is_killed(site, source, engine):
     site.start_scheduler()
-    site.start_worker(engine="gpu", env=PRELOAD)
+    worker = site.start_worker(engine=engine)
+    until(lambda: worker.poll() is not None or site.client.nthreads(), "the worker")
+    assert worker.poll() is None, worker.said
+    site.client.run(dask_setup, None)  # dask-cuda ignores preloads in the configuration
     gate, out = Gate(source / "9.csv"), site.home / "out"
     run = site.ingest(source, "--out", out, "--scheduler", site.address, "--shard-size", 80, lost_host="120s")
     run.reach(out, 9)
     os.kill(until(gate.holder, "the last shard"), signal.SIGKILL)
     gate.open()
     report = run.report()
-    assert report["engine"] == "gpu" and all(worker["gpu"] for worker in report["workers"])
+    assert report["engine"] == engine and sum(worker["shards"] for worker in report["workers"]) == 10
     assert (numbers(out), commits(out)) == (ROWS, 10)
 
 
-@pytest.mark.parametrize("kind", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
-def test_a_stock_worker_works(site, source, kind):
+def test_a_stock_worker_works(site, source, engine):
     site.start_scheduler()
-    stock = ["cuda", "worker"] if kind == "gpu" else ["worker", "--no-nanny"]
+    stock = ["dask_cuda.cli"] if engine == "gpu" else ["distributed.cli.dask_worker", "--no-nanny"]
     place = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    site.start(*DASK, *stock, site.address, *place)
-    assert gdspipe.ingest(source, site.home / "out", client=site.client, shard_size=80).engine == kind
+    worker = site.start(*MODULE, *stock, site.address, *place)
+    until(lambda: worker.poll() is not None or site.client.nthreads(), "the worker")
+    assert worker.poll() is None, worker.said
+    assert gdspipe.ingest(source, site.home / "out", client=site.client, shard_size=80).engine == engine
     assert numbers(site.home / "out") == ROWS
