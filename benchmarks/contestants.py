@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import logging
 import mmap
 import os
@@ -151,6 +152,30 @@ def dask_cudf_with(*, tuned: bool) -> Iterator[Jobs]:
 
 
 @contextlib.contextmanager
+def cudf_polars_with(executor: str) -> Iterator[Jobs]:
+    """A null count of every column makes it decode them. The in-memory executor takes a few files at a time."""
+    os.environ.update(KVIKIO_NTHREADS="12", CUDA_DEVICE_MAX_CONNECTIONS="32")
+    import polars as pl
+
+    engine = pl.GPUEngine(executor=executor, raise_on_fail=True)
+    schema = dict.fromkeys(NAMES, pl.Int64) | dict.fromkeys(STRINGS, pl.String)
+
+    def count(files: list[str]) -> int:
+        tsv = functools.partial(pl.scan_csv, separator="\t", has_header=False, schema=schema)
+        frame = (pl.scan_parquet if files[0].endswith(".parquet") else tsv)(files)
+        return frame.select(pl.all().null_count(), pl.len()).collect(engine=engine)["len"][0]
+
+    def scan(files: list[str], out: Path) -> int:
+        if executor == "streaming":
+            return count(files)
+        step = max(1, len(files) // 64)
+        return sum(pool.map(count, [files[start : start + step] for start in range(0, len(files), step)]))
+
+    with ThreadPoolExecutor(4) as pool:
+        yield dict.fromkeys(("parquet", "tsv", "small"), scan)
+
+
+@contextlib.contextmanager
 def read_alone() -> Iterator[Jobs]:
     """KvikIO into device memory, with nothing decoded; and for a cold cache, the disk's own rate for direct reads."""
     os.environ.update(KVIKIO_NTHREADS="16", KVIKIO_COMPAT_MODE="ON", CUDA_DEVICE_MAX_CONNECTIONS="32")
@@ -209,3 +234,5 @@ CONTESTANTS: dict[str, Callable[[], contextlib.AbstractContextManager[Jobs]]] = 
     "read-alone": read_alone,
     "decode-alone": decode_alone,
 }
+if importlib.util.find_spec("cudf_polars"):
+    CONTESTANTS |= {f"polars-{name}": functools.partial(cudf_polars_with, name) for name in ("in-memory", "streaming")}

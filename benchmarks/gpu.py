@@ -9,6 +9,7 @@ Every contestant decodes every column, and must come to the right number of rows
 """
 
 import argparse
+import contextlib
 import functools
 import json
 import multiprocessing
@@ -18,11 +19,12 @@ import statistics
 import subprocess
 import tempfile
 import time
-import traceback
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
+from typing import Any
 
 import criteo_data
 from contestants import CONTESTANTS
@@ -43,8 +45,8 @@ JOBS = {  # the dataset, how many of its files, and the timed runs
     "parquet": (PARQUET, 64, 3),
     "tsv": (TSV, 16, 3),
     "etl": (PARQUET, 16, 3),  # fill, clip, log, hash and write
-    "recipe": (TSV, 8, 1),  # pipelines/criteo.yaml
     "small": (SMALL, 10_000, 1),
+    "recipe": (TSV, 4, 1),  # pipelines/criteo.yaml
     "cold": (PARQUET, 16, 1),
 }
 
@@ -64,24 +66,35 @@ def evict(files: list[str]) -> None:
 
 
 def contest(name: str, pipe: Connection, out_dir: str) -> None:
-    """Answer each (job, files) with (rows, seconds of each run), or None for a job that this contestant lacks."""
+    """Answer each (job, files) with the rows and the seconds of each run, of which a job that it lacks has none."""
     with CONTESTANTS[name]() as jobs, tempfile.TemporaryDirectory(dir=out_dir) as scratch:
         pipe.send("ready")
         for job, files in iter(pipe.recv, None):
             out, times, rows = Path(scratch, "out"), [], 0
-            try:
-                for _ in range(1 + JOBS[job][2]) if job in jobs else ():
-                    if job == "cold":
-                        evict(files)
-                    started = time.perf_counter()
-                    rows = jobs[job](files, out)
-                    times.append(time.perf_counter() - started)
-                    shutil.rmtree(out, ignore_errors=True)
-                pipe.send((rows, times[1:]) if times else None)
-            except Exception:
-                traceback.print_exc()
+            for _ in range(1 + JOBS[job][2]) if job in jobs else ():
+                if job == "cold":
+                    evict(files)
+                started = time.perf_counter()
+                rows = jobs[job](files, out)
+                times.append(time.perf_counter() - started)
                 shutil.rmtree(out, ignore_errors=True)
-                pipe.send("failed")
+            pipe.send((rows, times[1:]))
+
+
+def answer(name: str, pipe: Connection, process: BaseProcess, patience: float) -> Any:
+    """None, with the contestant stopped, if it died or took too long."""
+    with contextlib.suppress(EOFError):
+        if pipe.poll(patience):
+            return pipe.recv()
+    print(f"{name} failed, or took more than {patience:g} s", flush=True)
+    stop(process)
+    return None
+
+
+def stop(process: BaseProcess) -> None:
+    """Dask's workers end when their parent does."""
+    process.kill()
+    process.join()
 
 
 def main() -> None:
@@ -90,6 +103,7 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=[job for job in JOBS if job != "cold"])
     parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
     parser.add_argument("--out-dir", default="/dev/shm", help="where jobs write")
+    parser.add_argument("--patience", type=float, default=600, help="seconds to wait for a job and its repeats")
     parser.add_argument("--json", type=Path, help="also save the figures here")
     args = parser.parse_args()
 
@@ -102,34 +116,30 @@ def main() -> None:
     with ThreadPoolExecutor() as pool:
         list(pool.map(functools.partial(make_data, args.data, args.jobs), {JOBS[job][0] for job in args.jobs}))
     os.sync()  # or write-back would slow whoever goes first
-    for pipe, _ in players.values():
-        pipe.recv()
+    ready = {name: player for name, player in players.items() if answer(name, *player, args.patience)}
 
-    gpu = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True).splitlines()[
-        0
-    ]
+    gpus = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True)
+    gpu, figures = gpus.splitlines()[0], []
     print(f"{gpu}, {len(os.sched_getaffinity(0))} cores")
-    figures = []
-    for name, (pipe, process) in players.items():
+    for name, (pipe, process) in ready.items():
         for job in args.jobs:
             data, count, _ = JOBS[job]
             files = sorted(map(str, (args.data / data.name).glob("*")))[:count]
-            size = sum(map(os.path.getsize, files))
             pipe.send((job, files))
-            if (answer := pipe.recv()) == "failed":
-                print(f"{job:8} {name:16} failed")
-            elif answer:
-                rows, times = answer
-                if rows != count * data.rows and name != "read-alone":
-                    raise SystemExit(f"{name} came to {rows} rows in {job}, not {count * data.rows}")
-                seconds = statistics.median(times)
-                spread = f"{min(times):.2f} to {max(times):.2f} s"
-                print(
-                    f"{job:8} {name:16} {size / 1e9:5.1f} GB {size / seconds / 1e9:6.2f} GB/s  ({spread})", flush=True
-                )
+            if not (result := answer(name, pipe, process, args.patience)):
+                break
+            rows, times = result
+            if times and rows != count * data.rows and name != "read-alone":
+                raise SystemExit(f"{name} came to {rows} rows in {job}, not {count * data.rows}")
+            if times:
+                size, spread = sum(map(os.path.getsize, files)), f"{min(times):.2f} to {max(times):.2f} s"
+                rate = size / statistics.median(times) / 1e9
+                print(f"{job:8} {name:17} {size / 1e9:5.1f} GB {rate:6.2f} GB/s  ({spread})", flush=True)
                 figures.append({"job": job, "contestant": name, "bytes": size, "seconds": times})
-        pipe.send(None)
-        process.join()
+        else:
+            pipe.send(None)
+            process.join(10)
+            stop(process)
     if args.json:
         args.json.write_text(json.dumps({"gpu": gpu, "figures": figures}, indent=1))
 
