@@ -37,6 +37,7 @@ class SourceFile:
     uncut: bool = False  # a quoted value holds a line end, so it must be read in sequence
     encoding: str | None = None  # it is not UTF-8 after all
     fault: str | None = None  # why it cannot be read
+    disputed: tuple[str, ...] = ()  # for inspection only: columns that have no type here if they have no value
 
 
 @dataclass(frozen=True)

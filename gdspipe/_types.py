@@ -77,6 +77,9 @@ def common(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
     if _is_list(left) and _is_list(right):
         item = common(left.value_type, right.value_type)
         return None if item is None else pa.list_(pa.field("element", item))
+    if types.is_map(left) and types.is_map(right):
+        key, item = common(left.key_type, right.key_type), common(left.item_type, right.item_type)
+        return None if key is None or item is None else pa.map_(key, item)
     for one, other in ((left, right), (right, left)):
         if types.is_date(one) and types.is_timestamp(other) and not other.tz:
             return other

@@ -73,7 +73,7 @@ class TextReader:
         merged = shapes.merge_columns(schema.shapes, found)
         rules = schema.rules | {name: shapes.inferred_rule(merged[name], schema.options) for name in found}
         assert rules != schema.rules, "a value broke a rule that the evidence still allows"
-        if len(merged) > MAX_COLUMNS:
+        if shapes.leaves(merged) > MAX_COLUMNS:
             raise DataError(shapes.TOO_MANY_KEYS)
         self._schemas[family] = replace(schema, shapes=merged, rules=rules)
         self.outgrown[family] = shapes.merge_columns(self.outgrown.get(family, {}), found)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -18,7 +19,7 @@ from gdspipe._model import Contents, Layout, Piece, Source, SourceFile
 from gdspipe._runtime.session import Session
 from gdspipe._sources.inspect import PACKED
 from gdspipe._sources.listing import partition_of
-from gdspipe._sources.schema import FOLDERS, SourceSchema, fix_schema, missing_columns
+from gdspipe._sources.schema import FOLDERS, SourceSchema, disputed_columns, fix_schema, missing_columns
 from gdspipe._text import shapes, values
 from gdspipe._text.dialect import GUESSED_HEADER
 from gdspipe._text.shapes import Shape, Shapes
@@ -43,7 +44,13 @@ class Catalog:
         self._strays: dict[str, str] = {}
 
     def inspect(self, ids: Iterable[int]) -> None:
-        wanted = {file_id: (self.files[file_id], self.routes[file_id]) for file_id in ids}
+        self._inspect({id: self.files[id] for id in ids})
+        if disputed := disputed_columns(self.layouts):  # an all-null column has whatever type its writer guessed
+            parquet = (id for id, found in self.contents.items() if found.layout and found.layout.format == "parquet")
+            self._inspect({id: replace(self.files[id], disputed=disputed) for id in parquet})
+
+    def _inspect(self, files: Mapping[int, SourceFile]) -> None:
+        wanted = {id: (file, self.routes[id]) for id, file in files.items()}
         for chunk, found in survey.inspect(self._session, wanted, self._options.read):
             self.contents.update(zip(chunk, found.contents, strict=True))
             self.learn(found.shapes)
@@ -81,7 +88,8 @@ class Catalog:
             if faulty is not None:
                 raise GdspipeError(bad_file(self.files[faulty].path, str(self.contents[faulty].fault)))
             paths = listed((file.path for file in self.files.values()), 3)
-            raise GdspipeError(f"There are no columns or rows in {paths}.\nCheck SOURCE, and --format if you gave it.")
+            hint = " A JSON record is an object, on a line of its own or in one array." * ("json" in self.evidence)
+            raise GdspipeError(f"There are no columns or rows in {paths}.\nCheck SOURCE and --format.{hint}")
         return bind(self._options, source, frozen), source
 
     def skips(self, binding: Binding, id: int) -> bool:

@@ -88,7 +88,7 @@ class ParquetInspector:
         self._nanoseconds = {name for name, dtype in options.types if parse_type(dtype) == pa.timestamp("ns")}
         self._last: tuple[pq.ParquetSchema, bytes | None, Layout] | None = None
 
-    def inspect(self, path: str, size: int) -> Contents:
+    def inspect(self, path: str, size: int, disputed: tuple[str, ...]) -> Contents:
         with damage("Parquet"), pa.OSFile(os.fsencode(path)) as file:
             reader = pq.ParquetReader()
             reader.open(file, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=True)
@@ -104,6 +104,8 @@ class ParquetInspector:
             layout = self._last[2]
             if groups and not layout.host_only and (reason := _codec_trouble(groups[0], footer.created_by or "")):
                 layout = dataclasses.replace(layout, host_only=reason)
+            if disputed:
+                layout = _without_void_types(layout, groups, reader.column_paths, disputed)
         total = sum(group.total_byte_size for group in groups)
         shares = [group.total_byte_size * size // total if total else size // len(groups) for group in groups]
         shares[-1:] = [size - sum(shares[:-1])] * bool(groups)
@@ -130,6 +132,20 @@ def _parquet_layout(path: str, schema: pa.Schema, leaves: pq.ParquetSchema, nano
     elif any(column.physical_type == "BYTE_ARRAY" and column.converted_type == "DECIMAL" for column in columns):
         reason = "its decimals have varying lengths"
     return Layout("parquet", schema=_distinct(schema.remove_metadata()), host_only=reason)
+
+
+def _without_void_types(
+    layout: Layout, groups: list[pq.RowGroupMetaData], paths: list[list[str]], names: tuple[str, ...]
+) -> Layout:
+    """Those of the named columns that the footer proves to hold no value become of the null type."""
+    schema, filled = layout.schema, [group for group in groups if group.num_rows]
+    assert schema is not None
+    for leaf, path in enumerate(paths):
+        if path[0] in names and (len(path) == 1 or not filled):
+            counts = ((group.column(leaf).statistics, group.num_rows) for group in filled)
+            if all(stats is not None and stats.has_null_count and stats.null_count == rows for stats, rows in counts):
+                schema = schema.set(schema.get_field_index(path[0]), pa.field(path[0], pa.null()))
+    return layout if schema is layout.schema else dataclasses.replace(layout, schema=schema)
 
 
 def _codec_trouble(group: pq.RowGroupMetaData, writer: str) -> str | None:

@@ -83,7 +83,7 @@ class _Inspector:
         else:
             kind = named if named in ("parquet", "orc") and not compression else "text"
         if kind == "parquet":
-            return self._parquet.inspect(file.path, file.size)
+            return self._parquet.inspect(file.path, file.size, file.disputed)
         if kind == "orc":
             return inspect_orc(file.path, file.size)
         return self._inspect_text(file, compression, suffix)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -109,6 +111,17 @@ def fix_schema(
             result.troubles[key] = f"{folders[key][text]}: its folder value {text!r} does not fit {result.types[key]}."
     _hide_spare_columns(layouts, result, frozen)
     return result
+
+
+def disputed_columns(layouts: Iterable[Layout]) -> tuple[str, ...]:
+    """Columns whose types in Parquet and ORC files have nothing in common."""
+    found: dict[str, set[pa.DataType]] = {}
+    for layout in layouts:
+        for column in layout.schema or ():
+            with contextlib.suppress(DataError):
+                found.setdefault(column.name, set()).add(_types.standard(column.type))
+    pairs = ((name, pair) for name, types in found.items() for pair in itertools.combinations(types, 2))
+    return tuple(dict.fromkeys(name for name, pair in pairs if _types.common(*pair) is None))
 
 
 def missing_columns(layouts: Mapping[Layout, str], schema: SourceSchema, names: Sequence[str]) -> str | None:

@@ -34,7 +34,7 @@ class _Fields:
 def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patient: bool = True) -> Block:
     assert layout.dialect
     wanted = [name for name in layout.dialect.names if name in schema.rules]
-    fields = _split_plain(data, layout, wanted, last=last)
+    fields = _split_plain(data, layout, wanted, last=last) if patient else None
     fields = fields or _split_each(data, layout, wanted, schema.options, last=last, patient=patient)
     columns, broken, outgrown = {}, {}, {}
     for name in wanted:
@@ -167,6 +167,8 @@ def _split_each(
             line = used.standard(parts)
             if len(parts) != width:
                 way_out = "--short-rows pad fills it with nulls" if len(parts) < width else "is --delimiter right?"
+                if width == 1 and dialect.delimiter != "\t":
+                    way_out = "--delimiter names a separator, and one that is not there keeps lines whole"
                 count = counted(len(parts), "field") if len(parts) <= MAX_COLUMNS else f"over {MAX_COLUMNS:,} fields"
                 fault = f"the row has {count}, not {width} ({way_out})"
         if not fault and check_text and not is_utf8(raw):

@@ -83,17 +83,21 @@ def has_header(row: Row, body: list[Row], options: ReadOptions) -> tuple[bool, b
     row = [b"" if field in nulls else field for field in row]
     typed, words, labels = list(filter(is_typed, row)), list(filter(is_word, row)), _labels(row, body)
     if typed:
-        years = all(map(_YEAR.fullmatch, typed)) and len(typed) > 1 and typed == sorted(set(typed))
+        years = all(map(_YEAR.fullmatch, typed)) and typed == sorted(set(typed))
         if years and body and not any(map(_YEAR.fullmatch, body[0])):
-            return True, False
+            return len(typed) > 1 or bool(labels), False
         if not words and typed == [b"%d" % n for n in range(len(typed))] and len(row) > 1 and all(row[1:]):
             return _numbers_columns(row, body), False
+        counts = len(typed) > 2 and typed in ([b"%d" % (first + n) for n in range(len(typed))] for first in (0, 1))
+        if words and counts and body and (labels or b"." in b"".join(body[0])):
+            return True, False
         if len(labels) >= len(typed) or (labels and len(typed) <= 3 and len(words) > len(typed)):
             return True, False
         return False, not labels and bool(body)
     if labels:
         return True, True
-    if not words or options.names:
+    columns = zip(row, _typed_columns(body, len(row)), strict=True)
+    if not words or options.names or any(field and below for field, below in columns):  # such as NA above numbers
         return False, False
     recurs = any(field and field == other for line in body for field, other in zip(row, line, strict=False))
     return not (recurs and row not in body and len(row) > 1), False
@@ -109,7 +113,7 @@ def _numbers_columns(row: Row, body: list[Row]) -> bool:
 def column_names(given: list[str], body: list[Row], options: ReadOptions, *, header: bool) -> tuple[list[str], int]:
     """Unique names, and how many of the last were never given."""
     if len(given) > MAX_COLUMNS:
-        raise DataError(f"it has more columns than the limit of {MAX_COLUMNS:,}; is --delimiter right?")
+        raise DataError(f"it has more columns than the limit of {MAX_COLUMNS:,} (is --delimiter right?)")
     if options.names:
         return list(options.names), 0
     if not header:

@@ -27,6 +27,7 @@ from gdspipe._text.shapes import (
     Shapes,
     TextSchema,
     inferred_rule,
+    leaves,
 )
 from gdspipe._text.stream import block_encoding, decode_text, is_utf8, shown
 from gdspipe._text.values import Rule
@@ -151,10 +152,22 @@ def _by_key(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
 
 
 def _shapes(records: list[Record], options: ReadOptions) -> Shapes:
-    columns = _by_key(records)
-    if len(columns) > MAX_COLUMNS:
+    found = _fields(records, options, MAX_COLUMNS, nested=False)
+    if found is None:
         raise DataError(TOO_MANY_KEYS)
-    return {name: _shape(column, options) for name, column in columns.items()}
+    return found
+
+
+def _fields(records: list[Record], options: ReadOptions, room: int, *, nested: bool) -> Shapes | None:
+    """The shape of each key, or None as soon as they have more than `room` leaves between them."""
+    columns, found = _by_key(records), {}
+    room -= len(columns)
+    for name, column in columns.items():
+        if room < 0:
+            break
+        found[name] = _shape(column, options, nested=nested)
+        room -= leaves(found[name]) - 1
+    return found if room >= 0 else None
 
 
 def _shape(column: list[Any], options: ReadOptions, *, nested: bool = False) -> Shape:
@@ -165,8 +178,8 @@ def _shape(column: list[Any], options: ReadOptions, *, nested: bool = False) -> 
     if kinds == {list}:
         return [_shape([item for items in present for item in items], options, nested=True)]
     if kinds == {dict}:
-        fields = _by_key(present)
-        return TEXT if len(fields) > MAX_FIELDS else {k: _shape(v, options, nested=True) for k, v in fields.items()}
+        fields = _fields(present, options, MAX_FIELDS, nested=True)
+        return TEXT if fields is None else fields
     if kinds == {bool}:
         return TEXT | {"bool"}
     if kinds == {_Number}:

@@ -38,6 +38,7 @@ class Grammar:
         unquoted = (b"" if quoting == "none" else b'(?!")') + rb"[^%b\r\n]*+" % mark
         self._field = re.compile(rb"%b(?:(%b)%b|(%b))" % (lead, quoted, trail, unquoted))
         self._plain_field = rb"(?:%b|%b)" % (quoted, unquoted)
+        self._borders = np.isin(np.arange(256), list(self.delimiter + b"\r\n"))
         self._filler = re.compile(rb"[%b \t\r\n]*" % mark)
 
     @functools.cache  # noqa: B019 (grammars are cached too)
@@ -114,11 +115,10 @@ class Grammar:
             return None
         padded = np.frombuffer(b"\n" + data + b"\n", np.uint8)
         quotes = np.flatnonzero(padded[1:] == ord('"'))
-        borders = [self.delimiter[0], ord("\r"), ord("\n")]
-        if not np.isin(padded[quotes], borders).any():
+        if not self._borders[padded[quotes]].any():
             return after_last_line_end(data, len(data))
         neighbours = np.concatenate([padded[quotes[::2]], padded[quotes[1::2] + 2]])
-        if not np.isin(neighbours, [*borders, ord('"')]).all():
+        if not (self._borders[neighbours] | (neighbours == ord('"'))).all():
             return None
         stop = after_last_line_end(data, len(data))
         while (before := int(np.searchsorted(quotes, stop))) % 2:

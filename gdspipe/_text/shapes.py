@@ -69,7 +69,7 @@ def merge(left: Shape, right: Shape) -> Shape:
         return [merge(left[0], right[0])]
     if isinstance(left, dict) and isinstance(right, dict):
         both = merge_columns(left, right)
-        return both if len(both) <= MAX_FIELDS else TEXT
+        return both if leaves(both) <= MAX_FIELDS else TEXT
     for scalar, nested in ((left, right), (right, left)):
         if isinstance(scalar, frozenset) and "empty" in scalar:
             return nested
@@ -77,7 +77,9 @@ def merge(left: Shape, right: Shape) -> Shape:
 
 
 def leaves(shape: Shape) -> int:
-    return 1 if isinstance(shape, frozenset) else sum(map(leaves, shape.values() if isinstance(shape, dict) else shape))
+    if isinstance(shape, frozenset):
+        return 1
+    return max(1, sum(map(leaves, shape.values() if isinstance(shape, dict) else shape)))
 
 
 def undecided(shape: Shape) -> bool:

@@ -19,7 +19,7 @@ from gdspipe._errors import DataError
 from gdspipe._model import Layout
 
 MAX_RECORD_BYTES = 128 << 20
-TOO_LONG = f"is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB; are its line ends missing?"
+TOO_LONG = f"is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB (are its line ends missing?)"
 Read = Callable[[int], bytes]
 """Gives about that many bytes, and none only at the end."""
 

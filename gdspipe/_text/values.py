@@ -196,7 +196,8 @@ def narrow(evidence: Evidence, values: pa.Array, options: ReadOptions) -> Eviden
     Most later ones face only a few values: to choose one changes the type, and then every value is read again. Those
     that give one type in two ways, such as day first and month first, face them all.
     """
-    present = _present(_nulled(values, options.null), options).drop_null()
+    present = _present(values[:64], options).drop_null()
+    present = present if len(present) else _present(values, options).drop_null()
     if not len(present):
         return evidence if _fits(values, "empty", options) else evidence - {"empty"}
     few = set(present[:6].to_pylist() + present[-2:].to_pylist())
@@ -213,7 +214,7 @@ def stray_word(values: pa.Array, options: ReadOptions) -> str | None:
     early = [text for text in values[:20].to_pylist() if text and text not in MISSING]
     if 2 * sum(1 for text in early if number(text)) <= len(early):
         return None
-    present = _present(_nulled(values, options.null), options).drop_null()
+    present = _present(values, options).drop_null()
     others = present.filter(_matching(present, _TABLE["float"].pattern).is_null())
     words = others.unique()[:4].to_pylist()
     few = 0 < len(words) <= 3 and 2 * len(others) < len(present)

@@ -128,3 +128,18 @@ def test_row_groups_are_shards(rows_of):
     table = pa.table({"id": range(1000)})
     got, report = rows_of({"a.parquet": parquet(table, row_group_size=250)}, shard_size="64B")
     assert (got, report["shards"]) == (table, 4)
+
+
+def test_the_type_of_a_column_with_no_values_does_not_count(rows_of):
+    void = pa.table({"t": pa.array([None], pa.float64()), "l": pa.array([None], pa.int32()), "n": [1]})
+    files = {
+        "a": void,
+        "b": pa.table({"t": ["x"], "l": [[1]], "n": [2]}),
+        "c": pa.table({"n": pa.array([], pa.string())}),
+    }
+    assert rows_of(files)[0].to_pydict() == {"t": [None, "x"], "l": [None, [1]], "n": [1, 2]}
+
+
+def test_int96_keeps_nanoseconds_inside_lists(rows_of):
+    table = pa.table({"l": pa.array([[8, None], None], pa.list_(pa.timestamp("ns")))})
+    assert rows_of({"a": parquet(table, use_deprecated_int96_timestamps=True, store_schema=False)})[0] == table

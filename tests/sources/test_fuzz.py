@@ -94,7 +94,7 @@ def damaged(rng):
 
 def noise(rng):
     start = rng.choice([b"", b"a,b\n1,2\n3,4\n", b"a\n", b'{"a":1}\n', b'[{"a":', b"a, b\n1, 2\n"])
-    return start + b"".join(rng.choices(rng.sample(NOISE, 4) + [b"1", b",", b"\n", b'"'], k=rng.randrange(60)))
+    return start + b"".join(rng.choices([*rng.sample(NOISE, 4), b"1", b",", b"\n", b'"'], k=rng.randrange(60)))
 
 
 def drifting(rng):
@@ -141,7 +141,10 @@ def check_one_reading(path, rng):
 
 
 def check_any_sample(path, rng):
-    path.write_bytes(data := drifting(rng))
+    data = drifting(rng)
+    if b"," in data and not data.startswith(b"{"):  # a sample with decimal points rules decimal commas out for good
+        data = data.replace(b"1e5", b"1").replace(b"inf", b"1").replace(b"1.", b"1")
+    path.write_bytes(data)
     whole, keep = outcome(path), inspect._Inspector._keep_sample
 
     def first_record(self, layout, records):
