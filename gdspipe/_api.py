@@ -43,9 +43,11 @@ def read(
 ) -> Any:
     """Read `sources` now, into a Dask DataFrame that the workers hold: of cuDF partitions on GPUs, else of pandas ones.
 
-    The rows, their order and the checks are those of `ingest`, and so are the `options` that concern reading. `client`
-    defaults to Dask's current one. A `pipeline` with a split gives a dict of frames, by subset. If a worker is lost
-    later, whatever needs its partitions raises `gdspipe.GdspipeError`.
+    The rows, their order and the checks are those of `ingest`, and so are the `options` that concern reading. With
+    `on_error="quarantine"` the sources are read twice. A `pipeline` with a split gives a dict of frames, by subset.
+
+    `client` defaults to Dask's current one; the frame of any other is computed by `client.compute(frame)`. If a worker
+    is lost later, whatever needs its partitions raises `gdspipe.GdspipeError`.
     """
     from gdspipe._job.read import read  # dask.dataframe takes a while to import
 
