@@ -120,8 +120,8 @@ class Catalog:
             self._notice(f"{'Column' if len(columns) == 1 else 'Each of'} {listed(columns, 10)} {doubt}.")
         if lacking := missing_columns(self.layouts, source, names):
             self._notice(lacking)
-        paths = {file.path for file in self.files.values()}
-        if twins := sorted(path for path in paths if path.endswith(PACKED) and path.rpartition(".")[0] in paths):
+        every = {file.path for file in self.files.values()}
+        if twins := sorted(path for path in every if path.endswith(PACKED) and path.rpartition(".")[0] in every):
             self._notice(f"These lie beside unpacked files of the same name, and both are read: {listed(twins, 3)}.")
         if empty := [
             file.path for file in self.files.values() if not file.size and file.path.endswith((".parquet", ".orc"))

@@ -85,7 +85,7 @@ def _is_alike(head: bytes, known: bytes, found: Detected) -> bool:
         return head.startswith(known[: found.start + 1])
     if found.start or found.guesses or head.startswith(b"#"):
         return False
-    rows = [next((record.fields for record in used.records(data, last=True)), None) or [] for data in (head, known)]
+    rows = [next((record.fields or [] for record in used.records(data, last=True)), []) for data in (head, known)]
     if not len(rows[0]) == len(rows[1]) == len(dialect.names) > 1:
         return False
     pairs = [(is_typed(new), is_word(new)) for new, old in zip(*rows, strict=True) if is_typed(old)]

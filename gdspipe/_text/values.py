@@ -27,6 +27,7 @@ _NO_TEXT = pa.scalar(None, _STRING)
 _WHOLE = r"(?:-?(?:0|[1-9]\d*)|\+(?:0|[1-9]\d{0,5}))"  # a longer number after a plus is a telephone number
 _ODD_FLOAT = r"[+-]?(?:nan|NaN|NAN|inf|Inf|INF|infinity|Infinity)"
 _EXPONENT = r"(?:[eE][+-]?\d+)"
+_SPACERS = " '\u00a0\u202f"  # between thousands
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
 
 
@@ -115,7 +116,7 @@ _TABLE = {  # in order of preference
     "float": Spelling(pa.float64(), _float_pattern("."), _floats),
     "1,234": Spelling(_STRING, f"{_WHOLE}|{_GROUPED.format(',')}"),
     "float,": Spelling(pa.float64(), _float_pattern(","), _floats),
-    "1,234.5": Spelling(_STRING, rf"{_WHOLE}|(?:{_WHOLE}|{_GROUPED.format(',.')})(?:[.,]\d+)?"),
+    "1,234.5": Spelling(_STRING, rf"{_WHOLE}|(?:{_WHOLE}|{_GROUPED.format(',.' + _SPACERS)})(?:[.,]\d+)?"),
     "date": Spelling(pa.date32(), dates.ISO_DATE, _instants),
     "time": Spelling(_NAIVE, f"{dates.ISO_DATE}(?:{dates.iso_time(6)})?", _instants),
     "time ns": Spelling(pa.timestamp("ns"), f"{dates.ISO_DATE}(?:{dates.iso_time(9)})?", _instants),
@@ -243,7 +244,7 @@ def _present(values: pa.Array, options: ReadOptions, *, tokens: bool = True) -> 
     """Values as the spellings see them: trimmed, null if missing, and without the thousands marks of `--decimal`."""
     values = _nulled(pc.ascii_trim(values, " "), MISSING + options.null if tokens else ("",))
     if options.decimal:
-        marks = ("," if options.decimal == "." else ".") + " '\u00a0\u202f"
+        marks = ("," if options.decimal == "." else ".") + _SPACERS
         grouped = pc.match_substring_regex(values, rf"^{_GROUPED.format(marks)}(?:[{options.decimal}]\d+)?$")
         values = pc.if_else(grouped, pc.replace_substring_regex(values, f"[{marks}]", ""), values)
     return values

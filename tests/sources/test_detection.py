@@ -17,6 +17,7 @@ EXPORTS = {  # the file, its last row, and a word of the notice
     "comments": ('##a=<b,"c\n' * 99 + "#ID\tPOS\n1\t5\n", {"#ID": 1, "POS": 5}, "above the table"),
     "missing first": ("ann,NA\nbob,3\n", {"column_0": "bob", "column_1": 3}, "--header"),
     "thousands": ("n;x\n10;1,5\n2.000;1.003,5\n", {"n": "2.000", "x": "1.003,5"}, "--decimal"),
+    "spaced thousands": ("n;x\n1;1,5\n2;1\xa0003,5\n", {"n": 2, "x": "1\xa0003,5"}, "--decimal"),
     "stray word": ("id,n\n1,2\n2,3\n3,n/a\n", {"id": 3, "n": "n/a"}, "'n/a' among its numbers"),
     "wrapped": ('{"data": [{"a": 1}, {"a": 2}]}', {"data": [{"a": 1}, {"a": 2}]}, "one row"),
 }
