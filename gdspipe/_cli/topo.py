@@ -41,8 +41,9 @@ def ask_hosts(
     if scheduler or scheduler_file:
         if sysroot:
             raise UsageError("--sysroot describes one captured host, so it cannot go with a scheduler.")
-        from gdspipe._runtime.cluster import connect, on_hosts
+        from gdspipe._runtime.cluster import connect, on_hosts, quieten
 
+        quieten()
         with connect(scheduler, scheduler_file) as client:
             answers: dict[str, Any] = on_hosts(client, _in_thread, ask, paths)
         return list(answers.items())

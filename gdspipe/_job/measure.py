@@ -64,6 +64,8 @@ class Measured:
         def tick() -> None:
             progress.rows_in_flight = session.rows_in_flight if progress.done_bytes < progress.total_bytes else 0
             self._watcher.progress(progress)
+            while session.notices:
+                self.notice(session.notices.pop(0))
             if self._publisher.due:
                 self._publish("running")
 

@@ -64,17 +64,18 @@ class Run:
 
     def plan(self, *, afresh: bool) -> None:
         folder, options = self._folder, self._options
-        self._survey = list_files(self.session, options, self.notice)
-        journal = folder.journal if folder and not afresh else Journal()
-        planner = self.planner = Planner(self.session, options, self._survey, journal, self.notice)
-        if folder and not afresh:
-            folder.reconcile()
-        damaged = folder.damaged() if folder and not afresh else {}
+        resumed = None if afresh else folder
         try:
+            self._survey = list_files(self.session, options, self.notice)
+            journal = resumed.journal if resumed else Journal()
+            planner = self.planner = Planner(self.session, options, self._survey, journal, self.notice)
+            if resumed:
+                resumed.reconcile()
+            damaged = resumed.damaged() if resumed else {}
             planner.study(damaged)
         except GdspipeError as error:
-            if folder and not isinstance(error, UsageError):
-                folder.unfinish()  # the folder lacks data that its sources now hold
+            if resumed and not isinstance(error, UsageError):
+                resumed.unfinish()  # the folder may lack data that its sources now hold
             raise
         if folder and afresh:
             fit = planner.binding.program.fit if planner.binding.program else None

@@ -34,7 +34,7 @@ def open_session(
             size, files = _local_size(options.sources)
             small = files < _SMALL_FILES and (dry or size < _SMALL_BYTES)
             client = stack.enter_context(cluster.start_local(engine, options.workers, small=small))
-        session = Session(client, Setup(engine, options.io, options.gpu_memory, staging), watcher.notice)
+        session = Session(client, Setup(engine, options.io, options.gpu_memory, staging))
         stack.callback(session.close)
         session.start(options.workers or 1)
         dashboard = None if dry else cluster.dashboard_address(client)

@@ -24,6 +24,7 @@ from dask.utils import parse_timedelta
 
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._hostname import host_names, identify
+from gdspipe._runtime import tuning
 from gdspipe._runtime.worker import GPU_LANES
 from gdspipe._version import VERSION
 from gdspipe._words import counted
@@ -153,7 +154,7 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
         "memory_limit": 0,  # batches bound memory; a worker that Dask paused would never free any
         "scheduler_kwargs": {"dashboard": not small and importlib.util.find_spec("bokeh") is not None},
     }
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), tuning.for_workers():
         warnings.filterwarnings("ignore", "Port 8787 is already in use")
         if engine == "gpu":
             from dask_cuda import LocalCUDACluster
@@ -209,7 +210,7 @@ def dashboard_address(client: distributed.Client) -> str | None:
     """None where the scheduler serves no Bokeh pages."""
 
     def has_pages(dask_scheduler: Any) -> bool:
-        return any(type(app).__name__ == "BokehTornado" for app in dask_scheduler.http_application.applications)
+        return any(type(app).__name__.endswith("BokehTornado") for app in dask_scheduler.http_application.applications)
 
     with contextlib.suppress(KeyError, AttributeError):
         return client.dashboard_link if client.run_on_scheduler(has_pages) else None

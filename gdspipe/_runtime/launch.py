@@ -16,6 +16,7 @@ import distributed
 
 from gdspipe import _proof
 from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._runtime import tuning
 from gdspipe._runtime.cluster import LOOPBACK, cpu_layout, patience, shield_children
 from gdspipe._runtime.worker import GPU_LANES, why_no_gpu
 from gdspipe._words import counted
@@ -64,7 +65,7 @@ def serve(
         say(f"Starting {counted(len(nannies), kind)}{why}.")
         return await _supervise(nannies)
 
-    with tempfile.TemporaryDirectory(prefix="gdspipe-") as folder:
+    with tempfile.TemporaryDirectory(prefix="gdspipe-") as folder, tuning.for_workers():
         if not reason and io != "auto":  # cuFile reads its settings once, and another library may start it first
             os.environ.update(_proof.environment(io, folder))
         threading.Thread(target=threading.Event().wait, daemon=True).start()  # takes the signal for this thread

@@ -18,7 +18,7 @@ from distributed.comm import get_address_host
 from gdspipe._errors import GdspipeError
 from gdspipe._hostname import Identity, host_names
 from gdspipe._placement import Reader
-from gdspipe._runtime import cluster, worker
+from gdspipe._runtime import cluster, tuning, worker
 from gdspipe._runtime.worker import Greeting, Setup
 
 _POLL_SECONDS = 0.5
@@ -60,10 +60,9 @@ def _make_roll_call() -> Callable[..., dict[str, tuple[float, int]]]:
 class Session:
     """Dask's own restrictions hang when a worker restarts, so each call goes to one address and is watched here."""
 
-    def __init__(
-        self, client: distributed.Client, setup: Setup, notice: Callable[[str], None] = lambda text: None
-    ) -> None:
-        self.client, self.setup, self._notice = client, setup, notice
+    def __init__(self, client: distributed.Client, setup: Setup) -> None:
+        self.client, self.setup = client, setup
+        self.notices: list[str] = []
         self.hosts: list[str] = []  # those that were there at the start, whether or not they still are
         self.greetings: dict[str, Greeting] = {}  # of departed workers too
         self._names: dict[Identity, str] = {}
@@ -95,6 +94,10 @@ class Session:
         elif self.setup.engine == "auto":
             self.why_engine = "every worker has a GPU"
         self.setup = replace(self.setup, engine="cpu" if without else "gpu")
+        if not (without or all(greeting.tuned for greeting in self.greetings.values())):
+            self.notices.append(
+                f"Workers started without {tuning.QUEUES}=32 read about a quarter slower. `gdspipe worker` sets it."
+            )
         identities = {address: greeting.identity for address, greeting in sorted(self.greetings.items())}
         self._names = {identities[address]: name for address, name in host_names(identities).items()}
         self.hosts = sorted(self._names.values())
@@ -224,7 +227,7 @@ class Session:
         present = {member.reader.host for member in self.members.values()}
         if vacant := [host for host in self.hosts if host not in present and host.partition("#")[0] == name]:
             return vacant[0]
-        self._notice(
+        self.notices.append(
             f"Host {name} joined after the sources were listed, so it reads nothing, and files that only it holds "
             "are left out. Repeat the command to add them; --workers waits for every host."
         )

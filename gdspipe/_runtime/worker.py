@@ -21,6 +21,7 @@ import psutil
 from gdspipe._errors import GdspipeError
 from gdspipe._hostname import Identity, identify
 from gdspipe._proof import Evidence, fallback_cause
+from gdspipe._runtime import tuning
 from gdspipe._topology import read_host
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class Greeting:
     task_memory: int  # bytes, on the engine's device
     total_memory: int
     sees_output: bool
+    tuned: bool
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ def greet(setup: Setup) -> Greeting:
             device = _configured(setup)
             gpu, total, each = device.pci, device.budget, device.budget // GPU_LANES
     sees = not setup.staging or os.access(setup.staging, os.W_OK)
-    return Greeting(str(worker.name), identify(), gpu, reason, threads, each, total, sees)
+    return Greeting(str(worker.name), identify(), gpu, reason, threads, each, total, sees, tuning.QUEUES in os.environ)
 
 
 def _rows_so_far(worker: distributed.Worker) -> int:

@@ -1,0 +1,24 @@
+"""Settings that a worker process must be started with."""
+
+import contextlib
+from collections.abc import Iterator
+
+import dask
+
+QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
+_ENVIRONMENT = {
+    # Streams share 8 hardware queues by default, so one lane's copies wait behind another's kernels.
+    QUEUES: "32",
+    # Dask's default makes malloc map and unmap every buffer above 128 KiB, at a page fault for each 4 KiB of it.
+    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+}
+
+
+@contextlib.contextmanager
+def for_workers() -> Iterator[None]:
+    """Nannies made meanwhile start their workers, and restart them, with these. The user's own variables win."""
+    key = "distributed.nanny.pre-spawn-environ"
+    # Dask's profiler walks every lane's stack 100 times a second, and holds the GIL to do it.
+    with dask.config.set({key: dask.config.get(key) | _ENVIRONMENT, "distributed.worker.profile.enabled": False}):
+        yield
