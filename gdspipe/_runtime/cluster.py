@@ -165,12 +165,14 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
             make = functools.partial(_shielded, distributed.LocalCluster) if count > 1 else distributed.LocalCluster
             cluster = make(n_workers=count, threads_per_worker=lanes, processes=count > 1, **settings)
     try:
-        with distributed.Client(cluster, set_as_default=False) as client:
+        client = distributed.Client(cluster, set_as_default=False)
+        try:
             yield client
-    except BaseException:
-        _abandon(cluster)
-        raise
-    cluster.close()
+        finally:
+            with contextlib.suppress(TimeoutError):
+                client.close()
+    finally:
+        _stop(cluster)
 
 
 def shield_children() -> None:
@@ -187,12 +189,12 @@ def _shielded(make: Callable[..., distributed.LocalCluster], **settings: Any) ->
     try:
         return starting.result()
     except KeyboardInterrupt:
-        starting.add_done_callback(lambda started: None if started.exception() else _abandon(started.result()))
+        starting.add_done_callback(lambda started: None if started.exception() else _stop(started.result()))
         raise
 
 
-def _abandon(cluster: distributed.LocalCluster) -> None:
-    """Stop at once. A polite close waits for lanes whose work nobody wants."""
+def _stop(cluster: distributed.LocalCluster) -> None:
+    """At once: a polite close waits for lanes whose work nobody wants, and can time out a run that has finished."""
 
     async def close() -> None:
         for worker in list(cluster.workers.values()):

@@ -2,7 +2,6 @@
 
 import json
 
-import duckdb
 import pyarrow.parquet as pq
 import pytest
 
@@ -14,6 +13,7 @@ def test_the_folder_is_a_plain_dataset(data):
     data.put("a.csv", range(50), tail="1,2,3\n")
     report = data.run(shard_size=100, on_error="quarantine")
     assert pq.read_table(data.out)["n"].to_pylist() == list(range(50))
+    duckdb = pytest.importorskip("duckdb")
     assert duckdb.sql(f"SELECT count(*), sum(n) FROM '{data.out}/**/*.parquet'").fetchall() == [(50, 1225)]
     assert json.loads((data.out / "_gdspipe/report.json").read_text()) == json.loads(json.dumps(report))
 
