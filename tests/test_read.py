@@ -73,7 +73,7 @@ def test_every_type_keeps_its_values_and_matches_the_frames_description(read, cl
             "zoned": pa.array([0, 86400_000], pa.timestamp("ms", "UTC")),
             "price": pa.array([decimal.Decimal("1.25"), None], pa.decimal128(20, 2)),
             "ids": [[BIG, None], None],
-            "meta": [{"id": BIG, "tag": "x"}, {"id": None, "tag": "y"}],
+            "meta": [{"id": BIG, "share": 0.5}, {"id": None, "share": 1.5}],
         }
     )
     frame = read({"a.parquet": table})
@@ -133,8 +133,9 @@ def test_wrong_usage_is_named(cpu_client, tmp_path):
 
 
 @pytest.mark.gpu
-def test_a_column_that_cudf_would_show_as_text_is_refused(gpu_client, tmp_path):
-    write_files(tmp_path, {"a.parquet": pa.table({"raw": [b"\xff"]})})
+@pytest.mark.parametrize("value", [b"\xff", {"tag": "x"}])
+def test_a_column_that_cudf_cannot_show_or_send_is_refused(gpu_client, tmp_path, value):
+    write_files(tmp_path, {"a.parquet": pa.table({"raw": [value]})})
     with pytest.raises(gdspipe.UsageError, match="cannot hold column 'raw'"):
         gdspipe.read(tmp_path, gpu_client)
 

@@ -90,8 +90,10 @@ def as_pandas(table: pa.Table) -> Any:
 
 
 def cudf_holds(dtype: pa.DataType) -> bool:
-    """The engine carries binary as text, but a DataFrame would show it as that."""
-    inner = (dtype.field(place).type for place in range(dtype.num_fields))
+    """A DataFrame would show binary as text, and cuDF cannot send Dask a struct that has text or a time zone."""
+    inner = [dtype.field(place).type for place in range(dtype.num_fields)]
+    if pa.types.is_struct(dtype) and any(field == pa.string() or getattr(field, "tz", None) for field in inner):
+        return False
     return gpu_holds(dtype) and not pa.types.is_binary(dtype) and all(map(cudf_holds, inner))
 
 

@@ -66,7 +66,7 @@ def _empty_cudf(schema: pa.Schema) -> Any:
         if not partitions.cudf_holds(field.type):
             raise UsageError(
                 f"A cuDF DataFrame cannot hold column {field.name!r} ({field.type}).\n"
-                "Leave it out with columns=, or pass engine='cpu'."
+                "Leave it out with columns=, take a struct's fields with ops.Derive, or pass engine='cpu'."
             )
     import cudf
     import dask_cudf  # noqa: F401 (it registers cuDF with Dask)

@@ -124,7 +124,9 @@ class Session:
         self.abandon(list(self._calls))
 
     def call(self, address: str, label: str, payload: bytes) -> int:
-        return self._submit(address, label, worker.execute, payload, self.members[address].reader.lanes)
+        return self._submit(
+            address, label, worker.execute, payload, worker.GPU_LANES if self.setup.engine == "gpu" else 1
+        )
 
     def abandon(self, tickets: list[int]) -> None:
         for ticket in tickets:
@@ -237,7 +239,7 @@ class Session:
         self.members = dict(self.members)
         for address in addresses:
             greeting, on_gpu = self.greetings[address], self.setup.engine == "gpu"
-            lanes = worker.GPU_LANES if on_gpu else greeting.threads
+            lanes = worker.GPU_WINDOW if on_gpu else greeting.threads
             self.members[address] = Member(
                 Reader(address, self._names[greeting.identity], greeting.gpu if on_gpu else None, lanes), greeting
             )

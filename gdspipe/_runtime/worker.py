@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 GPU_LANES = 8
+GPU_WINDOW = 12  # tasks in flight: a shard takes little longer than Dask needs to send the next, so some must wait
 _PROCESS = uuid.uuid4().hex
 _starting = threading.Lock()
 _rows_in_flight: dict[tuple[str, str], int] = {}
