@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import resource
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -51,10 +52,10 @@ class ShardReader:
         compute, reading, usage = self._lane.compute, self._reading, self._lane.usage
         batches = self._gathered(self._checked())
         while True:
-            started, busy = time.perf_counter(), time.thread_time()
+            started, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_THREAD)
             batch = next(batches, None)
             elapsed = time.perf_counter() - started
-            waited = max(0.0, elapsed - (time.thread_time() - busy)) if compute.engine == "cpu" else 0.0
+            waited = _waited_for_storage(elapsed, before) if compute.engine == "cpu" else 0.0
             usage.seconds["read"] += waited
             usage.seconds["decode"] += elapsed - waited
             if batch is None:
@@ -146,7 +147,8 @@ class ShardReader:
                     del frame, block
 
     def _columnar(self, places: list[int], schema: pa.Schema) -> Iterator[Batch]:
-        names = [field.name for field in schema if field.name in self._reading.schema.names]
+        wanted = set(self._reading.schema.names)
+        names = [name for name in schema.names if name in wanted]
         run = []
         for self._at in places:
             selection, stored, pruned = select_groups(self._sources[self._at], names, self._reading)
@@ -214,6 +216,13 @@ def folder_values(
     texts: tuple[str | None, ...], rule: values.Rule, dtype: pa.DataType, options: ReadOptions
 ) -> pa.Array:
     return values.convert(pa.array(texts, pa.string()), rule, options)[0].cast(dtype)
+
+
+def _waited_for_storage(elapsed: float, before: resource.struct_rusage) -> float:
+    """Time off the CPU. If all came from the page cache, the wait was for a core or the GIL."""
+    now = resource.getrusage(resource.RUSAGE_THREAD)
+    busy = now.ru_utime + now.ru_stime - before.ru_utime - before.ru_stime
+    return max(0.0, elapsed - busy) if now.ru_inblock > before.ru_inblock else 0.0
 
 
 def _always_fits(source: pa.DataType, target: pa.DataType) -> bool:

@@ -44,6 +44,12 @@ class Binding:
         steps = (self.reading.filter, self.program)
         return None if all(step.runs_on_gpu for step in steps if step) else "a step needs a type that cuDF lacks"
 
+    @property
+    def host_expressions(self) -> list[str]:
+        """Those that the GPU engine hands, in part, to pyarrow."""
+        found = [self.reading.filter, *(self.program.expressions if self.program else ())]
+        return [expression.text for expression in found if expression and expression.visits_host]
+
     def skips(self, partition: tuple[tuple[str, str | None], ...], own_columns: set[str]) -> bool:
         """Whether the filter rules out a file by its folders."""
         reading = self.reading

@@ -139,6 +139,8 @@ class Run:
         if setup.engine == "gpu" and (reason := binding.why_not_on_gpu):
             self.notice(f"All of this job is decoded on the host: {reason}.")
             setup = replace(setup, engine="cpu")
+        for text in binding.host_expressions if setup.engine == "gpu" else ():
+            self.notice(f"Off the fast path: part of `{text}` is computed on the host.")
         self._require_direct(setup.engine)
         job = tasks.Job(setup, binding.reading, codec=options.compression)
         if not (binding.program and options.pipeline):

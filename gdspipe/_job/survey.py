@@ -61,6 +61,7 @@ def list_files(session: Session, options: Options, notice: Callable[[str], None]
     views = _views(session, options)
     survey = Survey(hosts={name: view.host for name, view in views})
     sharers: dict[tuple[int, str], set[str]] = defaultdict(set)
+    known: dict[Routes, Routes] = {}
     for name, view in views:
         for index, shared in enumerate(view.shared):
             if shared:
@@ -75,9 +76,10 @@ def list_files(session: Session, options: Options, notice: Callable[[str], None]
 
     @functools.cache
     def reached(name: str, source: int, point: str) -> tuple[str | None, Routes]:
-        """One tuple for all the files of a mount: a shared one has a route for every host."""
+        """One tuple for all the files of a mount, whatever SOURCE names them. A shared one has a route a host."""
         shared = survey.hosts[name].locate(point).shared_id
-        return shared, tuple(route(host, point) for host in sorted(sharers.get((source, shared or ""), {name})))
+        found = tuple(route(host, point) for host in sorted(sharers.get((source, shared or ""), {name})))
+        return shared, known.setdefault(found, found)
 
     copies: dict[str, dict[str, _Copy]] = defaultdict(dict)  # by path, then by host or shared filesystem
     for name, view in views:

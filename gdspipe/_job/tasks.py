@@ -43,7 +43,7 @@ class Done:
     repeated_headers: int
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(2)  # a job keeps its vocabularies on the device
 def _unpacked(job: bytes) -> Job:
     return pickle.loads(job)
 

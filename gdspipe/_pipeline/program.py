@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from gdspipe._compute import Array, Compute, gpu_holds
 from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._expr import Bound
 from gdspipe._frame import ORIGIN, Frame
 from gdspipe._pipeline import categorical, checks, join, lossless, numeric, operators, relational, user_function
 from gdspipe._pipeline.builder import Builder
@@ -104,6 +105,11 @@ class Program:
         parts: list[Any] = [*self.plan.steps, *(self.split.expressions if self.split else ())]
         fields = [field for field in (*self.source, *self.inputs) if field.name in needs]
         return all(gpu_holds(field.type) for field in fields) and all(part.runs_on_gpu for part in parts)
+
+    @property
+    def expressions(self) -> list[Bound]:
+        found = [step.expression for step in self.plan.steps if isinstance(step, Evaluate | Keep)]
+        return [*found, *(self.split.expressions if self.split else ())]
 
     @property
     def cardinalities(self) -> dict[str, int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import importlib.util
 import os
 import pickle
@@ -117,6 +118,7 @@ def _device() -> Device:
     from gdspipe._engines.gpu import device
 
     _pin(device.pci_address())
+    gc.freeze()  # or each full collection walks all of RAPIDS' modules, and stops every lane for 0.1 s
     return device.Device(GPU_LANES, tempfile.mkdtemp(prefix="gdspipe-", dir=distributed.get_worker().local_directory))
 
 

@@ -1,0 +1,13 @@
+from distributed import get_task_stream
+
+import gdspipe
+from tests.support import write_files
+
+
+def test_files_named_one_by_one_are_inspected_and_read_together(cpu_client, tmp_path):
+    """As after a shell has expanded a glob. A task for each file would cost more than reading it."""
+    write_files(tmp_path, {f"{n:02}.csv": f"a,b\n{n},x\n" for n in range(30)})
+    with get_task_stream(cpu_client) as stream:
+        report = gdspipe.ingest(sorted(tmp_path.iterdir()), client=cpu_client)
+    labels = [task["key"].rpartition("-")[0] for task in stream.data]
+    assert (report["rows_read"], labels.count("gdspipe-inspect"), labels.count("gdspipe-scan")) == (30, 1, 1)
