@@ -11,9 +11,9 @@ import distributed
 from gdspipe._errors import UsageError
 from gdspipe._job import run
 from gdspipe._job.options import check_options
-from gdspipe._job.watch import Watcher
 from gdspipe._pipeline import Pipeline
 from gdspipe._report.tally import Report
+from gdspipe._report.watch import Watcher
 
 Path = str | os.PathLike[str]
 _NOT_FOR_READ = ("out", "compression", "overwrite", "new_source", "scheduler", "scheduler_file")

@@ -11,10 +11,10 @@ from gdspipe._job import tasks
 from gdspipe._job.catalog import Catalog
 from gdspipe._job.options import Options
 from gdspipe._job.passes import run_pass
-from gdspipe._job.watch import Progress, Watcher
 from gdspipe._model import Shard
 from gdspipe._output.journal import Commit
 from gdspipe._report.tally import Tally
+from gdspipe._report.watch import Progress, Watcher
 from gdspipe._report.workers import WorkerTally
 from gdspipe._runtime.session import Session
 

@@ -9,11 +9,11 @@ from gdspipe._job.options import Options
 from gdspipe._job.planner import Planner, starts_afresh
 from gdspipe._job.start import open_session
 from gdspipe._job.survey import Survey, list_files
-from gdspipe._job.watch import Watcher
 from gdspipe._model import Layout
 from gdspipe._output.folder import read_journal
 from gdspipe._output.journal import Journal
 from gdspipe._placement import Route
+from gdspipe._report.watch import Watcher
 from gdspipe._runtime.session import Session
 from gdspipe._topology import tier
 

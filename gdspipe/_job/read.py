@@ -19,8 +19,8 @@ from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._job import partitions, tasks
 from gdspipe._job.options import Options
 from gdspipe._job.run import Run, planned
-from gdspipe._job.watch import Watcher
 from gdspipe._model import Shard
+from gdspipe._report.watch import Watcher
 
 _ROUNDS = 4
 _SWEEP_SECONDS = 5

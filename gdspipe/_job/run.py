@@ -21,13 +21,13 @@ from gdspipe._job.passes import Replan
 from gdspipe._job.planner import Planner, starts_afresh
 from gdspipe._job.start import open_session
 from gdspipe._job.survey import list_files
-from gdspipe._job.watch import Watcher
 from gdspipe._model import Shard
 from gdspipe._output.folder import Folder
 from gdspipe._output.journal import Journal
 from gdspipe._pipeline import Program
 from gdspipe._report import stored
 from gdspipe._report.tally import Report, row_totals
+from gdspipe._report.watch import Watcher
 from gdspipe._runtime.session import Session
 from gdspipe._text.stream import is_transcoded
 from gdspipe._words import counted, listed, show_size
@@ -198,7 +198,7 @@ class Run:
         planner.catalog.tell_guesses(planner.binding, planner.source)
         if rows.get("rows_rejected"):
             where = f"set aside in {folder.books / 'rejects'}" if folder else "rejected; with --out they are kept"
-            self.notice(f"{counted(rows['rows_rejected'], 'bad row')} or files {where}.")
+            self.notice(f"{counted(rows['rows_rejected'], 'bad row')} {where}; an unreadable file counts as one.")
         if repeated := sum(count for shard, count in self._fresh.items() if shard in planner.journal.shards):
             self.notice(f"{counted(repeated, 'line')} repeating a file's header, as after `cat`, left out.")
         for text in program.split_notices(rows.get("subsets", {})) if program else ():

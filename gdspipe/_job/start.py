@@ -11,7 +11,7 @@ import distributed
 
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._job.options import Options
-from gdspipe._job.watch import Watcher
+from gdspipe._report.watch import Watcher
 from gdspipe._runtime import cluster
 from gdspipe._runtime.session import Session
 from gdspipe._runtime.worker import Setup, why_no_gpu

@@ -12,7 +12,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from gdspipe._job.watch import Progress, Watcher
+from gdspipe._report.watch import Progress, Watcher
 from gdspipe._words import counted, listed, printable, show_size
 
 _LOG_SECONDS = 10

@@ -8,10 +8,10 @@ from gdspipe._errors import GdspipeError
 from gdspipe._job.measure import Measured
 from gdspipe._job.options import check_options
 from gdspipe._job.start import open_session
-from gdspipe._job.watch import Watcher
 from gdspipe._placement import Assignment, Reader, Route
 from gdspipe._proof import Evidence
 from gdspipe._report.tally import Tally
+from gdspipe._report.watch import Watcher
 from gdspipe._runtime.worker import Meter
 
 GB, FOOTER = 10**9, 65536

@@ -30,7 +30,7 @@ from gdspipe._text.shapes import TextSchema
 
 _CHUNK, _GROUP, _THREADS, _PER_NODE = 1024, 256, 128, 3
 _QUOTED = 2
-FINE, BLANK, ODD = range(3)
+FINE, ODD = 0, 2  # `Status` of values.cuh
 _compiling = threading.Lock()
 _parsers: dict[int, dict[Layout, TextParser]] = {}
 
