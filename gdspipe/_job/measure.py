@@ -25,6 +25,7 @@ class Measured:
         self.tally = Tally()
         self.notices: dict[str, None] = {}
         self.fallback: str | None = None
+        session.tell(self.notice)
         for member in session.members.values():
             self.tally.enrol(member.greeting.name, member.reader.host, member.reader.gpu)
         self._progress = Progress("listing", 0)
@@ -64,8 +65,6 @@ class Measured:
         def tick() -> None:
             progress.rows_in_flight = session.rows_in_flight if progress.done_bytes < progress.total_bytes else 0
             self._watcher.progress(progress)
-            while session.notices:
-                self.notice(session.notices.pop(0))
             if self._publisher.due:
                 self._publish("running")
 

@@ -23,6 +23,7 @@ def plan(options: Options, watcher: Watcher) -> dict[str, Any]:
     journal = Journal() if starts_afresh(journal, options) else journal
     notices: list[str] = []
     with open_session(options, None, None, watcher, dry=True) as session:
+        session.tell(notices.append)
         survey = list_files(session, options, notices.append)
         planner = Planner(session, options, survey, journal, notices.append)
         planner.study({})

@@ -62,7 +62,8 @@ class Session:
 
     def __init__(self, client: distributed.Client, setup: Setup) -> None:
         self.client, self.setup = client, setup
-        self.notices: list[str] = []
+        self._unheard: list[str] = []
+        self._notice: Callable[[str], None] = self._unheard.append
         self.hosts: list[str] = []  # those that were there at the start, whether or not they still are
         self.greetings: dict[str, Greeting] = {}  # of departed workers too
         self._names: dict[Identity, str] = {}
@@ -95,7 +96,7 @@ class Session:
             self.why_engine = "every worker has a GPU"
         self.setup = replace(self.setup, engine="cpu" if without else "gpu")
         if not (without or all(greeting.tuned for greeting in self.greetings.values())):
-            self.notices.append(
+            self._notice(
                 f"Workers started without {tuning.QUEUES}=32 read about a quarter slower. `gdspipe worker` sets it."
             )
         identities = {address: greeting.identity for address, greeting in sorted(self.greetings.items())}
@@ -119,6 +120,12 @@ class Session:
                     f"Worker {silent[0]} does not answer, so its host's files cannot be listed.\nRestart or remove it."
                 )
             list(self.events())
+
+    def tell(self, notice: Callable[[str], None]) -> None:
+        """Send notices here, starting with those so far."""
+        self._notice = notice
+        while self._unheard:
+            notice(self._unheard.pop(0))
 
     def close(self) -> None:
         self.abandon(list(self._calls))
@@ -229,7 +236,7 @@ class Session:
         present = {member.reader.host for member in self.members.values()}
         if vacant := [host for host in self.hosts if host not in present and host.partition("#")[0] == name]:
             return vacant[0]
-        self.notices.append(
+        self._notice(
             f"Host {name} joined after the sources were listed, so it reads nothing, and files that only it holds "
             "are left out. Repeat the command to add them; --workers waits for every host."
         )
