@@ -90,7 +90,7 @@ def decode_block(data: bytes, layout: Layout, schema: TextSchema, *, last: bool,
 
 
 def write_table(table: pa.Table, file: Any, codec: str) -> None:
-    pq.write_table(table, file, compression=codec)
+    pq.write_table(table, file, compression=codec, write_batch_size=8192)
 
 
 def standard_schema(layout: Layout, names: Sequence[str]) -> pa.Schema:

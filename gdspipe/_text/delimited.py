@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import re
 from dataclasses import dataclass, field
 
@@ -18,6 +19,8 @@ from gdspipe._text.shapes import Block, Outgrown, Shapes, TextSchema
 from gdspipe._text.stream import block_encoding, decode_text, is_utf8, shown
 from gdspipe._text.values import Rule
 from gdspipe._words import counted
+
+_CACHED_BYTES = 1 << 20  # Arrow walks a block once for each column, so it should stay in the CPU's cache
 
 
 @dataclass
@@ -187,10 +190,18 @@ def _split_each(
 def _parse(text: bytes | memoryview, dialect: Dialect, wanted: list[str]) -> pa.Table:
     if not len(text) or text[:3] == codecs.BOM_UTF8:  # Arrow refuses the one and drops the other
         text = b"\n" + text
+    quoted = b'"' in (text if isinstance(text, bytes) else text.obj)  # type: ignore[operator]
+    if len(text) > _CACHED_BYTES and not quoted:  # Arrow can drop a quoted LF between two blocks
+        with contextlib.suppress(pa.ArrowInvalid):  # a record may be longer than a block
+            return _read(text, dialect, wanted, _CACHED_BYTES)
+    return _read(text, dialect, wanted, len(text) + 1)
+
+
+def _read(text: bytes | memoryview, dialect: Dialect, wanted: list[str], block_size: int) -> pa.Table:
     wanted = wanted or [dialect.names[0]]  # Arrow takes no columns to mean all
     return pyarrow.csv.read_csv(
         pa.BufferReader(text),
-        pyarrow.csv.ReadOptions(column_names=dialect.names, use_threads=False, block_size=len(text) + 1),
+        pyarrow.csv.ReadOptions(column_names=dialect.names, use_threads=False, block_size=block_size),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.delimiter, quote_char=dialect.quoting != "none" and '"', newlines_in_values=True
         ),

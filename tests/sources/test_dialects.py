@@ -103,3 +103,11 @@ def test_windows_1252_that_shows_only_at_the_end(rows_of):
     table, report = rows_of({"a.csv": ("id,t\n" + "1,abcdefghijklmnopq\n" * 60_000 + "2,café €\n").encode("cp1252")})
     assert table["t"][-1].as_py() == "café €"
     assert "Windows-1252" in " ".join(report["notices"])
+
+
+@pytest.mark.parametrize("long", [0, 3 << 20])
+def test_megabytes_of_crlf_rows_with_one_far_longer_than_the_rest(rows_of, long):
+    texts = [f"w{n}" * (n % 4 + 1) for n in range(150_000)]
+    texts[90_000] += "x" * long
+    table, _ = rows_of({"a.csv": "id,text\r\n" + "".join(f"{n},{text}\r\n" for n, text in enumerate(texts))})
+    assert table.to_pydict() == {"id": list(range(len(texts))), "text": texts}

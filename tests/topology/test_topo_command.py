@@ -62,7 +62,7 @@ def test_bad_input_is_a_clear_error(box, capsys, command):
 
 
 def test_a_cluster_answers_once_a_host(tmp_path):
-    settings = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "worker_dashboard_address": None}
+    settings = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **settings) as cluster:
         topo = cli("topo", tmp_path, "--scheduler", cluster.scheduler_address, "--json")
         doctor = cli("doctor", tmp_path, tmp_path / "absent", "--scheduler", cluster.scheduler_address, "--json")
