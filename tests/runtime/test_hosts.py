@@ -219,6 +219,7 @@ def test_a_host_that_restarts_takes_its_old_place(two):
 
 
 def test_a_host_that_joins_after_the_listing_is_pointed_out(two, caplog):
+    caplog.set_level("WARNING")  # the shared local cluster silences every handler on Dask's logger, and so this one
     two.lose("b")
     gate = Gate(two.put("a", tens(1000)) / "1000.csv")
     two.put("b", tens(1010))
