@@ -1,6 +1,7 @@
 """Sizes, counts and names as people type and read them."""
 
 import difflib
+import fnmatch
 import re
 from collections.abc import Iterable, Sequence
 
@@ -38,6 +39,11 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     every = list(names)
     more = f" and {len(every) - most:,} more" if len(every) > most else ""
     return ", ".join(every[:most]) + more
+
+
+def matching(pattern: str, names: Sequence[str]) -> list[str]:
+    """The names that a glob stands for. A name that looks like a glob stands for itself."""
+    return [pattern] if pattern in names else [name for name in names if fnmatch.fnmatchcase(name, pattern)]
 
 
 def suggestion(name: str, known: Sequence[str]) -> str:

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import numpy as np
 import pyarrow as pa
 
 from gdspipe._errors import DataError, UsageError
-from gdspipe._words import listed, suggestion
+from gdspipe._words import listed, matching, suggestion
 
 Selection = Mapping[str, str | Sequence[str]]
 
@@ -74,7 +73,7 @@ def _field(key: str, wanted: str | Sequence[str], schema: pa.Schema) -> Field:
 
 
 def _expand(key: str, pattern: str, names: list[str]) -> list[str]:
-    found = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+    found = matching(pattern, names)
     if not found:
         raise UsageError(f"columns[{key!r}]: no column matches {pattern!r}. {suggestion(pattern, names)}")
     if twice := [name for name in found if names.count(name) > 1]:

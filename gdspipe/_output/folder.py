@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from gdspipe._errors import GdspipeError
 from gdspipe._output.journal import VERSION, Commit, Journal, Output, Record
+from gdspipe._stored import sync
 from gdspipe._words import listed
 
 BOOKS = "_gdspipe"
@@ -40,14 +41,6 @@ def writing(where: str | Path) -> Iterator[None]:
         raise GdspipeError(
             f"Cannot write to {where}: {cause}.\nMend that and repeat the command: finished shards are kept."
         ) from None
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def read_journal(path: Path) -> tuple[Journal, int]:

@@ -5,7 +5,6 @@ A run with no output folder keeps the same state in memory.
 
 from __future__ import annotations
 
-import base64
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from gdspipe._model import Piece, Shard, SourceFile
+from gdspipe._stored import decode_schema, encode_schema
 from gdspipe._text import shapes
 from gdspipe._text.shapes import Shapes
 
@@ -100,7 +100,7 @@ class Journal:
     def fix_schema(self, schema: pa.Schema, evidence: Mapping[str, Shapes]) -> None:
         if self.schema is None or not schema.equals(self.schema) or evidence != self.shapes:
             stored = {family: shapes.to_json(found) for family, found in evidence.items()}
-            self._add({"record": "schema", "arrow": base64.b64encode(schema.serialize()).decode(), "evidence": stored})
+            self._add({"record": "schema", "arrow": encode_schema(schema), "evidence": stored})
 
     def commit(self, commit: Commit) -> None:
         self._add({"record": "commit", **vars(commit), "outputs": [vars(output) for output in commit.outputs]})
@@ -129,7 +129,7 @@ class Journal:
             case "plan":
                 self._apply_plan(record)
             case "schema":
-                self.schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(record["arrow"])))
+                self.schema = decode_schema(record["arrow"])
                 self.shapes = {family: shapes.from_json(found) for family, found in record["evidence"].items()}
             case "commit":
                 self._apply_commit(record)

@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 
 from gdspipe._errors import GdspipeError
 from gdspipe._model import Shard
-from gdspipe._output.folder import Folder, part_name, rejects_name, sync, writing
+from gdspipe._output.folder import Folder, part_name, rejects_name, writing
 from gdspipe._output.journal import Commit, Output
+from gdspipe._stored import sync
 
 
 def trimmed(folder: Folder, old: Shard, new: Shard, codec: str) -> Commit:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,7 +14,7 @@ import pyarrow as pa
 from gdspipe._compute import gpu_holds
 from gdspipe._errors import UsageError
 from gdspipe._expr import parse
-from gdspipe._words import suggestion
+from gdspipe._words import matching, suggestion
 
 _TYPES = ["bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
 _TYPES += ["float32", "float64", "string", "date", "timestamp", "decimal(18, 2)"]
@@ -113,7 +112,7 @@ def expand(patterns: Iterable[str], known: Sequence[str]) -> list[str]:
     """The columns that names and globs stand for, once each. One that matches nothing is a mistake."""
     found: list[str] = []
     for pattern in patterns:
-        matches = [pattern] if pattern in known else [name for name in known if fnmatch.fnmatchcase(name, pattern)]
+        matches = matching(pattern, known)
         if not matches:
             problem = "No column matches" if set(pattern) & set("*?[") else "There is no column"
             raise UsageError(f"{problem} {pattern!r}. {suggestion(pattern, known)}")

@@ -16,7 +16,7 @@ import pyarrow as pa
 from gdspipe._compute import Compute
 from gdspipe._errors import GdspipeError
 from gdspipe._frame import Frame
-from gdspipe._pipeline import storage, vocabulary
+from gdspipe._pipeline import vocabulary
 from gdspipe._pipeline.categorical import keys_of
 from gdspipe._pipeline.join import Lookup
 from gdspipe._pipeline.moments import Moments
@@ -25,6 +25,7 @@ from gdspipe._pipeline.program import Program, subset
 from gdspipe._pipeline.runner import Position, Runner
 from gdspipe._pipeline.steps import Batch, Pending, Plan, Step
 from gdspipe._pipeline.storage import Fit
+from gdspipe._stored import encode_schema, sync
 
 
 def fit(program: Program, runner: Runner, folder: Path) -> Program:
@@ -33,7 +34,7 @@ def fit(program: Program, runner: Runner, folder: Path) -> Program:
     if program.fit:
         found = replace(program.fit, folder=folder)
         for path in program.fit.folder.glob("*.arrow"):
-            storage.sync(Path(shutil.copyfile(path, folder / path.name)))
+            sync(Path(shutil.copyfile(path, folder / path.name)))
     else:
         found = _store_tables(program, Fit(folder, uuid.uuid4().hex, program.inputs, {}))
     while True:
@@ -50,7 +51,7 @@ def _store_tables(program: Program, found: Fit) -> Fit:
     for step in program.external:
         if isinstance(step, Lookup):
             found.write_table(step.key, step.read())
-        statistics[step.key] = {"schema": storage.encode_schema(pa.schema(step.writes))}
+        statistics[step.key] = {"schema": encode_schema(pa.schema(step.writes))}
     return replace(found, statistics=statistics)
 
 

@@ -19,10 +19,11 @@ from gdspipe._compute.dataframes import simplified
 from gdspipe._compute.types import is_bytes
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._frame import Frame
-from gdspipe._pipeline import checks, keys, lossless, operators, storage
+from gdspipe._pipeline import checks, keys, lossless, operators
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.categorical import RESERVED_IDS
 from gdspipe._pipeline.steps import Batch, Step
+from gdspipe._stored import decode_schema
 
 _WHOLE = r"-?(0|[1-9]\d*)"
 _SPELLINGS = (
@@ -95,7 +96,7 @@ def bind_join(builder: Builder, operator: operators.Join) -> None:
     for field in on:
         keys.check_key(field.name, field.type)
     if found := builder.statistics.get(builder.key()):
-        path, schema = None, storage.decode_schema(found["schema"])
+        path, schema = None, decode_schema(found["schema"])
     else:
         path = locate(operator, builder.folder)
         schema = _read(path, on, list(operator.columns)).schema

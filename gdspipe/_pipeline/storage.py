@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import base64
 import json
-import os
 import threading
 import uuid
 import weakref
@@ -17,6 +15,7 @@ import pyarrow as pa
 
 from gdspipe._compute import Compute, hashing
 from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._stored import decode_schema, encode_schema, sync
 
 VERSION = 1
 MANIFEST = "pipeline.json"
@@ -72,14 +71,6 @@ def read_manifest(folder: Path) -> tuple[Fit, dict[str, Any]]:
         raise GdspipeError(f"Cannot read the fitted pipeline {path} ({error}). Restore it, or fit again.") from None
 
 
-def encode_schema(schema: pa.Schema) -> str:
-    return base64.b64encode(schema.serialize()).decode()
-
-
-def decode_schema(text: str) -> pa.Schema:
-    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
-
-
 def write_arrow(path: Path, table: pa.Table) -> None:
     with pa.ipc.new_file(str(path), table.schema) as writer:
         writer.write_table(table)
@@ -88,11 +79,6 @@ def write_arrow(path: Path, table: pa.Table) -> None:
 def read_arrow(path: Path) -> pa.Table:
     with pa.memory_map(str(path)) as file:
         return pa.ipc.open_file(file).read_all()
-
-
-def sync(path: Path) -> None:
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
 
 
 class _Loaded:

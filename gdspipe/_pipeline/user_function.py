@@ -17,9 +17,10 @@ from gdspipe._compute.cpu import CpuCompute
 from gdspipe._compute.types import is_bytes, is_plain, simplest, types
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._frame import ORIGIN, Frame
-from gdspipe._pipeline import lossless, operators, storage
+from gdspipe._pipeline import lossless, operators
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.steps import Batch, Step
+from gdspipe._stored import decode_schema
 from gdspipe._words import listed
 
 NO_FUNCTION = (
@@ -70,7 +71,7 @@ class Call(Step):
 
 def bind_map(builder: Builder, operator: operators.Map) -> None:
     if found := builder.statistics.get(builder.key()):
-        schema = storage.decode_schema(found["schema"])
+        schema = decode_schema(found["schema"])
     else:
         schema = _try_out(operator.function, builder.schema) if operator.schema is None else operator.schema
     if not schema.names:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +17,7 @@ from gdspipe._text.json_lines import for_json
 from gdspipe._text.records import MAX_COLUMNS
 from gdspipe._text.shapes import Shape, Shapes
 from gdspipe._text.values import Rule
-from gdspipe._words import listed, suggestion
+from gdspipe._words import listed, matching, suggestion
 
 FOLDERS = "folders"
 """The family of the values in Hive folder names."""
@@ -59,7 +58,7 @@ def expand(patterns: Sequence[str], names: Sequence[str], option: str) -> list[s
     """The columns that names and globs stand for, in the order given."""
     chosen: dict[str, None] = {}
     for pattern in patterns:
-        matches = [pattern] if pattern in names else [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+        matches = matching(pattern, names)
         if not matches:
             raise UsageError(f"{option}: no column matches {pattern!r}. {suggestion(pattern, names)}")
         chosen |= dict.fromkeys(matches)
