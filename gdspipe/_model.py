@@ -1,9 +1,12 @@
-"""The plain values that one stage hands to the next. This module imports nothing of ours."""
+"""The plain values that one stage hands to the next. This module imports nothing of ours.
+
+Those made for every file are tuples, which are several times quicker to build and to pickle than frozen dataclasses.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -26,8 +29,7 @@ class ReadOptions:
     short_rows: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class SourceFile:
+class SourceFile(NamedTuple):
     """A file as listed, and what reading it has shown that its first bytes could not."""
 
     path: str
@@ -69,8 +71,7 @@ class Layout:
         return f"csv{self.dialect.delimiter}" if self.dialect else "json"
 
 
-@dataclass(frozen=True, slots=True)
-class Group:
+class Group(NamedTuple):
     """A Parquet row group or an ORC stripe."""
 
     rows: int
@@ -78,8 +79,7 @@ class Group:
     decoded_bytes: int  # an estimate
 
 
-@dataclass(frozen=True, slots=True)
-class Contents:
+class Contents(NamedTuple):
     """A file as inspected. It has no layout if it is empty or faulty."""
 
     layout: Layout | None = None
@@ -89,8 +89,7 @@ class Contents:
     fault: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Piece:
+class Piece(NamedTuple):
     """The records that start in bytes [start, stop) of a text file, or those row groups of a binary one."""
 
     file: int
@@ -112,8 +111,7 @@ class Shard:
     stored_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
+class Source(NamedTuple):
     """A piece with all that a worker needs to read it."""
 
     piece: Piece

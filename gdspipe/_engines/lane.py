@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -42,8 +42,7 @@ class Reading:
     quarantine: bool
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """The row groups or stripes to read from one file."""
 
     source: Source

@@ -8,7 +8,7 @@ import os
 import resource
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -101,7 +101,7 @@ class ShardReader:
             self._require_unchanged()
             source = self._sources[self._at]
             if self._reading.quarantine:
-                raise Amend(source.piece.file, replace(source.file, fault=str(error))) from None
+                raise Amend(source.piece.file, source.file._replace(fault=str(error))) from None
             raise BadData(bad_file(source.file.path, str(error))) from None
         except OSError as error:
             self._require_unchanged()

@@ -48,7 +48,7 @@ class TextReader:
                     size = self._block_bytes(layout)
                     continue
                 if ended and block.consumed < len(chunk):
-                    raise Amend(source.piece.file, replace(source.file, uncut=True))
+                    raise Amend(source.piece.file, source.file._replace(uncut=True))
                 if not block.consumed:
                     if not patient:
                         raise DataError(f"the record at byte {position:,} {stream.TOO_LONG}")
@@ -84,7 +84,7 @@ class TextReader:
         assert layout
         presumed = layout.encoding == "utf-8" and not self._schemas[layout.family].options.encoding
         if presumed and any("UTF-8" in r.reason for r in block.rejects) and _is_1252(source.file, layout.compression):
-            raise Amend(source.piece.file, replace(source.file, encoding="cp1252"))
+            raise Amend(source.piece.file, source.file._replace(encoding="cp1252"))
 
 
 def _located(block: Block, chunk: Any, position: int, layout: Layout) -> Iterator[Reject]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -47,7 +46,7 @@ class Catalog:
         self._inspect({id: self.files[id] for id in ids})
         if disputed := disputed_columns(self.layouts):  # an all-null column has whatever type its writer guessed
             parquet = (id for id, found in self.contents.items() if found.layout and found.layout.format == "parquet")
-            self._inspect({id: replace(self.files[id], disputed=disputed) for id in parquet})
+            self._inspect({id: self.files[id]._replace(disputed=disputed) for id in parquet})
 
     def _inspect(self, files: Mapping[int, SourceFile]) -> None:
         wanted = {id: (file, self.routes[id]) for id, file in files.items()}

@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from gdspipe import _pipeline
 from gdspipe._compute import Compute
 from gdspipe._errors import UsageError
@@ -38,7 +40,9 @@ class _Runner:
 
     def each(self, fns: Sequence[Callable[[Compute], Any]]) -> list[Any]:
         item = anywhere(self._session, "the merging of fitted statistics")
-        work: list[tuple[Item, Call]] = [(item, (tasks.run_function, (self._setup, fn))) for fn in fns]
+        work: list[tuple[Item, Call]] = [
+            (item, (tasks.run_function, (self._setup, cloudpickle.dumps(fn)))) for fn in fns
+        ]
         return call_all(self._session, "gdspipe-merge", work)
 
 

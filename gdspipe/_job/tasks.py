@@ -57,7 +57,8 @@ def run_shard(packed: bytes, shard: Shard, sources: Sequence[Source]) -> Done:
     return Done(value, usage, before, worker.meter(job.setup), repeated)
 
 
-def run_function(setup: Setup, function: Callable[[Compute], Any]) -> Any:
+def run_function(setup: Setup, packed: bytes) -> Any:
+    function: Callable[[Compute], Any] = pickle.loads(packed)
     return worker.on_lane(setup, lambda lane: function(lane.compute), "Fitting")
 
 

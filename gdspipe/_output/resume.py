@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from gdspipe._errors import UsageError
 from gdspipe._model import SourceFile
@@ -40,7 +40,7 @@ def match_files(journal: Journal, listed: Sequence[SourceFile], same_path: str |
         if id is not None and (_unchanged(known[id], file) or (place in relocated and known[id].size == file.size)):
             hosts = {host for host, _ in file.copies}
             away = () if place in relocated else tuple(copy for copy in known[id].copies if copy[0] not in hosts)
-            file = replace(known[id], path=file.path, name=file.name, copies=tuple(sorted(file.copies + away)))
+            file = known[id]._replace(path=file.path, name=file.name, copies=tuple(sorted(file.copies + away)))
         else:
             if id is None:
                 match.new.append(fresh)
@@ -62,7 +62,7 @@ def match_files(journal: Journal, listed: Sequence[SourceFile], same_path: str |
 
 def _placed(file: SourceFile, path: str, name: str, beside: SourceFile) -> SourceFile:
     copies = file.copies if _meet(file, beside) else tuple((host, file.copies[0][1]) for host, _ in beside.copies)
-    return replace(file, path=path, name=name, copies=copies)
+    return file._replace(path=path, name=name, copies=copies)
 
 
 def _meet(one: SourceFile, other: SourceFile) -> bool:

@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import cloudpickle
-
 from gdspipe._errors import GdspipeError
 from gdspipe._placement import Assignment, Placer, Route
 from gdspipe._runtime.cluster import patience
@@ -154,7 +152,7 @@ class _Dispatch:
                 self._placer.release(assignment)
                 skipped = True
                 continue
-            ticket = self._session.call(address, self._label, cloudpickle.dumps(call))
+            ticket = self._session.call(address, self._label, pickle.dumps(call))
             self._running[ticket] = assignment, self._members[address], time.monotonic()
             busy.add(assignment.shard)
         if not held:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from gdspipe._errors import DataError
 from gdspipe._model import Contents, Group, Layout, ReadOptions
+from gdspipe._sources.footers import Likeness
 from gdspipe._types import parse_type
 
 _GPU_CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD", "LZ4", "LZ4_RAW", "GZIP"}
@@ -87,6 +88,19 @@ class ParquetInspector:
     def __init__(self, options: ReadOptions) -> None:
         self._nanoseconds = {name for name, dtype in options.types if parse_type(dtype) == pa.timestamp("ns")}
         self._last: tuple[pq.ParquetSchema, bytes | None, Layout] | None = None
+        self._alike: tuple[Likeness, Layout] | None = None
+
+    @property
+    def end_bytes(self) -> int:
+        """How much of a file's end `recognise` needs."""
+        return self._alike[0].length if self._alike else 4
+
+    def recognise(self, end: bytes, size: int) -> Contents | None:
+        """The contents of a file whose footer is like one that was inspected."""
+        if not (self._alike and (measured := self._alike[0].measure(end))):
+            return None
+        (likeness, layout), (rows, uncompressed) = self._alike, measured
+        return Contents(layout, 0, (_group(rows, size, uncompressed, likeness.leaves),), True)
 
     def inspect(self, path: str, size: int, disputed: tuple[str, ...]) -> Contents:
         with damage("Parquet"), pa.OSFile(os.fsencode(path)) as file:
@@ -106,14 +120,29 @@ class ParquetInspector:
                 layout = dataclasses.replace(layout, host_only=reason)
             if disputed:
                 layout = _without_void_types(layout, groups, reader.column_paths, disputed)
+            elif len(groups) == 1 and not layout.host_only and (likeness := _likeness(file, footer)):
+                self._alike = likeness, layout
         total = sum(group.total_byte_size for group in groups)
         shares = [group.total_byte_size * size // total if total else size // len(groups) for group in groups]
         shares[-1:] = [size - sum(shares[:-1])] * bool(groups)
         sizes = tuple(
-            Group(group.num_rows, share, max(group.total_byte_size, share) + 8 * group.num_rows * group.num_columns)
+            _group(group.num_rows, share, group.total_byte_size, group.num_columns)
             for group, share in zip(groups, shares, strict=True)
         )
         return Contents(layout, groups=sizes, cuttable=True)
+
+
+def _group(rows: int, stored: int, uncompressed: int, leaves: int) -> Group:
+    return Group(rows, stored, max(uncompressed, stored) + 8 * rows * leaves)
+
+
+def _likeness(file: pa.NativeFile, footer: pq.FileMetaData) -> Likeness | None:
+    group = footer.row_group(0)
+    if not (group.num_columns and group.num_rows > 0 and group.total_byte_size > 0):
+        return None
+    length = int.from_bytes(file.read_at(4, file.size() - 8), "little")
+    stored = file.read_at(length, file.size() - 8 - length)
+    return Likeness.of(stored, group.num_rows, group.total_byte_size, group.column(0).compression, footer.num_columns)
 
 
 def _parquet_layout(path: str, schema: pa.Schema, leaves: pq.ParquetSchema, nanoseconds: set[str]) -> Layout:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
+import threading
+import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gdspipe._errors import DataError, GdspipeError
@@ -19,6 +22,8 @@ from gdspipe._text.shapes import Shapes
 _HEAD_BYTES = 64 << 10
 _SAMPLE_BYTES = 1 << 20
 _SNIFF_BYTES = 1 << 20
+_QUICK_SECONDS = 100e-6  # for a file that is in the page cache and like the one before
+_turn = threading.Lock()
 PACKED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".zip")
 _SUFFIXES = {".parquet": "parquet", ".parq": "parquet", ".pq": "parquet", ".orc": "orc"}
 _SUFFIXES |= {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json"}
@@ -43,7 +48,7 @@ class Inspection:
 
 def inspect_files(files: Sequence[SourceFile], options: ReadOptions) -> Inspection:
     inspector = _Inspector(options, _SAMPLE_BYTES // len(files))
-    for file in files:
+    for file in _taking_turns(files):
         try:
             if file.fault:
                 raise DataError(file.fault)
@@ -58,6 +63,18 @@ def inspect_files(files: Sequence[SourceFile], options: ReadOptions) -> Inspecti
     return inspector.finish()
 
 
+def _taking_turns(files: Sequence[SourceFile]) -> Iterator[SourceFile]:
+    """Threads that never wait for a disk only fight over the GIL, at half the speed of one. Slow ones run together."""
+    with contextlib.ExitStack() as turn:
+        if _turn.acquire(timeout=1):
+            turn.callback(_turn.release)
+        started = time.monotonic()
+        for done, file in enumerate(files):
+            if time.monotonic() - started > (done + 100) * _QUICK_SECONDS:
+                turn.close()
+            yield file
+
+
 class _Inspector:
     def __init__(self, options: ReadOptions, share: int) -> None:
         self.options, self.share, self.result = options, share, Inspection()
@@ -68,9 +85,10 @@ class _Inspector:
         self._detector = dialect.Detector(options)
 
     def inspect(self, file: SourceFile) -> Contents:
-        with open(file.path, "rb", buffering=0) as raw:
-            magic = raw.read(16)
-            tail = os.pread(raw.fileno(), 4, max(0, file.size - 4)) if magic.startswith((b"PAR", b"ORC")) else b""
+        magic, end = _both_ends(file, self._parquet.end_bytes)
+        if magic.startswith(b"PAR1") and not file.disputed and (alike := self._parquet.recognise(end, file.size)):
+            return alike
+        tail = end[-4:]
         stem, suffix = os.path.splitext(file.path.lower())
         suffix = os.path.splitext(stem)[1] if suffix in PACKED else suffix
         compression, named = stream.detect_compression(magic), _SUFFIXES.get(suffix)
@@ -161,6 +179,17 @@ class _Inspector:
             self.result.shapes[layout.family] = shapes.merge_columns(self.result.shapes.get(layout.family, {}), found)
         self.result.guesses = dict(self.result.guesses)
         return self.result
+
+
+def _both_ends(file: SourceFile, length: int) -> tuple[bytes, bytes]:
+    """The first bytes and, if they may be Parquet's or ORC's, so many of the last."""
+    descriptor = os.open(file.path, os.O_RDONLY)
+    try:
+        magic = os.read(descriptor, 16)
+        columnar = magic.startswith((b"PAR", b"ORC"))
+        return magic, os.pread(descriptor, length, max(0, file.size - length)) if columnar else b""
+    finally:
+        os.close(descriptor)
 
 
 def _is_text(data: bytes) -> bool:

@@ -20,6 +20,7 @@ _MARKER = re.compile(
 )
 _DOCUMENT = re.compile(r"(?i:(?:readme|licen[cs]e|copying|notice)(?:\.(?:txt|md|rst|html))?|.*\.md)")
 _LEFTOVER = re.compile(r"(?i:~\$.*|.*(?:~|\.bak|\.crdownload|\._COPYING_))")  # of editors and unfinished copies
+_NOT_DATA = re.compile("|".join(kind.pattern for kind in (_MARKER, _DOCUMENT, _LEFTOVER)))
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -55,8 +56,8 @@ def list_sources(sources: dict[int, str], out: str | None) -> Listing:
             for path in named:
                 listing.found.add(index)
                 for entry in _walk(index, path, os.path.realpath(path), avoid, ()):
-                    name = os.path.basename(entry.path)
-                    if entry.path == source or not any(k.fullmatch(name) for k in (_MARKER, _DOCUMENT, _LEFTOVER)):
+                    name = entry.path.rpartition(os.sep)[2]
+                    if entry.path == source or not _NOT_DATA.fullmatch(name):
                         listing.entries.append(entry)
                     elif not _MARKER.fullmatch(name):
                         listing.documents.append(entry.path)
@@ -90,16 +91,16 @@ def _walk(source: int, path: str, real: str, avoid: str | None, above: tuple[str
     elif stat.S_ISDIR(status.st_mode):
         with os.scandir(path) as scan:
             children = sorted((child.name, child.is_symlink()) for child in scan)
+        inside, really_inside, above = os.path.join(path, ""), os.path.join(real, ""), (*above, real)
         for name, linked in children:
-            if name in ("_delta_log", ".hoodie") and _keeps_old_rows(os.path.join(path, name)):
+            if name in ("_delta_log", ".hoodie") and _keeps_old_rows(inside + name):
                 raise GdspipeError(
                     f"{path}: a Delta Lake or Hudi table, whose files may hold rows that were deleted or replaced.\n"
                     "Export it as plain Parquet, or name its files with a glob to read them all regardless."
                 )
             if not _hidden(name) and name != "lost+found":
-                target = os.path.join(real, name)
-                target = os.path.realpath(target) if linked else target
-                yield from _walk(source, os.path.join(path, name), target, avoid, (*above, real))
+                target = os.path.realpath(really_inside + name) if linked else really_inside + name
+                yield from _walk(source, inside + name, target, avoid, above)
     elif not above:
         raise GdspipeError(f"{path}: not a file or a folder.\nA pipe cannot be read in parts; save it to a file first.")
 

@@ -1,0 +1,80 @@
+"""A file known by its likeness to another must come out exactly as if Arrow had parsed its footer."""
+
+import random
+from unittest import mock
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from gdspipe import GdspipeError
+from gdspipe._model import ReadOptions, SourceFile
+from gdspipe._sources.columnar import ParquetInspector
+from gdspipe._sources.inspect import inspect_files
+from tests.sources.test_columnar import parquet
+from tests.support import write_files
+
+
+def table(rows, name="text", number="int64"):
+    words = [None if n % 7 == 3 else "\x16\x06\x19\x1c\x00\x16"[: n % 7] * (n % 5) for n in range(rows)]  # like Thrift
+    lists = pa.array([[n] * (n % 3) for n in range(rows)], pa.list_(pa.int32()))
+    return pa.table({"n": pa.array(range(rows), pa.int64()).cast(number), name: pa.array(words, "string"), "l": lists})
+
+
+def inspected(paths):
+    """What one task finds, and how many footers it parsed."""
+    files = [SourceFile(str(path), path.name, path.stat().st_size, ()) for path in paths]
+    with mock.patch.object(ParquetInspector, "inspect", autospec=True, side_effect=ParquetInspector.inspect) as parse:
+        return inspect_files(files, ReadOptions()).contents, parse.call_count
+
+
+def one_by_one(paths):
+    return [inspected([path])[0][0] for path in paths]
+
+
+@pytest.mark.parametrize("writer", ["snappy", "zstd", "lz4", "gzip", "none", "duckdb"])
+def test_one_footer_is_parsed_for_many_files(tmp_path, writer):
+    sizes = [5, 1, 3, 63, 64, 65, 8191, 8192, 20_000]
+    paths = [tmp_path / f"{rows}.parquet" for rows in sizes]
+    for rows, path in zip(sizes, paths, strict=True):
+        if writer == "duckdb":
+            pytest.importorskip("duckdb").from_arrow(table(rows)).write_parquet(str(path))
+        else:
+            pq.write_table(table(rows), path, compression=writer)
+    found, parsed = inspected(paths)
+    assert [contents.groups[0].rows for contents in found] == sizes
+    assert (found, parsed) == (one_by_one(paths), 1)
+
+
+def test_any_difference_is_seen(tmp_path):
+    kinds = [
+        lambda rows: parquet(table(rows)),
+        lambda rows: parquet(table(rows), store_schema=False),
+        lambda rows: parquet(table(rows, name="tex_"), store_schema=False),
+        lambda rows: parquet(table(rows, number="uint64"), store_schema=False),
+        lambda rows: parquet(table(rows, number=pa.duration("s"))),  # only the stored Arrow schema tells these apart
+        lambda rows: parquet(table(rows, number=pa.duration("ms"))),
+        lambda rows: parquet(table(rows), row_group_size=40),
+        lambda rows: parquet(table(rows), compression="brotli"),
+        lambda rows: parquet(table(rows), compression={"n": "snappy", "text": "brotli", "l.list.element": "snappy"}),
+        lambda rows: parquet(table(rows), write_page_index=True, sorting_columns=[pq.SortingColumn(0)]),
+        lambda rows: parquet(table(rows), write_statistics=False),
+        lambda rows: parquet(table(rows))[:-1],
+        lambda rows: parquet(table(rows))[:-4] + b"PARE",
+    ]
+    noise = random.Random(0)
+    files = {f"{n:03}": noise.choice([*kinds, *kinds[:1] * 6])(noise.choice([0, 1, 3, 40, 100])) for n in range(400)}
+    paths = sorted(write_files(tmp_path, files).iterdir())
+    found, parsed = inspected(paths)
+    assert found == one_by_one(paths)
+    assert parsed < len(paths) - 30
+
+
+def test_damage_inside_a_footer_that_looks_alike_is_found_by_reading(rows_of):
+    good = parquet(table(50))
+    at = good.rindex(b"\x19\x18\x04text")
+    files = {"a.parquet": good, "b.parquet": good[:at] + b"\xff" * 6 + good[at + 6 :], "c.parquet": good}
+    with pytest.raises(GdspipeError, match=r"b\.parquet: it is damaged"):
+        rows_of(files)
+    got, report = rows_of(files, on_error="quarantine")
+    assert (got["n"].to_pylist(), report["rows_rejected"]) == ([*range(50)] * 2, 1)
