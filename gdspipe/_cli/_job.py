@@ -30,7 +30,7 @@ job_options = stacked(
         "--affinity", metavar="balanced|strict|off", help="How much distance to a drive counts. [default: balanced]"
     ),
     option("--same-path", metavar="replicas|distinct", help="Read a path that several hosts have once, or on each."),
-    option("--shard-size", metavar="SIZE", help="Stored bytes a shard. [default: 256MiB]"),
+    option("--shard-size", metavar="SIZE", help="Stored bytes a shard. [default: 512MiB; 256MiB of text]"),
     option("--gpu-memory", metavar="SIZE", help="The most that each worker takes. [default: 80% of what is free]"),
     option("--format", metavar="parquet|orc|csv|tsv|jsonl|json", help="Override the detected format."),
     option("--delimiter", metavar="CHAR", help="The separator; \\t for a tab."),

@@ -21,7 +21,6 @@ from gdspipe._text import dates
 from gdspipe._types import parse_type
 from gdspipe._words import parse_size, suggestion
 
-SHARD_SIZE = 256 << 20
 _CHOICES = {
     "engine": ("auto", "gpu", "cpu"),
     "io": ("auto", "gds", "compat"),
@@ -56,7 +55,7 @@ class Options:
     gpu_memory: int | None
     affinity: Any
     same_path: str | None
-    shard_size: int
+    shard_size: int | None  # None: each format's default
     quarantine: bool
     max_rejects: int | float | None  # a count, or a share
     compression: str
@@ -114,7 +113,7 @@ def check_options(sources: Any, given: Mapping[str, Any]) -> Options:
         scheduler_file=os.fspath(given["scheduler_file"]) if "scheduler_file" in given else None,
         workers=workers,
         gpu_memory=parse_size(given["gpu_memory"], "--gpu-memory") if "gpu_memory" in given else None,
-        shard_size=parse_size(given.get("shard_size", SHARD_SIZE), "--shard-size"),
+        shard_size=parse_size(given["shard_size"], "--shard-size") if "shard_size" in given else None,
         quarantine=chosen["on_error"] == "quarantine",
         max_rejects=_limit(given.get("max_rejects")),
         overwrite=bool(given.get("overwrite")),

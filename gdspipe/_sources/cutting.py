@@ -6,17 +6,21 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from gdspipe._model import Contents, Piece
 
-_PACK_FILES = 1000
+_PACK_FILES = 500
+_TEXT_BYTES = 256 << 20
+_COLUMNAR_BYTES = 512 << 20  # cuDF walks each dictionary page on one thread, and hides that wait only in a large call
 Cut = tuple[tuple[Piece, ...], int]
 """A shard's pieces and stored bytes."""
 
 
-def cut(files: Iterable[tuple[int, int, Contents, Hashable]], target: int) -> Iterator[Cut]:
+def cut(files: Iterable[tuple[int, int, Contents, Hashable]], shard_size: int | None) -> Iterator[Cut]:
     """Files come as (id, size, contents, place). Only neighbours in one place share a pack, which keeps their order."""
     pack: list[Piece] = []
     packed, pack_place = 0, None
     for file, size, contents, place in files:
-        ranges = list(_ranges(file, size, contents, target))
+        columnar = contents.layout and contents.layout.schema is not None
+        target = shard_size or (_COLUMNAR_BYTES if columnar else _TEXT_BYTES)
+        ranges = list(_ranges(file, size, contents, target)) if size > target else []
         if pack and (len(ranges) > 1 or place != pack_place or packed + size > target or len(pack) == _PACK_FILES):
             yield tuple(pack), packed
             pack, packed = [], 0
