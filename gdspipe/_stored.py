@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+BOOKS = "_gdspipe"  # in an output folder
+
 
 def sync(path: Path) -> None:
     """Flush a file or a folder to its disk."""

@@ -85,6 +85,9 @@ class Loader:
         self._epoch = 0
         self._yielded = 0
         self._resuming = False
+        if self.device.type == "cuda" and (slow := next((g for g in dataset.row_groups if g.host_only), None)):
+            way_out = "`gdspipe ingest` writes parts that the GPU decodes."
+            warnings.warn(f"{slow.part.path} is decoded on the host: {slow.host_only}. {way_out}", stacklevel=2)
         if not len(self):
             why = "too few rows for a full batch on every rank" if dataset.row_groups else "no rows"
             warnings.warn(f"{path} has {why}, so the loader yields nothing.", stacklevel=2)

@@ -13,6 +13,8 @@ import pyarrow.parquet as pq
 
 from gdspipe._errors import DataError, GdspipeError, UsageError
 from gdspipe._loader.fields import Field, Selection, choose_fields, column_names, null_error
+from gdspipe._sources.columnar import why_not_cudf
+from gdspipe._stored import BOOKS
 from gdspipe._words import listed
 
 
@@ -42,6 +44,7 @@ class RowGroup:
     index: int
     rows: int
     tensor_bytes: int
+    host_only: str | None = None  # why cuDF must not decode it
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def _list_parts(folder: Path) -> list[str]:
         entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith(("_", ".")))
     except OSError as error:
         raise UsageError(f"{folder}: {error.strerror}. The loader takes a folder of Parquet parts.") from error
-    output = next((place for place in (folder, folder.parent) if (place / "_gdspipe").is_dir()), None)
+    output = next((place for place in (folder, folder.parent) if (place / BOOKS).is_dir()), None)
     if output and not (output / "_SUCCESS").exists():
         raise GdspipeError(
             f"{output} is unfinished: it has no _SUCCESS, so rows may be missing. "
@@ -107,7 +110,7 @@ def _row_groups(path: str, fields: tuple[Field, ...], types: dict[str, pa.DataTy
                 f"{path}: column {name!r} is {stored.get(name, 'missing')}, but {kind} in the first part. "
                 "`gdspipe ingest` gives a folder one schema."
             )
-    groups = []
+    groups, host_only = [], why_not_cudf(footer, [leaves[name] for name in types])
     for index in range(footer.num_row_groups):
         group, size = footer.row_group(index), 0
         if not group.num_rows:
@@ -119,7 +122,7 @@ def _row_groups(path: str, fields: tuple[Field, ...], types: dict[str, pa.DataTy
                 if not field.lists and chunk.statistics is not None and chunk.statistics.null_count:
                     raise null_error(path, name)
                 size += chunk.num_values * np.dtype(field.dtype).itemsize + field.lists * 8 * group.num_rows
-        groups.append(RowGroup(part, index, group.num_rows, size))
+        groups.append(RowGroup(part, index, group.num_rows, size, host_only))
     return groups
 
 

@@ -12,7 +12,7 @@ import torch
 from rmm.pylibrmm.stream import CudaStreamFlags, Stream
 
 from gdspipe._loader.dataset import RowGroup
-from gdspipe._loader.decoder import Decoded
+from gdspipe._loader.decoder import CpuDecoder, Decoded
 from gdspipe._loader.fields import Field, column_names, null_error
 
 
@@ -44,6 +44,8 @@ class GpuDecoder:
                 self._streams.put(Stream(flags=CudaStreamFlags.NON_BLOCKING))
 
     def decode(self, group: RowGroup, fields: Sequence[Field]) -> list[Decoded]:
+        if group.host_only:
+            return self._uploaded(CpuDecoder().decode(group, fields))
         path = group.part.path
         builder = plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo([path]))
         options = builder.use_pandas_metadata(False).build()
@@ -69,6 +71,11 @@ class GpuDecoder:
         stream = torch.cuda.current_stream(self.device)
         for tensor in tensors:
             tensor.record_stream(stream)
+
+    def _uploaded(self, decoded: list[Decoded]) -> list[Decoded]:
+        device = self.device
+        with self.background():
+            return [Decoded(values.to(device), None if ends is None else ends.to(device)) for values, ends in decoded]
 
     @contextlib.contextmanager
     def _lane(self) -> Iterator[Stream]:

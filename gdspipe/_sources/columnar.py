@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +16,7 @@ from gdspipe._model import Contents, Group, Layout, ReadOptions
 from gdspipe._sources.footers import Likeness
 from gdspipe._types import parse_type
 
+_INT96 = "cuDF wraps far dates in INT96 timestamps"
 _GPU_CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD", "LZ4", "LZ4_RAW", "GZIP"}
 _WHOLE_GZIP_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "DuckDB", "Polars", "cudf")
 
@@ -116,7 +117,7 @@ class ParquetInspector:
                     _parquet_layout(path, reader.schema_arrow, footer.schema, self._nanoseconds),
                 )
             layout = self._last[2]
-            if groups and not layout.host_only and (reason := _codec_trouble(groups[0], footer.created_by or "")):
+            if not layout.host_only and (reason := _codec_trouble(footer, range(footer.num_columns))):
                 layout = dataclasses.replace(layout, host_only=reason)
             if disputed:
                 layout = _without_void_types(layout, groups, reader.column_paths, disputed)
@@ -146,20 +147,14 @@ def _likeness(file: pa.NativeFile, footer: pq.FileMetaData) -> Likeness | None:
 
 
 def _parquet_layout(path: str, schema: pa.Schema, leaves: pq.ParquetSchema, nanoseconds: set[str]) -> Layout:
-    columns = [leaves.column(place) for place in range(len(leaves))]
-    reason = None
-    if any(column.physical_type == "INT96" for column in columns):
-        reason = "cuDF wraps far dates in INT96 timestamps"
+    reason = _schema_trouble([leaves.column(place) for place in range(len(leaves))])
+    if reason == _INT96:
         with open_parquet(path) as file, open_parquet(path, "ns") as finer:
             names, groups = int96_columns(file), range(file.num_row_groups)
             micros, nanos = (next(read_columns(one, groups, names, 8192), None) for one in (file, finer))
             for name in names:
                 if name in nanoseconds or (micros and nanos and has_nanoseconds(micros[name], nanos[name])):
                     schema = schema.set(schema.get_field_index(name), finer.schema_arrow.field(name))
-    elif any(column.max_repetition_level and ".list." not in column.path for column in columns):
-        reason = "its lists or maps are not in the form that cuDF reads reliably"
-    elif any(column.physical_type == "BYTE_ARRAY" and column.converted_type == "DECIMAL" for column in columns):
-        reason = "its decimals have varying lengths"
     return Layout("parquet", schema=_distinct(schema.remove_metadata()), host_only=reason)
 
 
@@ -177,8 +172,26 @@ def _without_void_types(
     return layout if schema is layout.schema else dataclasses.replace(layout, schema=schema)
 
 
-def _codec_trouble(group: pq.RowGroupMetaData, writer: str) -> str | None:
-    codecs = {group.column(place).compression for place in range(group.num_columns)}
+def why_not_cudf(footer: pq.FileMetaData, leaves: Sequence[int]) -> str | None:
+    """Why cuDF must not decode these leaf columns of a file."""
+    return _schema_trouble([footer.schema.column(leaf) for leaf in leaves]) or _codec_trouble(footer, leaves)
+
+
+def _schema_trouble(columns: Sequence[pq.ColumnSchema]) -> str | None:
+    if any(column.physical_type == "INT96" for column in columns):
+        return _INT96
+    if any(column.max_repetition_level and ".list." not in column.path for column in columns):
+        return "its lists or maps are not in the form that cuDF reads reliably"
+    if any(column.physical_type == "BYTE_ARRAY" and column.converted_type == "DECIMAL" for column in columns):
+        return "its decimals have varying lengths"
+    return None
+
+
+def _codec_trouble(footer: pq.FileMetaData, leaves: Sequence[int]) -> str | None:
+    if not footer.num_row_groups:
+        return None
+    group, writer = footer.row_group(0), footer.created_by or ""
+    codecs = {group.column(leaf).compression for leaf in leaves}
     if codecs - _GPU_CODECS:
         return "cuDF lacks its codec"
     if "GZIP" in codecs and not writer.startswith(_WHOLE_GZIP_WRITERS):

@@ -72,6 +72,17 @@ def ids(batches):
     return found
 
 
+def test_parts_that_cudf_would_misread_are_decoded_on_the_host(tmp_path, device, recwarn):
+    folder = write(tmp_path, [20, 20])
+    second = folder / "part-001.parquet"
+    pq.write_table(pq.read_table(second), second, use_compliant_nested_type=False, compression="brotli")
+    batches = list(Loader(folder, 7, COLUMNS, device=device))
+    assert sorted(flat(ids(batches))) == list(range(40))
+    assert {batch["id"].device.type for batch in batches} == {device}
+    warned = [one for one in recwarn if f"{second} is decoded on the host" in str(one.message)]
+    assert len(warned) == (device == "cuda")
+
+
 def flat(lists):
     return [item for one in lists for item in one]
 
