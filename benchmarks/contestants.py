@@ -20,15 +20,20 @@ BUCKETS = 1_000_000
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 40}
 
 
+def etl_pipeline() -> Any:
+    from gdspipe import Pipeline, ops
+
+    steps = [ops.FillMissing("I*", value=0), ops.Clip("I*", min=0), ops.Log1p("I*"), ops.Cast("I*", to="float32")]
+    return Pipeline([*steps, ops.HashBucket("C*", buckets=BUCKETS)])
+
+
 @contextlib.contextmanager
 def gdspipe_defaults() -> Iterator[Jobs]:
     import gdspipe
-    from gdspipe import ops
     from gdspipe._runtime.cluster import start_local
 
     logging.getLogger("gdspipe").setLevel(logging.ERROR)
-    steps = [ops.FillMissing("I*", value=0), ops.Clip("I*", min=0), ops.Log1p("I*"), ops.Cast("I*", to="float32")]
-    etl = gdspipe.Pipeline([*steps, ops.HashBucket("C*", buckets=BUCKETS)])
+    etl = etl_pipeline()
     with start_local("gpu", 1, small=False) as client:
 
         def run(files: list[str], out: Path, pipeline: Any = None) -> int:

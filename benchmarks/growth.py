@@ -1,0 +1,96 @@
+"""What ten times the data costs in time and in peak memory, on one worker with default settings.
+
+    python benchmarks/growth.py DATA_DIR [--out-dir /dev/shm] [--rows 3000000]
+
+Each job has a fresh cluster. It runs on the smaller input to warm up, again to be timed, and then on ten times as many
+files. The smaller input already fills every lane. Files are hard links to a few, so that all stay in the page cache.
+Host memory is the peak resident size of the client and the worker together; GPU memory is NVML's highest reading.
+"""
+
+import argparse
+import contextlib
+import logging
+import multiprocessing
+import os
+import resource
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import criteo_data
+import pynvml
+from contestants import RECIPE, etl_pipeline
+
+import gdspipe
+from gdspipe._runtime.cluster import start_local
+from gdspipe._runtime.worker import why_no_gpu
+
+JOBS = {"etl": ("parquet", 16), "recipe": ("tsv", 3)}  # the format, and the files of the smaller input
+
+
+def resident_peak() -> int:
+    """Unlike ru_maxrss, this does not inherit the peak of the process that started this one."""
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return 1024 * int(status["VmHWM"].split()[0] if "VmHWM" in status else resource.getrusage(0).ru_maxrss)
+
+
+@contextlib.contextmanager
+def gpu_samples() -> Iterator[list[int]]:
+    samples, done = [0], threading.Event()
+
+    def sample() -> None:
+        while not (why_no_gpu() or done.wait(0.05)):
+            samples.append(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used)
+
+    threading.Thread(target=sample, daemon=True).start()
+    yield samples
+    done.set()
+
+
+def measure(job: str, data: Path, out_dir: str, rows: int) -> None:
+    logging.getLogger("gdspipe").setLevel(logging.ERROR)
+    suffix, count = JOBS[job]
+    distinct, figures = sorted((data / suffix).iterdir())[:count], []
+    with (
+        tempfile.TemporaryDirectory(dir=data) as links,
+        start_local("cpu" if why_no_gpu() else "gpu", 1, small=False) as client,
+    ):
+        files = [Path(links, f"{number:03}.{suffix}") for number in range(10 * count)]
+        for number, path in enumerate(files):
+            path.hardlink_to(distinct[number % len(distinct)])
+        for chosen in (files[:count], files[:count], files):
+            with tempfile.TemporaryDirectory(dir=out_dir) as out, gpu_samples() as samples:
+                started = time.perf_counter()
+                report = gdspipe.ingest(chosen, out, client, RECIPE if job == "recipe" else etl_pipeline())
+                seconds = time.perf_counter() - started
+            assert report["rows_written"] == len(chosen) * rows, report
+            host = sum(({os.getpid(): resident_peak()} | dict(client.run(_own_peak).values())).values())
+            figures.append((sum(map(os.path.getsize, chosen)) / 1e9, seconds, host / 1e9, max(samples) / 1e9))
+    ratios = [large / (small or 1) for small, large in zip(*figures[1:], strict=True)]
+    for label, row in (("", figures[1]), ("", figures[2]), ("ratio", ratios)):
+        print(f"{job:7}{label:6}" + "".join(f"{figure:10.2f}" for figure in row), flush=True)
+
+
+def _own_peak() -> tuple[int, int]:
+    return os.getpid(), resident_peak()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--out-dir", default="/dev/shm", help="where jobs write; it needs 40 GB")
+    parser.add_argument("--rows", type=int, default=3_000_000, help="in each file")
+    args = parser.parse_args()
+    print(f"{'':13}{'input GB':>10}{'seconds':>10}{'host GB':>10}{'GPU GB':>10}", flush=True)
+    for job, (suffix, _) in JOBS.items():
+        if not (args.data / suffix).exists():
+            criteo_data.make(args.data / suffix, suffix, 3, args.rows)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            fresh.submit(measure, job, args.data, args.out_dir, args.rows).result()
+
+
+if __name__ == "__main__":
+    main()
