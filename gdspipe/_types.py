@@ -102,7 +102,7 @@ def _is_list(dtype: pa.DataType) -> bool:
 
 
 def may_cast(source: pa.DataType, target: pa.DataType) -> bool:
-    """Whether values of one type can be in a column of the other, so long as each passes `cast_exactly`."""
+    """Whether values of one type can be in a column of the other, so long as each passes `exact_cast`."""
     if pa.types.is_struct(source) and pa.types.is_struct(target):
         known = {field.name: field.type for field in target}
         return all(field.name in known and may_cast(field.type, known[field.name]) for field in source)
@@ -111,35 +111,41 @@ def may_cast(source: pa.DataType, target: pa.DataType) -> bool:
     return common(source, target) is not None or (target == pa.string() and not pa.types.is_nested(source))
 
 
-def cast_exactly(column: pa.ChunkedArray, target: pa.DataType, name: str, *, declared: bool = False) -> pa.ChunkedArray:
-    """Cast without loss. Only a float type that the user declared may round."""
-    if column.type == target:
-        return column
+def cast_column(column: pa.ChunkedArray, target: pa.DataType, name: str, *, declared: bool = False) -> pa.ChunkedArray:
+    """A file's column in the job's type, without loss. Only a float type that the user declared may round."""
     if column.null_count == len(column):
         return pa.chunked_array([pa.nulls(len(column), target)])
     try:
         rounds = declared and pa.types.is_floating(target)
-        result = column.cast(target, safe=not rounds)
-        if not rounds:
-            _require_same_values(column, result)
+        return column.cast(target, safe=False) if rounds else exact_cast(column, target)
     except pa.ArrowException as error:
         raise DataError(
             f"column {name!r} is {column.type} here and cannot become {target} without loss: {error} "
             "(--type gives the column another type)"
         ) from None
+
+
+def exact_cast(column: pa.ChunkedArray, target: pa.DataType) -> pa.ChunkedArray:
+    """Raises Arrow's errors, also for losses that its safe cast allows: last digits, a time of day, 2 as true."""
+    result = column.cast(target)
+    _require_same_values(column, result)
     return result
 
 
 def _require_same_values(before: pa.ChunkedArray, after: pa.ChunkedArray) -> None:
-    """Arrow's safe cast lets some losses through: a float's last digits, a time of day, 2 as true."""
-    if pa.types.is_struct(before.type):
-        for field in before.type:
+    types, dtype = pa.types, before.type
+    if dtype == after.type or before.null_count == len(before):
+        return
+    if types.is_dictionary(dtype) or types.is_float16(dtype):
+        _require_same_values(before.cast(getattr(dtype, "value_type", pa.float32())), after)
+    elif types.is_struct(dtype):
+        for field in dtype:
             _require_same_values(pc.struct_field(before, [field.name]), pc.struct_field(after, [field.name]))
-    elif _is_list(before.type):
+    elif _is_list(dtype) or types.is_large_list(dtype):
         _require_same_values(pc.list_flatten(before), pc.list_flatten(after))
-    elif before.type != after.type and pa.types.is_primitive(before.type) and pa.types.is_primitive(after.type):
-        same = pc.equal(after.cast(before.type), before) if before.null_count < len(before) else None
-        if same is not None and pa.types.is_floating(before.type):
+    elif all(types.is_primitive(one) or types.is_decimal(one) for one in (dtype, after.type)):
+        same = pc.equal(after.cast(dtype), before)
+        if types.is_floating(dtype):
             same = pc.or_(same, pc.is_nan(before))
-        if same is not None and (row := pc.index(same, False).as_py()) >= 0:
+        if (row := pc.index(same, False).as_py()) >= 0:
             raise pa.ArrowInvalid(f"{before[row]} would become {after[row]}")

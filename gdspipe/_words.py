@@ -41,9 +41,16 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     return ", ".join(every[:most]) + more
 
 
-def matching(pattern: str, names: Sequence[str]) -> list[str]:
-    """The names that a glob stands for. A name that looks like a glob stands for itself."""
-    return [pattern] if pattern in names else [name for name in names if fnmatch.fnmatchcase(name, pattern)]
+def expand(patterns: Iterable[str], known: Sequence[str], owner: str = "") -> list[str]:
+    """The columns that names and globs stand for, once each. A name that looks like a glob stands for itself."""
+    found: list[str] = []
+    for pattern in patterns:
+        matches = [pattern] if pattern in known else [name for name in known if fnmatch.fnmatchcase(name, pattern)]
+        if not matches:
+            problem = "No column matches" if set(pattern) & set("*?[") else "There is no column"
+            raise UsageError(f"{owner and f'{owner}: '}{problem} {pattern!r}. {suggestion(pattern, known)}")
+        found += matches
+    return list(dict.fromkeys(found))
 
 
 def suggestion(name: str, known: Sequence[str]) -> str:

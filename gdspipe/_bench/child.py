@@ -1,7 +1,4 @@
-"""One path's process, which answers each line of JSON on stdin with one on stdout.
-
-cuFile can hang or crash, and takes its settings once, so no worker may do this itself.
-"""
+"""One path's process, which answers each line of JSON on stdin with one on stdout. See `gdspipe._children`."""
 
 from __future__ import annotations
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from gdspipe._bench.cases import PATHS
 from gdspipe._bench.station import START_SECONDS, Station
 from gdspipe._errors import GdspipeError
-from gdspipe._hostname import host_names, identify
 from gdspipe._runtime import cluster
 
 _stations: dict[tuple[str, str], Station] = {}  # by bench and worker
@@ -31,9 +30,7 @@ def alone(source: str, cache: str) -> Iterator[Crew]:
 
 @contextlib.contextmanager
 def on_cluster(client: Any, source: str, cache: str, seconds: float) -> Iterator[Crew]:
-    cluster.wait_for_workers(client, 1)
-    replies = client.run(cluster.guarded(identify))
-    hosts = host_names({address: cluster.unguarded(f"worker {address}", reply) for address, reply in replies.items()})
+    hosts = cluster.worker_hosts(client)
     token, addresses = uuid.uuid4().hex, sorted(hosts, key=lambda address: (hosts[address], address))
 
     def each(method: Callable[..., Any], *args: Any) -> list[Any]:

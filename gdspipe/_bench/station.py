@@ -8,13 +8,13 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from gdspipe import _children
 from gdspipe._bench import cache
 from gdspipe._bench.cases import GIB, GPU_PATHS, HOST, MOST_THREADS, PAGE, PATHS, Case, Extent, blocks, share_out
 from gdspipe._doctor.real_read import scratch_base
@@ -31,12 +31,8 @@ class Child:
     """See `gdspipe._bench.child`. Whatever becomes of it, the answer is an error and never a wait without end."""
 
     def __init__(self, variables: dict[str, str], log: Path) -> None:
-        # It must import this gdspipe, installed or not, and nothing from the working folder.
-        search = os.pathsep.join(filter(None, (str(Path(__file__).parents[2]), variables.get("PYTHONPATH"))))
-        command, pipe = [sys.executable, "-BPm", "gdspipe._bench.child"], subprocess.PIPE
-        self._log, variables = log, variables | {"PYTHONPATH": search}
-        with log.open("wb") as sink:
-            self.process = subprocess.Popen(command, env=variables, stdin=pipe, stdout=pipe, stderr=sink)
+        self._log, command = log, _children.module("gdspipe._bench.child")
+        self.process = _children.start(command, variables, log, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def send(self, **message: Any) -> None:
         assert self.process.stdin
@@ -53,15 +49,12 @@ class Child:
         if (line := self.process.stdout.readline()).endswith(b"\n"):
             return json.loads(line)
         self.stop()
-        status, said = self.process.returncode or 0, self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+        status, said = self.process.returncode or 0, _children.last_words(self._log)
         how = signal.strsignal(-status) if status < 0 else f"status {status}"
         return {"error": f"its process ended ({how}){f': {said[-200:]}' if said else ''}"}
 
     def stop(self) -> None:
-        """One that is stuck in a driver may outlive even SIGKILL, so that wait ends too."""
-        self.process.kill()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(5)
+        _children.stop(self.process)
         for pipe in filter(None, (self.process.stdin, self.process.stdout)):
             with contextlib.suppress(OSError):
                 pipe.close()

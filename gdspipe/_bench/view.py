@@ -9,8 +9,8 @@ from typing import Any
 from rich.console import Console
 
 from gdspipe._bench.cases import CASES, KIB, MIB, Case
-from gdspipe._report.terminal import table
-from gdspipe._words import counted, listed, printable, show_size
+from gdspipe._report.terminal import speaker, table
+from gdspipe._words import counted, listed, show_size
 
 _HEADINGS = ("Reads", "Path", ">GiB/s", ">p50 µs", ">p99 µs", ">CPU s/GB", "Proved")
 
@@ -50,9 +50,7 @@ def _cache(result: Mapping[str, Any]) -> str:
 
 
 def print_bench(console: Console, result: Mapping[str, Any]) -> None:
-    def say(text: str) -> None:
-        console.print(printable(text), soft_wrap=True)
-
+    say = speaker(console)
     workers, totals, advice = result["workers"], result["totals"], result["advice"]
     console.print(table(_HEADINGS, _lines(totals)))
     say(f"\nReads: the pattern, the request size and the threads{' of each worker' if len(workers) > 1 else ''}.")

@@ -16,6 +16,7 @@ import traceback
 
 import click
 
+from gdspipe._cli._common import debug_option
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._version import VERSION
 from gdspipe._words import printable
@@ -35,7 +36,7 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(VERSION, prog_name="gdspipe")
-@click.option("--debug", is_flag=True, expose_value=False, help="Show tracebacks and Dask's log.")
+@debug_option
 def cli() -> None:
     """Get tabular data from NVMe onto GPUs, and prove how the bytes travelled."""
 

@@ -22,10 +22,10 @@ def command(folder: Path, page: Path | None, as_json: bool) -> None:
     """Show the last finished run of an output folder again."""
     import jinja2
 
-    from gdspipe._output.folder import BOOKS
     from gdspipe._report import stored
     from gdspipe._report.html import report_page
     from gdspipe._report.terminal import print_report
+    from gdspipe._stored import BOOKS
 
     report = stored.load(folder, "report.json")
     if page and _among_data(page, folder):

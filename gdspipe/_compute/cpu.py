@@ -18,7 +18,7 @@ from gdspipe._compute.pooling import pooled
 from gdspipe._compute.types import storage
 from gdspipe._frame import Frame
 
-_COMPARISONS = {
+COMPARISONS = {
     "eq": "equal",
     "ne": "not_equal",
     "lt": "less",
@@ -89,7 +89,7 @@ class CpuCompute:
         return pc.if_else(self.column(mask, None, pa.bool_()), yes, no)
 
     def compare_bytes(self, operator: str, left: pa.ChunkedArray, right: pa.ChunkedArray) -> pa.ChunkedArray:
-        return pc.call_function(_COMPARISONS[operator], [left, right])
+        return pc.call_function(COMPARISONS[operator], [left, right])
 
     def is_in(self, column: pa.ChunkedArray, choices: pa.Array) -> pa.ChunkedArray:
         return pc.if_else(column.is_valid(), pc.is_in(column, value_set=choices), None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ import rmm
 
 from gdspipe._compute import gpu_arrow, kernels, text
 from gdspipe._compute.formula import Formula
+from gdspipe._compute.gpu_library import compiled, cudf_type
 from gdspipe._compute.host_index import slot_count
 from gdspipe._compute.pooling import pooled
 from gdspipe._compute.protocol import on_host
@@ -36,7 +36,6 @@ _COMPARISONS = {
 }
 _Side = plc.strings.side_type.SideType
 _SIDES = {"trim": _Side.BOTH, "ltrim": _Side.LEFT, "rtrim": _Side.RIGHT}
-_compiling = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -137,9 +136,7 @@ class GpuCompute:
         data, mask, nulls = cupy.ascontiguousarray(values.astype(storage(dtype), copy=False)), None, 0
         if valid is not None and len(values):
             mask, nulls = plc.transform.bools_to_mask(self.column(valid, None, pa.bool_()), stream=self._stream)
-        return plc.Column(
-            _cudf_type(dtype), len(values), plc.gpumemoryview(data), mask if nulls else None, nulls, 0, []
-        )
+        return plc.Column(cudf_type(dtype), len(values), plc.gpumemoryview(data), mask if nulls else None, nulls, 0, [])
 
     def choose(self, mask: cupy.ndarray, yes: plc.Column, no: plc.Column) -> plc.Column:
         return plc.copying.copy_if_else(yes, no, self.column(mask, None, pa.bool_()), stream=self._stream)
@@ -221,7 +218,7 @@ class GpuCompute:
         constants = [term.dtype.type(constant) for term in formula.terms for constant in term.constants]
         kernel = _formula_kernel(kernels.shape_of(formula))
         _launch(kernel, rows, _address(column.data()), _mask_address(column), out.ptr, tally, *constants)
-        dtype = _cudf_type(pa.from_numpy_dtype(result))
+        dtype = cudf_type(pa.from_numpy_dtype(result))
         return plc.Column(dtype, rows, out, column.null_mask() if nulls else None, nulls, 0, [])
 
     def moments(self, column: plc.Column, dtype: pa.DataType) -> tuple[int, float, float]:
@@ -266,7 +263,7 @@ class GpuCompute:
         distinct, (results,) = groups.aggregate([request], stream=self._stream)
         counts = results.columns()[0]
         if not summing:
-            counts = plc.unary.cast(counts, _cudf_type(pa.int64()), stream=self._stream)
+            counts = plc.unary.cast(counts, cudf_type(pa.int64()), stream=self._stream)
         return Frame(schema, (distinct.columns()[0], counts), distinct.num_rows())
 
     def sort(self, frame: Frame, by: Sequence[tuple[str, str]]) -> Frame:
@@ -294,11 +291,6 @@ class GpuCompute:
         return column.copy(stream=self._stream) if sliced else column
 
 
-@functools.cache
-def _cudf_type(dtype: pa.DataType) -> plc.DataType:
-    return plc.DataType.from_arrow(pa.timestamp(dtype.unit) if pa.types.is_timestamp(dtype) else dtype)
-
-
 def _address(span: Any) -> int:
     return span.ptr if span is not None and span.size else 0
 
@@ -324,23 +316,14 @@ def _launch(kernel: Any, rows: int, *arguments: Any) -> None:
 
 @functools.cache
 def _keys_kernel(name: str) -> Any:
-    with _compiling:
-        return _module(kernels.keys_source()).get_function(name)
+    return compiled(kernels.keys_source(), name)
 
 
 @functools.cache
 def _formula_kernel(shape: kernels.Shape) -> Any:
-    with _compiling:
-        return _module(kernels.formula_source(shape)).get_function("formula")
+    return compiled(kernels.formula_source(shape), "formula")
 
 
 @functools.cache
 def _moments_kernel(dtype: np.dtype) -> Any:
-    with _compiling:
-        return _module(kernels.moments_source(dtype)).get_function("moments")
-
-
-@functools.cache
-def _module(source: str) -> Any:
-    """Without fused multiply-add, so that the GPU rounds as the CPU does."""
-    return cupy.RawModule(code=source, options=("--std=c++17", "--fmad=false"))
+    return compiled(kernels.moments_source(dtype), "moments")

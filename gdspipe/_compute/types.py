@@ -44,6 +44,12 @@ def storage(dtype: pa.DataType) -> np.dtype:
     return np.dtype(f"{kind}{dtype.byte_width}")
 
 
+def always_fits(source: pa.DataType, target: pa.DataType) -> bool:
+    """Whether both are numbers, and the target a wider type that holds every value of the source."""
+    numbers = is_number(source) and is_number(target)
+    return numbers and source.byte_width < target.byte_width and bool(np.can_cast(storage(source), storage(target)))
+
+
 def simplest(dtype: pa.DataType) -> pa.DataType:
     """The type with the same values in the layout that the primitives take: no dictionaries, views or long offsets."""
     if types.is_dictionary(dtype):

@@ -6,12 +6,12 @@ from gdspipe._doctor.model import Case, Findings, blocker, info, known_blocker, 
 from gdspipe._doctor.routes import on_grace
 from gdspipe._doctor.system import installed, show_version
 from gdspipe._proof.causes import CAUSES
+from gdspipe._topology.pci import PCI_ADDRESS
 from gdspipe._words import listed
 
 _CONSUMER = re.compile(r"GeForce|TITAN|\bCMP\b|Tegra|Orin|\bGB10\b", re.IGNORECASE)
 _BEFORE_PASCAL = re.compile(r"\b(Tesla|Quadro|GRID) [CKM][0-9]")
 _SMALL_BAR1 = 256 << 20
-_PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 GPU_CLASS_FIX = "Use a data-centre or workstation GPU, Pascal or later. gdspipe still runs here, through host memory."
 IOMMU_FIX = "If reads fail or are slow, add intel_iommu=off or amd_iommu=off to the kernel's command line and reboot."
@@ -67,7 +67,7 @@ def iommu(case: Case) -> Findings:
 
 def acs_warning(text: str) -> Findings:
     """For a text that lists the bridges with ACS."""
-    if bridges := list(dict.fromkeys(_PCI_ADDRESS.findall(text))):
+    if bridges := list(dict.fromkeys(PCI_ADDRESS.findall(text))):
         yield warning(
             "acs",
             f"ACS is enabled on {listed(bridges)}, which sends peer traffic the slow way, through the CPU's root port.",

@@ -1,7 +1,4 @@
-"""One read into GPU memory: `python -m gdspipe._doctor.probe FILE BYTES FOLDER`.
-
-It is a process of its own because cuFile can hang, takes its settings once, and must not be forked afterwards.
-"""
+"""One read into GPU memory: `python -m gdspipe._doctor.probe FILE BYTES FOLDER`. See `gdspipe._children`."""
 
 import dataclasses
 import json

@@ -7,11 +7,11 @@ import json
 import os
 import stat
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from gdspipe import _children
 from gdspipe._doctor.model import Case, Finding, blocker, info, undecided
 from gdspipe._doctor.settings import kvikio_size
 from gdspipe._proof import Evidence, fallback_cause, io_path
@@ -65,14 +65,12 @@ def real_read(case: Case, base: str, timeout: float = _TIMEOUT_SECONDS) -> Findi
     if not case.sample or size < least:
         rule = f"KvikIO reads anything under {show_size(least)} through host memory"
         return undecided(_ID, f"No real read was tried: {rule}, and no larger file was found.", "Name a larger file.")
-    # The child must import this gdspipe, installed or not, and nothing from the working folder.
-    search = filter(None, (str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")))
-    variables = case.system.variables | {"PYTHONPATH": os.pathsep.join(search)}
+    variables = dict(case.system.variables)
     nearest = case.gpus[0].uuid if len(case.gpus) < len(case.host.gpus) else ""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES", nearest or None)) is not None:
         variables["CUDA_VISIBLE_DEVICES"] = visible
     with tempfile.TemporaryDirectory(prefix="gdspipe-doctor-", dir=base) as folder:
-        command = [sys.executable, "-BPm", "gdspipe._doctor.probe", case.sample, str(size), folder]
+        command = _children.module("gdspipe._doctor.probe", case.sample, str(size), folder)
         failure = run_briefly(command, variables, Path(folder, "output"), timeout)
         if failure:
             fix = "Check that nvidia-smi works, and that the CUDA libraries match the driver."
@@ -83,19 +81,15 @@ def real_read(case: Case, base: str, timeout: float = _TIMEOUT_SECONDS) -> Findi
 
 
 def run_briefly(command: list[str], variables: dict[str, str], output: Path, timeout: float) -> str | None:
-    """How a command failed, or None. One that is stuck in a driver may outlive even SIGKILL, so that wait ends too."""
-    with output.open("wb") as sink:
-        child = subprocess.Popen(command, env=variables, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink)
+    """How a command failed, or None."""
+    child = _children.start(command, variables, output)
     try:
         status = child.wait(timeout)
     except subprocess.TimeoutExpired:
         return f"did not end within {timeout:g} s."
     finally:
-        child.kill()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(5)
-    last_line = output.read_text(errors="replace").strip().rpartition("\n")[2]
-    return f"failed with status {status}: {last_line}" if status else None
+        _children.stop(child)
+    return f"failed with status {status}: {_children.last_words(output)}" if status else None
 
 
 def judge(read: str, evidence: Evidence, refusal: str, intact: bool) -> Finding:

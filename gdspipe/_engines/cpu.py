@@ -78,9 +78,6 @@ class CpuLane:
             self.usage.detours["irregular records or values were read one by one"] += block.consumed
         return Frame(block.table.schema, tuple(block.table.columns), block.rows), block
 
-    def size_of(self, frame: Frame) -> int:
-        return sum(column.get_total_buffer_size() for column in frame.columns)
-
     def write(self, frame: Frame, file: Any, codec: str) -> None:
         write_table(frame.to_arrow(), file, codec)
 

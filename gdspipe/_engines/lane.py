@@ -87,7 +87,5 @@ class Lane(Protocol):
         self, chunk: Any, layout: Layout, schema: TextSchema, *, last: bool, patient: bool
     ) -> tuple[Frame, Block]: ...
 
-    def size_of(self, frame: Frame) -> int: ...
-
     def write(self, frame: Frame, file: Any, codec: str) -> None:
         """Encode a whole Parquet file into a binary file object."""

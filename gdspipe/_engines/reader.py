@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from gdspipe import _types
 from gdspipe._compute import on_host
-from gdspipe._compute.types import is_number, storage
+from gdspipe._compute.types import always_fits
 from gdspipe._engines.lane import Batch, Damaged, Lane, Reading
 from gdspipe._engines.outcomes import Amend, BadData, Widen
 from gdspipe._engines.pruning import select_groups
@@ -77,7 +77,7 @@ class ShardReader:
         rows: list[int] = []
         start = size = held = 0
         for frame, first, counts in batches:
-            decoded = self._lane.size_of(frame)
+            decoded = self._lane.compute.nbytes(frame)
             self._lane.usage.decoded_bytes += decoded
             if not frames:
                 start, rows, size, held = first, [], 0, 0
@@ -189,12 +189,12 @@ class ShardReader:
             column, dtype = frame.columns[place], frame.schema.field(place).type
             if dtype == field.type:
                 return column
-            if is_number(dtype) and is_number(field.type) and _always_fits(dtype, field.type):
+            if always_fits(dtype, field.type):
                 return compute.column(compute.values(column, dtype), compute.valid(column), field.type)
             if compute.engine == "gpu":
                 self._lane.usage.detours[f"column {field.name!r} was cast on the host"] += 0
             declared = field.name in reading.declared
-            cast = functools.partial(_types.cast_exactly, target=field.type, name=field.name, declared=declared)
+            cast = functools.partial(_types.cast_column, target=field.type, name=field.name, declared=declared)
             try:
                 return on_host(compute, cast, (column, dtype), rows=frame.num_rows)
             except DataError:
@@ -223,10 +223,6 @@ def _waited_for_storage(elapsed: float, before: resource.struct_rusage) -> float
     now = resource.getrusage(resource.RUSAGE_THREAD)
     busy = now.ru_utime + now.ru_stime - before.ru_utime - before.ru_stime
     return max(0.0, elapsed - busy) if now.ru_inblock > before.ru_inblock else 0.0
-
-
-def _always_fits(source: pa.DataType, target: pa.DataType) -> bool:
-    return bool(np.can_cast(storage(source), storage(target))) and source.byte_width < target.byte_width
 
 
 def bad_file(path: str, fault: str) -> str:

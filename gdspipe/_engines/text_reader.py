@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,10 +13,9 @@ from gdspipe._errors import DataError
 from gdspipe._frame import Frame
 from gdspipe._model import Layout, Reject, Source, SourceFile
 from gdspipe._text import shapes, stream
-from gdspipe._text.records import MAX_COLUMNS
+from gdspipe._text.records import LINE_END, MAX_COLUMNS
 from gdspipe._text.shapes import Block, Outgrown, Shapes
 
-_LINE_END = re.compile(rb"[\r\n]")
 _MANY_KEYS = 256
 
 
@@ -125,7 +123,7 @@ def _line_start(file: SourceFile, offset: int, first: int) -> int:
             data = raw.read(max(4096, passed))
             if not data:
                 return file.size
-            if match := _LINE_END.search(data):
+            if match := LINE_END.search(data):
                 return raw.tell() - len(data) + match.end()
     raise DataError(f"the record around byte {offset:,} {stream.TOO_LONG}")
 

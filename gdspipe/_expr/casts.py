@@ -12,7 +12,19 @@ import pyarrow.compute as pc
 
 from gdspipe._compute.types import is_float, is_instant, is_number, storage, types
 from gdspipe._expr import parsing
-from gdspipe._expr.nodes import Fault, Node, Numbers, Refusal, Scope, both, constant, host, host_function, make
+from gdspipe._expr.nodes import (
+    Fault,
+    Node,
+    Numbers,
+    Refusal,
+    Scope,
+    arrow_cast,
+    both,
+    constant,
+    host,
+    host_function,
+    make,
+)
 
 _DIGITS = {8: 3, 16: 5, 32: 10, 64: 19}
 
@@ -36,7 +48,7 @@ def cast(node: Node, dtype: pa.DataType, *, lenient: bool = False) -> Node:
     if types.is_string(source) and (simple[1] or is_instant(dtype) or types.is_decimal128(dtype)):
         return host(parsing.parse_column, dtype, node, constants=(dtype, lenient))
     if types.is_string(dtype) and (types.is_integer(source) or source in (pa.bool_(), pa.date32())):
-        return host(_arrow_cast, dtype, node, constants=(dtype,))
+        return host(arrow_cast, dtype, node, constants=(dtype,))
     if node.literal and types.is_binary(dtype) and (text := node.data.as_py()).isascii() and "\\" not in text:
         return constant(text.encode(), dtype)
     raise Refusal(f"There is no cast from {source} to {dtype}.")
@@ -155,10 +167,6 @@ def _run_time(scope: Scope, node: Node) -> Numbers:
     factor = have // want
     rounded = (xp.abs(ticks) + (0 if types.is_duration(node.dtype) else factor // 2)) // factor
     return Numbers(xp.where(ticks < 0, -rounded, rounded), given.valid)
-
-
-def _arrow_cast(column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:
-    return column.cast(dtype)
 
 
 def _decimal(column: pa.ChunkedArray, dtype: pa.DataType, lenient: bool) -> pa.ChunkedArray:

@@ -27,10 +27,6 @@ class Expression:
     text: str
     tree: syntax.Syntax
 
-    def columns(self, schema: pa.Schema) -> tuple[str, ...]:
-        """The columns it reads, as the schema spells them."""
-        return self.bind(schema).columns
-
     def bind(self, schema: pa.Schema) -> Bound:
         return self._bind(schema, condition=False)
 

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gdspipe._compute import Column
+from gdspipe._compute.cpu import COMPARISONS
 from gdspipe._compute.types import is_bytes, is_float, is_plain, types
 from gdspipe._expr.casts import cast, is_numeric, unify
 from gdspipe._expr.nodes import Node, Numbers, Refusal, Scope, both, constant, host, make
 
 BOOL = pa.bool_()
 MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-_ARROW = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 
 
 def condition(node: Node) -> Node:
@@ -56,7 +56,7 @@ def run_compare(scope: Scope, node: Node) -> Numbers | Column:
 
 
 def compare_on_host(left: pa.ChunkedArray, right: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
-    return pc.call_function(_ARROW[name], [left, right])
+    return pc.call_function(COMPARISONS[name], [left, right])
 
 
 def negation(node: Node) -> Node:

@@ -159,10 +159,10 @@ def simplified(node: Node) -> Node:
     dtype = simplest(node.dtype)
     if dtype == node.dtype or (pa.types.is_list(node.dtype) and dtype.value_type == node.dtype.value_type):
         return node
-    return host(_relayout, dtype, node, constants=(dtype,))
+    return host(arrow_cast, dtype, node, constants=(dtype,))
 
 
-def _relayout(column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:
+def arrow_cast(column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:
     return column.cast(dtype)
 
 

@@ -16,9 +16,9 @@ from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._expr import Stats
 from gdspipe._job.options import Options
 from gdspipe._pipeline import Program
-from gdspipe._sources.schema import FOLDERS, SourceSchema, expand
+from gdspipe._sources.schema import FOLDERS, SourceSchema
 from gdspipe._text.shapes import TextSchema
-from gdspipe._words import listed
+from gdspipe._words import expand, listed
 
 
 @dataclass(frozen=True)

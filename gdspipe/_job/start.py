@@ -24,6 +24,7 @@ def open_session(
     options: Options, client: distributed.Client | None, staging: str | None, watcher: Watcher, *, dry: bool = False
 ) -> Iterator[Session]:
     engine, why, remote = options.engine, "", bool(client or options.scheduler or options.scheduler_file)
+    knows_dashboard = client is not None
     if client and (options.scheduler or options.scheduler_file):
         raise UsageError("Give a client or a scheduler, not both.")
     with contextlib.ExitStack() as stack:
@@ -37,7 +38,7 @@ def open_session(
         session = Session(client, Setup(engine, options.io, options.gpu_memory, staging))
         stack.callback(session.close)
         session.start(options.workers or 1)
-        dashboard = None if dry else cluster.dashboard_address(client)
+        dashboard = None if dry or knows_dashboard else cluster.dashboard_address(client)
         watcher.started(session.setup.engine, why or session.why_engine, len(session.members), dashboard)
         yield session
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from gdspipe._errors import DataError, UsageError
-from gdspipe._words import listed, matching, suggestion
+from gdspipe._words import expand, listed
 
 Selection = Mapping[str, str | Sequence[str]]
 
@@ -51,7 +51,9 @@ def _field(key: str, wanted: str | Sequence[str], schema: pa.Schema) -> Field:
     patterns = [wanted] if isinstance(wanted, str) else wanted
     if not (isinstance(patterns, Sequence) and patterns and all(isinstance(one, str) for one in patterns)):
         raise UsageError(f"columns[{key!r}] takes a name, a glob or a list of them, not {wanted!r}.")
-    names = tuple(dict.fromkeys(name for pattern in patterns for name in _expand(key, pattern, schema.names)))
+    names = tuple(expand(patterns, schema.names, f"columns[{key!r}]"))
+    if twice := [name for name in names if schema.names.count(name) > 1]:
+        raise UsageError(f"columns[{key!r}]: the data has several columns named {twice[0]!r}. Rename all but one.")
     matrix = wanted not in schema.names
     lists = [name for name in names if _is_list(schema.field(name).type)]
     if lists and matrix:
@@ -70,15 +72,6 @@ def _field(key: str, wanted: str | Sequence[str], schema: pa.Schema) -> Field:
         )
     may_wrap = tuple(place for place, dtype in enumerate(stored) if dtype == "uint64")
     return Field(key, names, common.name, matrix, bool(lists), may_wrap)
-
-
-def _expand(key: str, pattern: str, names: list[str]) -> list[str]:
-    found = matching(pattern, names)
-    if not found:
-        raise UsageError(f"columns[{key!r}]: no column matches {pattern!r}. {suggestion(pattern, names)}")
-    if twice := [name for name in found if names.count(name) > 1]:
-        raise UsageError(f"columns[{key!r}]: the data has several columns named {twice[0]!r}. Rename all but one.")
-    return found
 
 
 def _is_list(kind: pa.DataType) -> bool:

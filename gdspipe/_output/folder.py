@@ -17,10 +17,8 @@ import pyarrow.parquet as pq
 
 from gdspipe._errors import GdspipeError
 from gdspipe._output.journal import VERSION, Commit, Journal, Output, Record
-from gdspipe._stored import sync
+from gdspipe._stored import BOOKS, sync
 from gdspipe._words import listed
-
-BOOKS = "_gdspipe"
 
 
 def part_name(ordinal: Sequence[int], number: int, subset: str) -> str:

@@ -58,7 +58,7 @@ class Staged:
         else:
             self.origins = None
         self._waiting[subset].append(frame)
-        self._sizes[subset] += self._lane.size_of(frame)
+        self._sizes[subset] += self._lane.compute.nbytes(frame)
         del frame
         if self._sizes[subset] >= self._lane.part_bytes:
             self._write(subset)

@@ -11,8 +11,8 @@ import pyarrow as pa
 from gdspipe._errors import UsageError
 from gdspipe._expr import Bound, binding, casts
 from gdspipe._expr.nodes import Fault, Node, Refusal
-from gdspipe._pipeline import checks
 from gdspipe._pipeline.steps import Evaluate, Step
+from gdspipe._words import expand
 
 
 class Builder:
@@ -32,7 +32,7 @@ class Builder:
         return f"step-{self.number + 1}-{place}"
 
     def expand(self, patterns: Iterable[str]) -> list[str]:
-        return checks.expand(patterns, list(self.types))
+        return expand(patterns, list(self.types))
 
     def add(self, step: Step) -> None:
         self.steps.append(step)

@@ -14,7 +14,7 @@ import pyarrow as pa
 from gdspipe._compute import gpu_holds
 from gdspipe._errors import UsageError
 from gdspipe._expr import parse
-from gdspipe._words import matching, suggestion
+from gdspipe._words import suggestion
 
 _TYPES = ["bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
 _TYPES += ["float32", "float64", "string", "date", "timestamp", "decimal(18, 2)"]
@@ -106,15 +106,3 @@ def data_type(value: Any) -> pa.DataType:
         if gpu_holds(dtype := pa.type_for_alias({"date": "date32"}.get(name, name))):
             return dtype
     raise WrongOption(f"There is no type {name!r} to cast to. {suggestion(name, _TYPES)}", "to")
-
-
-def expand(patterns: Iterable[str], known: Sequence[str]) -> list[str]:
-    """The columns that names and globs stand for, once each. One that matches nothing is a mistake."""
-    found: list[str] = []
-    for pattern in patterns:
-        matches = matching(pattern, known)
-        if not matches:
-            problem = "No column matches" if set(pattern) & set("*?[") else "There is no column"
-            raise UsageError(f"{problem} {pattern!r}. {suggestion(pattern, known)}")
-        found += matches
-    return list(dict.fromkeys(found))

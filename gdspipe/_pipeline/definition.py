@@ -31,7 +31,7 @@ OPERATORS: dict[str, Any] = {
     "join": operators.Join,
 }
 _NAMES = {kind: name for name, kind in OPERATORS.items()} | {operators.Map: "map"}
-_SOURCE_TEXTS = ("format", "delimiter", "encoding", "decimal", "date_format", "short_rows")
+_SOURCE_TEXTS = ("format", "delimiter", "encoding", "decimal", "date_format", "quoting", "short_rows")
 
 
 @dataclass(frozen=True)

@@ -19,22 +19,16 @@ from gdspipe._compute.dataframes import simplified
 from gdspipe._compute.types import is_bytes
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._frame import Frame
+from gdspipe._model import ReadOptions
 from gdspipe._pipeline import checks, keys, lossless, operators
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.categorical import RESERVED_IDS
 from gdspipe._pipeline.steps import Batch, Step
 from gdspipe._stored import decode_schema
+from gdspipe._text import shapes, values
+from gdspipe._words import expand
 
-_WHOLE = r"-?(0|[1-9]\d*)"
-_SPELLINGS = (
-    (_WHOLE, pa.int64()),
-    (r"-?(0|[1-9]\d{0,14})?(\.\d+)?([eE][+-]?\d+)?", pa.float64()),
-    (r"(?i:true|false)", pa.bool_()),
-    (r"\d{4}-\d\d-\d\d", pa.date32()),
-    (r"\d{4}-\d\d-\d\d[ T].+", pa.timestamp("us")),
-    (r"\d{4}-\d\d-\d\d[ T].+", pa.timestamp("us", "UTC")),
-)
-_NULLS = ["", "NA", "N/A", "NULL", "\\N"]
+_DETECTED = ReadOptions()
 
 
 @dataclass(frozen=True)
@@ -56,8 +50,8 @@ class Lookup(Step):
         frame = compute.from_host(stored)
         table, on, indexes = frame.select([field.name for field in self.writes]), frame.select(self.reads), []
         for field, column in zip(on.schema, on.columns, strict=True) if len(self.reads) > 1 else ():
-            values = keys.as_keys(compute, column, field.type)
-            distinct = compute.count(Frame(pa.schema([("key", keys.key_type(field.type))]), (values,), on.num_rows))
+            own = keys.as_keys(compute, column, field.type)
+            distinct = compute.count(Frame(pa.schema([("key", keys.key_type(field.type))]), (own,), on.num_rows))
             indexes.append(compute.index(distinct.columns[0]))
         return table, [*indexes, compute.index(_one_key(compute, on, indexes, table))]
 
@@ -117,8 +111,8 @@ def _read(path: Path, on: pa.Schema, patterns: list[str]) -> pa.Table:
     with checks.located(f"In the table {path}"):
         if len(set(table.column_names)) < table.num_columns:
             raise UsageError("Two columns have the same name. Rename one.")
-        checks.expand(on.names, table.column_names)
-        names = [name for name in checks.expand(patterns, table.column_names) if name not in on.names]
+        expand(on.names, table.column_names)
+        names = [name for name in expand(patterns, table.column_names) if name not in on.names]
         if not names:
             raise UsageError("There is no column to add, only the key.")
         if (table.num_rows + RESERVED_IDS) ** len(on) >= 2**63:
@@ -167,12 +161,8 @@ def _read_text(path: Path, on: pa.Schema) -> pa.Table:
     return pa.table([column if name in texts else _typed(column) for name, column in pairs], table.column_names)
 
 
-def _typed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    values = pc.if_else(pc.is_in(column, pa.array(_NULLS)), None, column)
-    for spelling, dtype in _SPELLINGS:
-        if pc.all(pc.match_substring_regex(values, f"^{spelling}$")).as_py():
-            try:
-                return values.cast(dtype)
-            except pa.ArrowInvalid:
-                continue
-    return column
+def _typed(column: pa.ChunkedArray) -> pa.Array:
+    """By the rules for any comma-separated text."""
+    texts = column.combine_chunks()
+    evidence = values.narrow(values.allowed(_DETECTED) - {"1.234", "float,"}, texts, _DETECTED)
+    return values.convert(texts, shapes.inferred_rule(evidence, _DETECTED), _DETECTED)[0]

@@ -21,6 +21,7 @@ from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.serving import Server
 from gdspipe._pipeline.split import checked_split
 from gdspipe._pipeline.storage import Fit
+from gdspipe._stored import BOOKS
 from gdspipe._words import counted
 
 Function = Callable[[Any], Any]
@@ -60,7 +61,7 @@ class Pipeline:
         if not path.is_dir():
             pipeline._definition = yaml_file.read(path)
             return pipeline
-        for folder in (path / "_gdspipe" / "fitted", path):
+        for folder in (path / BOOKS / "fitted", path):
             if (folder / storage.MANIFEST).exists():
                 pipeline._definition, pipeline._fit = _stored(folder, functions)
                 return pipeline

@@ -20,7 +20,7 @@ from gdspipe._pipeline.runner import Position
 from gdspipe._pipeline.split import Split
 from gdspipe._pipeline.steps import Batch, Evaluate, Keep, Plan, Step
 from gdspipe._pipeline.storage import Fit, Tables
-from gdspipe._words import listed
+from gdspipe._words import expand, listed
 
 _SUBSET = "__gdspipe_subset__"
 _BINDERS: dict[type, Callable[[Builder, Any], None]] = {
@@ -217,7 +217,7 @@ def subset(compute: Compute, frame: Frame, numbers: Array, number: int) -> Frame
 def _describe(operator: Any, columns: list[str], steps: list[Step]) -> str:
     if isinstance(operator, operators.OnColumns):
         options = [f"{key}={value!r}" for key, value in dataclasses.asdict(operator).items() if value is not None][1:]
-        detail = ", ".join(checks.expand(operator.columns, columns)) + (f" ({', '.join(options)})" if options else "")
+        detail = ", ".join(expand(operator.columns, columns)) + (f" ({', '.join(options)})" if options else "")
     elif isinstance(operator, operators.Filter):
         detail = operator.condition
     elif isinstance(operator, operators.Derive):

@@ -20,7 +20,7 @@ from gdspipe._expr.nodes import both
 from gdspipe._frame import Frame
 from gdspipe._pipeline import checks, keys
 from gdspipe._pipeline.runner import Position
-from gdspipe._words import listed
+from gdspipe._words import expand, listed
 
 
 def checked_split(split: Any) -> dict[str, Any] | None:
@@ -63,7 +63,7 @@ class Split:
         if "where" in split:
             conditions = split["where"]
             return cls(tuple(conditions), tuple(parse(text).bind_condition(schema) for text in conditions.values()))
-        by = [Bound(name, binding.column(schema.field(name))) for name in checks.expand(split["by"], schema.names)]
+        by = [Bound(name, binding.column(schema.field(name))) for name in expand(split["by"], schema.names)]
         for column in by:
             if pa.types.is_null(column.dtype):
                 raise UsageError(f"{column.text!r} holds only nulls, so it cannot split the rows.")

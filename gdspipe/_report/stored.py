@@ -10,7 +10,7 @@ from typing import Any
 from rich.tree import Tree
 
 from gdspipe._errors import GdspipeError
-from gdspipe._output.folder import BOOKS
+from gdspipe._stored import BOOKS
 from gdspipe._topology import Host
 from gdspipe._topology.view import host_tree
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import rich.progress
@@ -18,11 +18,16 @@ from gdspipe._words import counted, listed, printable, show_size
 _LOG_SECONDS = 10
 
 
+def speaker(console: Console) -> Callable[[str], None]:
+    """Prints a line that may hold users' text."""
+    return lambda text: console.print(printable(text), soft_wrap=True)
+
+
 class TerminalWatcher(Watcher):
     """A live bar on a terminal, and a line now and then in a log."""
 
     def __init__(self, console: Console) -> None:
-        self._console = console
+        self._console, self._say = console, speaker(console)
         text = rich.progress.TextColumn("{task.description}", markup=False)
         self._bar = rich.progress.Progress(rich.progress.BarColumn(), text, console=console, transient=True)
         self._task = self._bar.add_task("listing files", total=None)
@@ -35,9 +40,6 @@ class TerminalWatcher(Watcher):
     def __exit__(self, *failure: object) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
-
-    def _say(self, text: str) -> None:
-        self._console.print(printable(text), soft_wrap=True)
 
     def started(self, engine: str, why: str, workers: int, dashboard: str | None) -> None:
         self._say(f"{engine.upper()} engine, {counted(workers, 'worker')}{f': {why}' if why else ''}.")
@@ -85,9 +87,7 @@ def _fixed(number: float | None) -> str | None:
 
 
 def print_report(console: Console, report: Mapping[str, Any]) -> None:
-    def say(text: str) -> None:
-        console.print(printable(text), soft_wrap=True)
-
+    say = speaker(console)
     size, seconds = report["bytes_read"], report["seconds"]
     workers = (
         (
@@ -139,9 +139,7 @@ def print_report(console: Console, report: Mapping[str, Any]) -> None:
 
 
 def print_plan(console: Console, plan: Mapping[str, Any]) -> None:
-    def say(text: str = "") -> None:
-        console.print(printable(text), soft_wrap=True)
-
+    say = speaker(console)
     reused = f", of which {plan['shards_reused']:,} are finished" if plan["shards_reused"] else ""
     say(f"{counted(plan['files'], 'file')}, {show_size(plan['bytes'])}, in {counted(plan['shards'], 'shard')}{reused}.")
     for found in plan["formats"]:
@@ -151,15 +149,15 @@ def print_plan(console: Console, plan: Mapping[str, Any]) -> None:
             details += [f"quoting {found['quoting']}"] * (found["quoting"] != "double")
         details.append(found.get("decoded_on_host") and f"decoded on the host: {found['decoded_on_host']}")
         say(f"  {counted(found['files'], 'file')}: {', '.join(filter(None, details))}; such as {found['example']}")
-    say()
+    console.print()
     console.print(table(("Column", "Type"), (column.values() for column in plan["schema"])))
-    say()
+    console.print()
     for step in [f"filter {plan['filter']}"] * bool(plan["filter"]) + plan["steps"]:
         say(f"Step: {step}")
     if plan["output_schema"] != plan["schema"]:
-        say()
+        console.print()
         console.print(table(("Output column", "Type"), (column.values() for column in plan["output_schema"])))
-        say()
+        console.print()
     for drive in plan["drives"]:
         nearest = f"nearest to worker {listed(drive['nearest_workers'], 8)} (same {drive['distance']})"
         spread = f"spread evenly: {drive['why_unknown'] or 'the CPU engine has no distances'}"

@@ -126,11 +126,16 @@ def wait_for_workers(client: distributed.Client, count: int) -> None:
         raise too_few_workers(len(client.nthreads()), count) from None
 
 
-def on_hosts(client: distributed.Client, fn: Callable[..., T], *args: Any) -> dict[str, T]:
-    """Run `fn` once on each host of the cluster."""
+def worker_hosts(client: distributed.Client) -> dict[str, str]:
+    """The host of each worker address, once there is a worker."""
     wait_for_workers(client, 1)
     replies = client.run(guarded(identify))
-    names = host_names({address: unguarded(f"worker {address}", reply) for address, reply in replies.items()})
+    return host_names({address: unguarded(f"worker {address}", reply) for address, reply in replies.items()})
+
+
+def on_hosts(client: distributed.Client, fn: Callable[..., T], *args: Any) -> dict[str, T]:
+    """Run `fn` once on each host of the cluster."""
+    names = worker_hosts(client)
     one_each = {name: address for address, name in sorted(names.items())}
     results = client.run(fn, *args, workers=list(one_each.values()))
     return {name: results[address] for name, address in sorted(one_each.items())}

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from gdspipe import _types
-from gdspipe._errors import DataError, UsageError
+from gdspipe._errors import DataError
 from gdspipe._model import Layout, ReadOptions
 from gdspipe._text import shapes, values
 from gdspipe._text.json_lines import for_json
 from gdspipe._text.records import MAX_COLUMNS
 from gdspipe._text.shapes import Shape, Shapes
 from gdspipe._text.values import Rule
-from gdspipe._words import listed, matching, suggestion
+from gdspipe._words import expand, listed
 
 FOLDERS = "folders"
 """The family of the values in Hive folder names."""
@@ -52,17 +52,6 @@ class SourceSchema:
 
     def select(self, names: Sequence[str]) -> pa.Schema:
         return pa.schema([(name, self.types[name]) for name in names])
-
-
-def expand(patterns: Sequence[str], names: Sequence[str], option: str) -> list[str]:
-    """The columns that names and globs stand for, in the order given."""
-    chosen: dict[str, None] = {}
-    for pattern in patterns:
-        matches = matching(pattern, names)
-        if not matches:
-            raise UsageError(f"{option}: no column matches {pattern!r}. {suggestion(pattern, names)}")
-        chosen |= dict.fromkeys(matches)
-    return list(chosen)
 
 
 def fix_schema(

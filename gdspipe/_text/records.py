@@ -19,7 +19,7 @@ _QUOTED = {
     "backslash": rb'"(?>[^"\\]*+(?:(?:\\(?s:.)|"")[^"\\]*+)*)"',
     "none": rb"(?!)",
 }
-_LINE_END = re.compile(rb"[\r\n]")
+LINE_END = re.compile(rb"[\r\n]")
 UNCLOSED = "a quote is never closed"
 
 
@@ -70,7 +70,7 @@ class Grammar:
             start, patient = record.stop, True
 
     def _record(self, data: bytes, start: int) -> Record:
-        line_end = _LINE_END.search(data, start)
+        line_end = LINE_END.search(data, start)
         line_stop = line_end.start() if line_end else len(data)
         if self.quoting == "none" or data.find(b'"', start, line_stop) < 0:
             fields = data[start:line_stop].split(self.delimiter, MAX_COLUMNS)

@@ -7,7 +7,7 @@ from gdspipe._topology.model import Gpu, Place
 from gdspipe._topology.sysroot import Sysroot
 
 _ROOT_BUS = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
-_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _UUID = re.compile(r"GPU-[0-9a-f-]{36}")
 _NODES = "/sys/devices/system/node"
 _NVIDIA = 0x10DE
@@ -45,7 +45,7 @@ def read_numa_node(root: Sysroot, folder: str) -> int | None:
 def read_place(root: Sysroot, device: str) -> Place:
     """Where any sysfs device is, from the PCI functions above it."""
     parts = root.resolve(device).split("/")
-    functions = [index for index, part in enumerate(parts) if _ADDRESS.fullmatch(part)]
+    functions = [index for index, part in enumerate(parts) if PCI_ADDRESS.fullmatch(part)]
     bus = next((part for part in parts if _ROOT_BUS.fullmatch(part)), None)  # the first: Intel VMD nests another
     if not functions:
         return Place()
@@ -73,7 +73,7 @@ def _from_driver(root: Sysroot) -> dict[str, tuple[str, str]]:
     for name in root.names("/proc/driver/nvidia/gpus"):
         lines = root.text(f"/proc/driver/nvidia/gpus/{name}/information").splitlines()
         facts = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
-        if _ADDRESS.fullmatch(name.lower()) and facts.get("GPU Excluded") != "Yes":
+        if PCI_ADDRESS.fullmatch(name.lower()) and facts.get("GPU Excluded") != "Yes":
             uuid = facts.get("GPU UUID", "")  # question marks until the GPU is first used
             found[name.lower()] = (uuid if _UUID.fullmatch(uuid) else "", facts.get("Model", "NVIDIA GPU"))
     return found

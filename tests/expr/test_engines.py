@@ -48,7 +48,7 @@ def test_dictionaries_and_large_strings():
 
 def test_bound_expressions_travel_by_pickle(compute):
     expression = pickle.loads(pickle.dumps(parse("I + length(regexp_replace(T, 'a', '', 'g')) + i")))
-    assert expression.columns(TABLE.schema) == ("i", "t")
+    assert expression.bind(TABLE.schema).columns == ("i", "t")
     column = pickle.loads(pickle.dumps(expression.bind(TABLE.schema))).evaluate(compute, compute.from_host(TABLE[:2]))
     assert download(compute, column, pa.int64(), 2).to_pylist() == [16, -13]
 

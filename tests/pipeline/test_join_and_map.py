@@ -49,6 +49,13 @@ def test_a_text_table_keeps_leading_zeros_and_long_numbers(run, table):
     }
 
 
+def test_a_text_table_is_typed_as_a_source_is(run, rows_of, table):
+    text = f"id,big,day,empty,price\n1,{2**64 - 1},31/01/2024,,1.234\n2, 5 ,01/02/2024,,N/A\n"
+    joined = run({"id": [1, 2]}, ops.Join(table(text), "id"))
+    assert joined["day"].to_pylist() == [dt.date(2024, 1, 31), dt.date(2024, 2, 1)]
+    assert joined == rows_of({"a.csv": text})[0]
+
+
 def test_the_table_is_stored_with_the_fit(runner, table):
     local, path = runner({"id": [1]}), table("id,v\n1,a\n")
     pipeline = Pipeline([ops.Join(path, "id"), ops.Categorify("v")])

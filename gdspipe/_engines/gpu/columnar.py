@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pylibcudf as plc
 
-from gdspipe._engines.gpu.types import cudf_type, has_type
+from gdspipe._compute.gpu_library import cudf_type
+from gdspipe._engines.gpu.types import has_type
 from gdspipe._engines.lane import Selection
 from gdspipe._frame import Frame
 

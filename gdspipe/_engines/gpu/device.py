@@ -18,8 +18,9 @@ from rmm.pylibrmm.stream import CudaStreamFlags, Stream
 
 from gdspipe import _proof
 from gdspipe._engines.gpu.lane import GpuLane
+from gdspipe._proof.settings import is_on
 
-_MOST_BATCH_BYTES = 2 << 30
+_MOST_BATCH_BYTES = 3 << 30
 _USABLE = 0.8  # of the free memory; kernels' own code and other programs need the rest
 _BATCHES_A_LANE = 5  # stored bytes, scratch, the frame, its transformed copy and the encoder's buffers
 
@@ -67,7 +68,7 @@ class Device:
         plc.utils._set_up_kvikio()
         mode = os.environ["KVIKIO_COMPAT_MODE"].strip().lower()
         modes = kvikio.CompatMode
-        chosen = modes.AUTO if mode == "auto" else modes.ON if mode in ("on", "true", "yes", "1") else modes.OFF
+        chosen = modes.AUTO if mode == "auto" else modes.ON if is_on(mode) else modes.OFF
         kvikio.defaults.set("compat_mode", chosen)
         if kvikio.defaults.get("num_threads") != int(os.environ["KVIKIO_NTHREADS"]):
             kvikio.defaults.set("num_threads", int(os.environ["KVIKIO_NTHREADS"]))

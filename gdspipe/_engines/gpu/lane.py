@@ -218,15 +218,12 @@ class GpuLane:
             frame = frame.with_column(name, rule.dtype, self.compute.from_host(pa.table([column], [name])).columns[0])
         return frame, block
 
-    def size_of(self, frame: Frame) -> int:
-        return sum(column.device_buffer_size() for column in frame.columns)
-
     def write(self, frame: Frame, file: Any, codec: str) -> None:
         if writer.can_write(frame, codec, self.stream):
             writer.write(frame, file, codec, self.stream)
         else:
             self.usage.detours["encoded on the host: cuDF lacks the codec, or would change a type of time"] += (
-                self.size_of(frame)
+                self.compute.nbytes(frame)
             )
             cpu.write_table(self.compute.to_host(frame), file, codec)
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,8 +20,8 @@ import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
 
+from gdspipe._compute.gpu_library import compiled, cudf_type
 from gdspipe._engines.gpu.nodes import Kind, Nodes, plan_nodes
-from gdspipe._engines.gpu.types import cudf_type
 from gdspipe._frame import Frame
 from gdspipe._model import Layout
 from gdspipe._text import stream
@@ -31,7 +30,6 @@ from gdspipe._text.shapes import TextSchema
 _CHUNK, _GROUP, _THREADS, _PER_NODE = 1024, 256, 128, 3
 _QUOTED = 2
 FINE, ODD = 0, 2  # `Status` of values.cuh
-_compiling = threading.Lock()
 _parsers: dict[int, dict[Layout, TextParser]] = {}
 
 
@@ -71,13 +69,7 @@ def source() -> str:
 
 @functools.cache
 def _kernel(name: str) -> Any:
-    with _compiling:
-        return _module().get_function(name)
-
-
-@functools.cache
-def _module() -> Any:
-    return cupy.RawModule(code=source(), options=("-std=c++17",))
+    return compiled(source(), name)
 
 
 def _launch(name: str, threads: int, *arguments: Any) -> None:

@@ -1,20 +1,11 @@
-"""How Arrow types appear in cuDF."""
+"""Arrow types, and whether cuDF's columns have them."""
 
 from __future__ import annotations
-
-import functools
 
 import pyarrow as pa
 import pylibcudf as plc
 
-
-@functools.cache
-def cudf_type(dtype: pa.DataType) -> plc.DataType:
-    if pa.types.is_nested(dtype):
-        return plc.DataType(plc.TypeId.LIST if pa.types.is_list(dtype) else plc.TypeId.STRUCT)
-    if pa.types.is_timestamp(dtype):
-        dtype = pa.timestamp(dtype.unit)
-    return plc.DataType.from_arrow(pa.string() if pa.types.is_binary(dtype) else dtype)
+from gdspipe._compute.gpu_library import cudf_type
 
 
 def has_type(column: plc.Column, dtype: pa.DataType) -> bool:

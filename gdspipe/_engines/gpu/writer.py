@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import functools
 import io
 from typing import Any
 
@@ -13,10 +11,11 @@ import pylibcudf as plc
 
 from gdspipe._engines.gpu.types import leaves
 from gdspipe._frame import Frame
+from gdspipe._stored import encode_schema
 
 _Codec = plc.io.types.CompressionType
 _CODECS = {"snappy": _Codec.SNAPPY, "zstd": _Codec.ZSTD, "lz4": _Codec.LZ4, "gzip": _Codec.GZIP, "none": _Codec.NONE}
-_verdicts: dict[tuple[bytes, str], bool] = {}
+_verdicts: dict[tuple[str, str], bool] = {}
 
 
 class _Sink(io.RawIOBase):
@@ -41,7 +40,7 @@ class _Sink(io.RawIOBase):
 
 def can_write(frame: Frame, codec: str, stream: Any) -> bool:
     """Whether cuDF keeps this schema, as shown once by a trial on one row."""
-    key = (_serialised(frame.schema), codec)
+    key = (encode_schema(frame.schema), codec)
     if key not in _verdicts:
         kinds = [leaf for field in frame.schema for leaf in leaves(field.type)]
         zoned = {leaf.tz is not None for leaf in kinds if pa.types.is_timestamp(leaf)}  # one flag serves a whole file
@@ -65,7 +64,7 @@ def write(frame: Frame, file: Any, codec: str, stream: Any) -> None:
     options = (
         plc.io.parquet.ParquetWriterOptions.builder(target, table)
         .metadata(metadata)
-        .key_value_metadata([{"ARROW:schema": _serialised(frame.schema).decode()}])
+        .key_value_metadata([{"ARROW:schema": encode_schema(frame.schema)}])
         .compression(_CODECS[codec])
         .utc_timestamps(zoned)
         .build()
@@ -73,11 +72,6 @@ def write(frame: Frame, file: Any, codec: str, stream: Any) -> None:
     plc.io.parquet.write_parquet(options, stream=stream)
     if sink.error:
         raise sink.error
-
-
-@functools.lru_cache(16)
-def _serialised(schema: pa.Schema) -> bytes:
-    return base64.b64encode(schema.serialize())
 
 
 def _describe(column: Any, field: pa.Field) -> None:
