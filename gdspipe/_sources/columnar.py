@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 
 from gdspipe._errors import DataError
 from gdspipe._model import Contents, Group, Layout, ReadOptions
-from gdspipe._sources.footers import Likeness
+from gdspipe._sources.footers import Likeness, Sizes
 from gdspipe._types import parse_type
 
+_MOST_FOOTER_BYTES = 256 << 10  # for a likeness, since twice as much is then read of every file
 _INT96 = "cuDF wraps far dates in INT96 timestamps"
 _GPU_CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD", "LZ4", "LZ4_RAW", "GZIP"}
 _WHOLE_GZIP_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "DuckDB", "Polars", "cudf")
@@ -98,10 +99,9 @@ class ParquetInspector:
 
     def recognise(self, end: bytes, size: int) -> Contents | None:
         """The contents of a file whose footer is like one that was inspected."""
-        if not (self._alike and (measured := self._alike[0].measure(end))):
+        if not (self._alike and (sizes := self._alike[0].measure(end))):
             return None
-        (likeness, layout), (rows, uncompressed) = self._alike, measured
-        return Contents(layout, 0, (_group(rows, size, uncompressed, likeness.leaves),), True)
+        return _contents(self._alike[1], size, sizes, self._alike[0].leaves)
 
     def inspect(self, path: str, size: int, disputed: tuple[str, ...]) -> Contents:
         with damage("Parquet"), pa.OSFile(os.fsencode(path)) as file:
@@ -109,6 +109,7 @@ class ParquetInspector:
             reader.open(file, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=True)
             footer = reader.metadata
             groups = [footer.row_group(place) for place in range(footer.num_row_groups)]
+            sizes = [(group.num_rows, group.total_byte_size) for group in groups]
             stored = (footer.metadata or {}).get(b"ARROW:schema")
             if not (self._last and self._last[1] == stored and self._last[0].equals(footer.schema)):
                 self._last = (
@@ -121,29 +122,27 @@ class ParquetInspector:
                 layout = dataclasses.replace(layout, host_only=reason)
             if disputed:
                 layout = _without_void_types(layout, groups, reader.column_paths, disputed)
-            elif len(groups) == 1 and not layout.host_only and (likeness := _likeness(file, footer)):
+            elif not layout.host_only and (likeness := _likeness(file, footer, sizes)):
                 self._alike = likeness, layout
-        total = sum(group.total_byte_size for group in groups)
-        shares = [group.total_byte_size * size // total if total else size // len(groups) for group in groups]
-        shares[-1:] = [size - sum(shares[:-1])] * bool(groups)
-        sizes = tuple(
-            _group(group.num_rows, share, group.total_byte_size, group.num_columns)
-            for group, share in zip(groups, shares, strict=True)
-        )
-        return Contents(layout, groups=sizes, cuttable=True)
+        return _contents(layout, size, sizes, footer.num_columns)
 
 
-def _group(rows: int, stored: int, uncompressed: int, leaves: int) -> Group:
-    return Group(rows, stored, max(uncompressed, stored) + 8 * rows * leaves)
+def _contents(layout: Layout, size: int, sizes: Sizes, leaves: int) -> Contents:
+    """The file's bytes are shared among its groups as their uncompressed ones are."""
+    total, left, groups = sum([uncompressed for _, uncompressed in sizes]), size, []
+    for place, (rows, uncompressed) in enumerate(sizes, 1):
+        share = left if place == len(sizes) else uncompressed * size // total if total else size // len(sizes)
+        groups.append(Group(rows, share, max(uncompressed, share) + 8 * rows * leaves))
+        left -= share
+    return Contents(layout, 0, tuple(groups), True)
 
 
-def _likeness(file: pa.NativeFile, footer: pq.FileMetaData) -> Likeness | None:
-    group = footer.row_group(0)
-    if not (group.num_columns and group.num_rows > 0 and group.total_byte_size > 0):
-        return None
+def _likeness(file: pa.NativeFile, footer: pq.FileMetaData, sizes: Sizes) -> Likeness | None:
     length = int.from_bytes(file.read_at(4, file.size() - 8), "little")
+    if not (sizes and footer.num_columns) or length > _MOST_FOOTER_BYTES:
+        return None
     stored = file.read_at(length, file.size() - 8 - length)
-    return Likeness.of(stored, group.num_rows, group.total_byte_size, group.column(0).compression, footer.num_columns)
+    return Likeness.of(stored, sizes, footer.row_group(0).column(0).compression, footer.num_columns)
 
 
 def _parquet_layout(path: str, schema: pa.Schema, leaves: pq.ParquetSchema, nanoseconds: set[str]) -> Layout:

@@ -1,4 +1,4 @@
-"""Know a small Parquet file by its likeness to the one before, which is over ten times quicker than parsing it.
+"""Know a Parquet file by its likeness to the one before, which is over ten times quicker than parsing its footer.
 
 A footer is a Thrift struct: the schema, the row count, the row groups, and then the writer's name and metadata. Two
 files that agree byte for byte before the row count and after the row groups have the same columns and types.
@@ -9,17 +9,19 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+Sizes = list[tuple[int, int]]
+"""The rows and uncompressed bytes of each row group."""
+
 _NUMBER = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
-_ONE_GROUP = re.compile(rb"\x16(%b)\x19\x1c" % _NUMBER)  # the row count, and a list of one struct
+_GROUPS_START = re.compile(rb"\x16(%b)\x19(?:\xfc(%b)|([\x1c-\xec]))" % (_NUMBER, _NUMBER))  # rows, and a list's length
 # After a group's last column: its uncompressed size, its rows, and perhaps an offset, a size and an ordinal.
 _GROUP_END = re.compile(rb"\x00\x16(%b)\x16(%b)(?:[\x14\x16\x24\x26\x34\x36\x44]%b)*\x00" % ((_NUMBER,) * 3))
-_GROUP_END_BYTES = 56
 _CODECS = {"UNCOMPRESSED": 0, "SNAPPY": 1, "GZIP": 2, "ZSTD": 6, "LZ4": 7, "LZ4_RAW": 7}
 
 
 @dataclass(frozen=True)
 class Likeness:
-    """What the footers of files with one row group and the same schema, writer and codec have in common."""
+    """What the footers of files with the same schema, writer and codec have in common."""
 
     length: int  # bytes at a file's end that will hold such a footer
     head: bytes
@@ -28,40 +30,44 @@ class Likeness:
     leaves: int
 
     @classmethod
-    def of(cls, footer: bytes, rows: int, uncompressed: int, codec: str, leaves: int) -> Likeness | None:
-        """From a footer that Arrow has parsed. None unless its parts can be found beyond doubt."""
-        count = b"\x16" + _encoded(rows)
-        start, end = count + b"\x19\x1c", b"\x00\x16" + _encoded(uncompressed) + count
-        if codec not in _CODECS or footer.count(start) != 1 or footer.count(end) != 1:
+    def of(cls, footer: bytes, sizes: Sizes, codec: str, leaves: int) -> Likeness | None:
+        """From a footer and what Arrow found in it. None unless its parts can be found beyond doubt."""
+        rows = sum(rows for rows, _ in sizes)
+        starts = [found.start() for found in _GROUPS_START.finditer(footer) if _opening(found) == (rows, len(sizes))]
+        ends = [found.end() for found in _GROUP_END.finditer(footer)]
+        if codec not in _CODECS or len(starts) != 1 or not ends:
             return None
-        if not (ending := _GROUP_END.match(footer, footer.index(end))):
-            return None
-        mark = b"\x15" + _encoded(_CODECS[codec]) + b"\x16"
-        return cls(2 * len(footer) + 8, footer[: footer.index(start)], footer[ending.end() :], mark, leaves)
+        mark = bytes([0x15, 2 * _CODECS[codec], 0x16])
+        likeness = cls(2 * len(footer) + 8, footer[: starts[0]], footer[ends[-1] :], mark, leaves)
+        return likeness if likeness._between(footer, 0, len(footer)) == sizes else None
 
-    def measure(self, end: bytes) -> tuple[int, int] | None:
-        """The rows and uncompressed bytes of a file that ends in these bytes, if it is alike."""
-        start, stop = len(end) - 8 - int.from_bytes(end[-8:-4], "little"), len(end) - 8 - len(self.tail)
-        if not (0 <= start < stop and end.startswith(self.head, start) and end.startswith(self.tail, stop)):
-            return None
-        opening = _ONE_GROUP.match(end, start + len(self.head))
-        ending = _GROUP_END.search(end, stop - _GROUP_END_BYTES, stop)
-        if not (opening and ending and ending.end() == stop and ending[2] == opening[1] and end.endswith(b"PAR1")):
-            return None
-        if end.count(self.codec, start, stop) < self.leaves:
-            return None
-        rows, uncompressed = _decoded(opening[1]), _decoded(ending[1])
-        return (rows, uncompressed) if rows > 0 and uncompressed > 0 else None
+    def measure(self, end: bytes) -> Sizes | None:
+        """Of a file that ends in these bytes, if it is alike."""
+        start = len(end) - 8 - int.from_bytes(end[-8:-4], "little")
+        return self._between(end, start, len(end) - 8) if start >= 0 and end.endswith(b"PAR1") else None
 
-
-def _encoded(number: int) -> bytes:
-    """Thrift's zigzag varint, of a number that is not negative."""
-    shifts = range(0, (2 * number).bit_length() or 1, 7)
-    return bytes(2 * number >> shift & 127 | 128 * (shift != shifts[-1]) for shift in shifts)
+    def _between(self, data: bytes, start: int, stop: int) -> Sizes | None:
+        """Statistics may hold bytes that look like a group's end, but then the groups and rows do not add up."""
+        if not (data.startswith(self.head, start) and data.endswith(self.tail, start, stop)):
+            return None
+        start, stop = start + len(self.head), stop - len(self.tail)
+        opening, ends = _GROUPS_START.match(data, start, stop), list(_GROUP_END.finditer(data, start, stop))
+        if not (opening and ends and ends[-1].end() == stop):
+            return None
+        sizes = [(_unsigned(end[2]) >> 1, _unsigned(end[1]) >> 1) for end in ends]
+        whole = _opening(opening) == (sum([rows for rows, _ in sizes]), len(sizes))
+        return sizes if whole and data.count(self.codec, start, stop) >= self.leaves * len(sizes) else None
 
 
-def _decoded(data: bytes) -> int:
+def _opening(found: re.Match[bytes]) -> tuple[int, int | None]:
+    """A file's rows and row groups. A short list has its length in the byte that says it is of structs."""
+    rows, long, short = found.groups()
+    return _unsigned(rows) >> 1, _unsigned(long) if long else short[0] >> 4 if short[0] & 15 == 12 else None
+
+
+def _unsigned(varint: bytes) -> int:
+    """Thrift stores a signed number doubled, with its sign in the last bit."""
     number = 0
-    for byte in reversed(data):
+    for byte in varint[::-1]:
         number = number << 7 | byte & 127
-    return number >> 1 ^ -(number & 1)
+    return number

@@ -46,6 +46,25 @@ def test_one_footer_is_parsed_for_many_files(tmp_path, writer):
     assert (found, parsed) == (one_by_one(paths), 1)
 
 
+def test_any_number_of_row_groups(tmp_path):
+    counts = [20, 1, 2, 14, 15, 16, 33]
+    files = {f"{place}": parquet(table(10 * count - 3), row_group_size=10) for place, count in enumerate(counts)}
+    paths = sorted(write_files(tmp_path, files).iterdir())
+    found, parsed = inspected(paths)
+    assert [[group.rows for group in contents.groups] for contents in found] == [[10] * (n - 1) + [7] for n in counts]
+    assert (found, parsed) == (one_by_one(paths), 1)
+
+
+@pytest.mark.parametrize("text", [b"\x00\x16\x02\x16\x02\x00", b"\x16\x02\x19\x1c", b"\x00\x16\x02\x16\x00\x00"])
+def test_names_and_values_that_look_like_a_footer(tmp_path, text):
+    plain, posing = pa.table({"v": [b"x"]}), pa.table({"v": [text]})
+    named = [pa.table({text.decode(): [b"x"], "v": column}) for column in ([1], [1.0])]
+    tables = [plain, posing, plain, posing, *named, *named]
+    files = {f"{place}": parquet(one, store_schema=False) for place, one in enumerate(tables)}
+    paths = sorted(write_files(tmp_path, files).iterdir())
+    assert inspected(paths)[0] == one_by_one(paths)
+
+
 def test_any_difference_is_seen(tmp_path):
     kinds = [
         lambda rows: parquet(table(rows)),

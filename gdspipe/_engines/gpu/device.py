@@ -22,7 +22,7 @@ from gdspipe._proof.settings import is_on
 
 _MOST_BATCH_BYTES = 3 << 30
 _USABLE = 0.8  # of the free memory; kernels' own code and other programs need the rest
-_BATCHES_A_LANE = 5  # stored bytes, scratch, the frame, its transformed copy and the encoder's buffers
+_BATCHES_A_LANE = 3  # decoding, transforming and encoding a batch was seen to take 2.3 times its size
 
 
 def pci_address() -> str:
