@@ -59,8 +59,9 @@ class CpuLane:
         self.part_bytes = 2 * self.batch_bytes
 
     def read_columnar(self, run: Sequence[Selection], names: Sequence[str]) -> Iterator[Batch]:
+        schema = standard_schema(run[0], names)
         for place, selection in enumerate(run):
-            for frame in read_frames(selection, place, names, self.batch_bytes // 4):
+            for frame in read_frames(selection, place, schema, self.batch_bytes // 4):
                 yield frame, place, [frame.num_rows]
 
     @contextlib.contextmanager
@@ -90,24 +91,23 @@ def write_table(table: pa.Table, file: Any, codec: str) -> None:
     pq.write_table(table, file, compression=codec, write_batch_size=8192)
 
 
-def standard_schema(layout: Layout, names: Sequence[str]) -> pa.Schema:
-    assert layout.schema is not None
+def standard_schema(selection: Selection, names: Sequence[str]) -> pa.Schema:
+    layout = selection.source.contents.layout
+    assert layout and layout.schema is not None
     return pa.schema([(name, _types.standard(layout.schema.field(name).type)) for name in names])
 
 
-def read_frames(selection: Selection, place: int, names: Sequence[str], batch_bytes: int) -> Iterator[Frame]:
-    """The named columns of a Parquet or ORC file, on the host, in batches of about that size."""
+def read_frames(selection: Selection, place: int, schema: pa.Schema, batch_bytes: int) -> Iterator[Frame]:
+    """These columns of a Parquet or ORC file, on the host, in batches of about that size."""
     layout = selection.source.contents.layout
     assert layout
-    schema = standard_schema(layout, names)
     kind, batches = ("Parquet", _parquet_batches) if layout.format == "parquet" else ("ORC", _orc_batches)
     try:
         with columnar.damage(kind):
             for batch in batches(selection, schema, batch_bytes) if selection.groups else ():
-                columns = (
-                    batch[f.name] if batch[f.name].type == f.type else batch[f.name].cast(f.type) for f in schema
-                )
-                yield Frame(schema, tuple(pa.chunked_array([column]) for column in columns), batch.num_rows)
+                table = pa.Table.from_batches([batch]).select(schema.names)
+                table = table if table.schema.equals(schema) else table.cast(schema)
+                yield Frame(schema, tuple(table.columns), batch.num_rows)
     except DataError as error:
         raise Damaged(place, error) from None
 

@@ -5,6 +5,7 @@ import decimal
 import json
 import math
 import random
+import resource
 import struct
 
 import numpy as np
@@ -147,6 +148,21 @@ def test_orc(rows_of):
     got, report = rows_of({"a.orc": table})
     assert got.equals(table)
     assert report["off_fast_path"] == {}
+
+
+def test_small_files_within_a_low_limit_of_open_files(rows_of, client):
+    def limit(soft):
+        before, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        return before
+
+    rows_of({"a.parquet": pa.table({"n": [0]})})  # a worker raises its limit when it starts
+    before = max(client.run(limit, 700).values())
+    try:
+        table, report = rows_of({f"{n:04}.parquet": pa.table({"n": [n]}) for n in range(1000)})
+    finally:
+        client.run(limit, before)
+    assert (table["n"].to_pylist(), report["off_fast_path"]) == (list(range(1000)), {})
 
 
 def test_a_pack_of_small_files(rows_of):

@@ -14,14 +14,15 @@ from gdspipe._engines.lane import Selection
 from gdspipe._frame import Frame
 
 _MOST_ROWS = 1 << 29
-_MOST_FILES = 128  # cuDF holds two descriptors for each
 
 
 class Misread(Exception):
     """cuDF's result is not what the footer promises."""
 
 
-def batches(run: Sequence[Selection], share: float, batch_bytes: int) -> Iterator[list[tuple[int, list[int]]]]:
+def batches(
+    run: Sequence[Selection], share: float, batch_bytes: int, most_files: int
+) -> Iterator[list[tuple[int, list[int]]]]:
     """Row groups to decode together, as (place in the run, groups). `share` is the part of the columns that is read."""
     batch: list[tuple[int, list[int]]] = []
     size = rows = 0
@@ -29,7 +30,7 @@ def batches(run: Sequence[Selection], share: float, batch_bytes: int) -> Iterato
         for index in selection.groups:
             group = selection.source.contents.groups[index]
             decoded = int(group.decoded_bytes * share)
-            crowded = len(batch) == _MOST_FILES and batch[-1][0] != place
+            crowded = len(batch) == most_files and batch[-1][0] != place
             if batch and (size + decoded > batch_bytes or rows + group.rows > _MOST_ROWS or crowded):
                 yield batch
                 batch, size, rows = [], 0, 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import queue
+import resource
 import threading
 from collections.abc import Iterator
 
@@ -23,6 +24,7 @@ from gdspipe._proof.settings import is_on
 _MOST_BATCH_BYTES = 3 << 30
 _USABLE = 0.8  # of the free memory; kernels' own code and other programs need the rest
 _BATCHES_A_LANE = 3  # decoding, transforming and encoding a batch was seen to take 2.3 times its size
+_DESCRIPTORS, _SPARE_DESCRIPTORS = 16384, 512
 
 
 def pci_address() -> str:
@@ -40,6 +42,8 @@ class Device:
         elif isinstance(self._resource, rmm.mr.PoolMemoryResource):
             self._free += self._resource.pool_size()
         cupy.cuda.set_allocator(rmm_cupy_allocator)
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
         # Streams live as long as the process, since buffers that outlive a task are freed on theirs.
         self._streams: queue.LifoQueue[Stream] = queue.LifoQueue()
         for _ in range(lanes):
@@ -87,6 +91,11 @@ class Device:
     def batch_bytes(self) -> int:
         return min(_MOST_BATCH_BYTES, self.budget // (self._lanes * _BATCHES_A_LANE))
 
+    @property
+    def _most_files(self) -> int:
+        """In one call of cuDF, which holds two descriptors for each."""
+        return max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS) // (2 * self._lanes))
+
     @contextlib.contextmanager
     def lane(self, shrink: int = 1) -> Iterator[GpuLane]:
         """With `shrink`, batches are that much smaller and no other lane runs meanwhile."""
@@ -98,5 +107,5 @@ class Device:
                     stream = self._streams.get()
                     stack.callback(self._streams.put, stream)
             with cupy.cuda.Stream.from_external(stream):
-                yield GpuLane(stream, self.batch_bytes // shrink, careful=shrink > 1)
+                yield GpuLane(stream, self.batch_bytes // shrink, self._most_files, careful=shrink > 1)
                 stream.synchronize()

@@ -78,8 +78,8 @@ class _DeviceWindow:
 class GpuLane:
     """See `gdspipe._engines.lane.Lane`. Its stream must be CuPy's current one."""
 
-    def __init__(self, stream: Any, batch_bytes: int, *, careful: bool) -> None:
-        self.stream, self._careful = stream, careful
+    def __init__(self, stream: Any, batch_bytes: int, most_files: int, *, careful: bool) -> None:
+        self.stream, self._most_files, self._careful = stream, most_files, careful
         self.compute: Compute = GpuCompute(stream)
         self.usage = Usage()
         self.batch_bytes, self.block_bytes = batch_bytes, max(1 << 16, min(_BLOCK_BYTES, batch_bytes // 4))
@@ -89,14 +89,14 @@ class GpuLane:
     def read_columnar(self, run: Sequence[Selection], names: Sequence[str]) -> Iterator[Batch]:
         layout = run[0].source.contents.layout
         assert layout and layout.schema is not None
-        schema = cpu.standard_schema(layout, names)
+        schema = cpu.standard_schema(run[0], names)
         reason = layout.host_only or next((f"cuDF has no {f.type}" for f in schema if not gpu_holds(f.type)), None)
         share = len(names) / max(1, len(layout.schema))
-        for batch in columnar.batches(run, share, self.batch_bytes):
+        for batch in columnar.batches(run, share, self.batch_bytes, self._most_files):
             parts = {place: Selection(run[place].source, groups) for place, groups in batch}
             if reason or not names:
                 for place, part in parts.items():
-                    yield from self._on_host(part, place, names, reason or "only row counts were wanted", 0)
+                    yield from self._on_host(part, place, schema, reason or "only row counts were wanted", 0)
             elif (
                 len(parts) == 1
                 or layout.format == "orc"
@@ -137,21 +137,21 @@ class GpuLane:
                     del frame
         except (RuntimeError, ValueError, columnar.Misread) as error:
             cause = re.sub(r"CUDF failure at: ?\S+ ", "", str(error))[:100]
-            yield from self._on_host(part, place, schema.names, f"cuDF could not decode them ({cause})", done)
+            yield from self._on_host(part, place, schema, f"cuDF could not decode them ({cause})", done)
 
     def _allow_metadata(self, part: Selection, schema: pa.Schema) -> None:
         groups = part.source.contents.groups
         small = sum(min(groups[group].stored_bytes, _SMALL_READ * len(schema)) for group in part.groups)
         self.usage.metadata_bytes += _FOOTER_BYTES + 256 * len(groups) * len(schema) + small
 
-    def _on_host(self, part: Selection, place: int, names: Sequence[str], reason: str, skip: int) -> Iterator[Batch]:
+    def _on_host(self, part: Selection, place: int, schema: pa.Schema, reason: str, skip: int) -> Iterator[Batch]:
         layout = part.source.contents.layout
         assert layout and layout.schema is not None
-        stored = _total(part, "stored_bytes") * len(names) // max(1, len(layout.schema))
-        if names:
+        stored = _total(part, "stored_bytes") * len(schema) // max(1, len(layout.schema))
+        if len(schema):
             self.usage.host_read_bytes += stored
             self.usage.detours[f"decoded on the host: {reason}"] += stored
-        for frame in cpu.read_frames(part, place, names, min(self.batch_bytes, self._host.batch_bytes)):
+        for frame in cpu.read_frames(part, place, schema, min(self.batch_bytes, self._host.batch_bytes)):
             frame, skip = self._host.compute.slice(frame, skip, frame.num_rows), max(0, skip - frame.num_rows)
             yield self._uploaded(frame), place, [frame.num_rows]
 
