@@ -210,7 +210,7 @@ def read_alone() -> Iterator[Jobs]:
 
 @contextlib.contextmanager
 def decode_alone() -> Iterator[Jobs]:
-    """cuDF's Parquet decoder on eight streams, from bytes that are on the GPU already."""
+    """cuDF's Parquet decoder on eight streams, two files a call as in gdspipe, from bytes already on the GPU."""
     os.environ.update(CUDA_DEVICE_MAX_CONNECTIONS="32")
     import pylibcudf as plc
     import rmm
@@ -222,8 +222,9 @@ def decode_alone() -> Iterator[Jobs]:
 
     def decode(stream: Stream, files: list[str]) -> int:
         rows = 0
-        for path in files:
-            options = plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo([loaded(path)])).build()
+        for start in range(0, len(files), 2):
+            source = plc.io.SourceInfo([loaded(path) for path in files[start : start + 2]])
+            options = plc.io.parquet.ParquetReaderOptions.builder(source).build()
             rows += plc.io.parquet.read_parquet(options, stream=stream).tbl.num_rows()
         stream.synchronize()
         return rows

@@ -17,7 +17,7 @@ def select_groups(source: Source, names: list[str], reading: Reading) -> tuple[S
     """The groups to read, their stored bytes in these columns, and the rows of the groups left out."""
     layout, groups = source.contents.layout, source.contents.groups
     assert layout and layout.schema is not None
-    chosen = list(range(len(groups))[source.piece.start : source.piece.stop])
+    chosen = range(len(groups))[source.piece.start : source.piece.stop]
     if layout.format == "orc" or not (reading.filter or len(names) < len(layout.schema)):
         stored = sum(groups[group].stored_bytes for group in chosen) * len(names) // max(1, len(layout.schema))
         return Selection(source, chosen), stored, 0

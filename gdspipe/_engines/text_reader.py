@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -109,22 +110,28 @@ def _bounds(source: Source) -> tuple[int, int | None]:
     assert layout
     if layout.compression or stream.is_transcoded(layout.encoding) or layout.format == "json":
         return first, None
-    stop = source.file.size if piece.stop is None else _line_start(source.file, piece.stop, first)
-    return _line_start(source.file, piece.start, first), stop
+    if piece.whole:
+        return first, source.file.size
+    descriptor = os.open(source.file.path, os.O_RDONLY)
+    try:
+        stop = source.file.size if piece.stop is None else _line_start(descriptor, source.file, piece.stop, first)
+        return _line_start(descriptor, source.file, piece.start, first), stop
+    finally:
+        os.close(descriptor)
 
 
-def _line_start(file: SourceFile, offset: int, first: int) -> int:
+def _line_start(descriptor: int, file: SourceFile, offset: int, first: int) -> int:
     """Where the first line at or after this offset begins."""
     if offset <= first:
         return first
-    with open(file.path, "rb") as raw:
-        raw.seek(offset - 1)
-        while (passed := raw.tell() - offset) < stream.MAX_RECORD_BYTES:
-            data = raw.read(max(4096, passed))
-            if not data:
-                return file.size
-            if match := LINE_END.search(data):
-                return raw.tell() - len(data) + match.end()
+    position = offset - 1
+    while position - offset < stream.MAX_RECORD_BYTES:
+        data = os.pread(descriptor, max(4096, position - offset), position)
+        if not data:
+            return file.size
+        if match := LINE_END.search(data):
+            return position + match.end()
+        position += len(data)
     raise DataError(f"the record around byte {offset:,} {stream.TOO_LONG}")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -33,6 +34,7 @@ from gdspipe._text.stream import is_transcoded
 from gdspipe._words import counted, listed, show_size
 
 T = TypeVar("T")
+_OBJECTS_A_COLLECTION = 100_000
 
 
 def ingest(options: Options, client: distributed.Client | None, watcher: Watcher) -> Report:
@@ -50,8 +52,23 @@ def planned(options: Options, client: distributed.Client | None, watcher: Watche
         spare = stack.enter_context(tempfile.TemporaryDirectory(prefix="gdspipe-")) if needs_spare else ""
         measured = stack.enter_context(Measured(options, session, watcher).published())
         run = Run(options, session, folder, measured, Path(spare))
-        run.plan(afresh=afresh)
+        with _seldom_collecting():
+            run.plan(afresh=afresh)
         yield run
+
+
+@contextlib.contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Planning makes a dozen objects a file and no cycles, and every few thousand files Python would walk them all."""
+    before = gc.get_threshold()
+    if not 0 < before[0] < _OBJECTS_A_COLLECTION:
+        yield
+        return
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 class Run:

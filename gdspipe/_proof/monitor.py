@@ -16,6 +16,8 @@ from gdspipe._proof.counters import (
 )
 from gdspipe._topology import Sysroot
 
+_NVIDIA_FS = "/proc/driver/nvidia-fs/stats"
+
 
 class _Status(ctypes.Structure):
     _fields_ = (("cufile", ctypes.c_int), ("cuda", ctypes.c_int))
@@ -58,7 +60,8 @@ class Monitor:
 
         self._kvikio = kvikio.SummaryMonitor()
         self._lock = threading.Lock()
-        self._log, self._log_offset = os.environ.get("CUFILE_LOGFILE_PATH") if use_cufile else None, 0
+        self._log: str | None = None
+        self._log_offset, self._has_nvidia_fs = 0, os.path.exists(_NVIDIA_FS)
         self._causes: dict[str, str] = {}
         self._counting_version: int | None = None
         if not use_cufile:
@@ -66,6 +69,7 @@ class Monitor:
         if cause := _why_cufile_is_avoided():
             self._causes[cause] = ""
             return
+        self._log = os.environ.get("CUFILE_LOGFILE_PATH")
         major, minor = kvikio.cufile_driver.libcufile_version()
         version = 1000 * major + 10 * minor
         if (
@@ -91,7 +95,7 @@ class Monitor:
                 read_seconds=summary.busy_ns / 1e9,
                 direct_reads=counts.direct_reads if counts else None,
                 posix_reads=counts.posix_reads if counts else None,
-                nvidia_fs_mib=parse_nvidia_fs(Sysroot().text("/proc/driver/nvidia-fs/stats")),
+                nvidia_fs_mib=parse_nvidia_fs(Sysroot().text(_NVIDIA_FS)) if self._has_nvidia_fs else None,
                 causes=tuple(self._causes),
             )
 
