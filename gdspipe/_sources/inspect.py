@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import re
+import resource
 import threading
 import time
 from collections import defaultdict
@@ -23,6 +24,7 @@ _HEAD_BYTES = 64 << 10
 _SAMPLE_BYTES = 1 << 20
 _SNIFF_BYTES = 1 << 20
 _QUICK_SECONDS = 100e-6  # for a file that is in the page cache and like the one before
+_GRACE_SECONDS = 0.05
 _turn = threading.Lock()
 PACKED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".zip")
 _SUFFIXES = {".parquet": "parquet", ".parq": "parquet", ".pq": "parquet", ".orc": "orc"}
@@ -68,11 +70,15 @@ def _taking_turns(files: Sequence[SourceFile]) -> Iterator[SourceFile]:
     with contextlib.ExitStack() as turn:
         if _turn.acquire(timeout=1):
             turn.callback(_turn.release)
-        started = time.monotonic()
+        deadline, blocks = time.monotonic() + _GRACE_SECONDS, _blocks_read()
         for done, file in enumerate(files):
-            if time.monotonic() - started > (done + 100) * _QUICK_SECONDS:
+            if done % 16 == 1 and (time.monotonic() > deadline + done * _QUICK_SECONDS or _blocks_read() > blocks):
                 turn.close()
             yield file
+
+
+def _blocks_read() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
 
 
 class _Inspector:
