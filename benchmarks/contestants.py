@@ -6,6 +6,7 @@ import importlib.util
 import logging
 import mmap
 import os
+import resource
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -210,8 +211,12 @@ def read_alone() -> Iterator[Jobs]:
 
 @contextlib.contextmanager
 def decode_alone() -> Iterator[Jobs]:
-    """cuDF's Parquet decoder on eight streams, two files a call as in gdspipe, from bytes already on the GPU."""
-    os.environ.update(CUDA_DEVICE_MAX_CONNECTIONS="32")
+    """cuDF's Parquet decoder on eight streams, in calls as large as gdspipe's, from bytes already on the GPU.
+
+    Small files come from their paths, since it would fetch each footer back from the GPU by itself.
+    """
+    os.environ.update(KVIKIO_NTHREADS="12", CUDA_DEVICE_MAX_CONNECTIONS="32")
+    resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
     import pylibcudf as plc
     import rmm
     from rmm.pylibrmm.stream import CudaStreamFlags, Stream
@@ -220,17 +225,23 @@ def decode_alone() -> Iterator[Jobs]:
     streams = [Stream(flags=CudaStreamFlags.NON_BLOCKING) for _ in range(8)]
     loaded = functools.cache(lambda path: rmm.DeviceBuffer.to_device(Path(path).read_bytes()))
 
-    def decode(stream: Stream, files: list[str]) -> int:
+    def decode(together: int, stream: Stream, sources: list[Any]) -> int:
         rows = 0
-        for start in range(0, len(files), 2):
-            source = plc.io.SourceInfo([loaded(path) for path in files[start : start + 2]])
+        for start in range(0, len(sources), together):
+            source = plc.io.SourceInfo(sources[start : start + together])
             options = plc.io.parquet.ParquetReaderOptions.builder(source).build()
             rows += plc.io.parquet.read_parquet(options, stream=stream).tbl.num_rows()
         stream.synchronize()
         return rows
 
+    def scan(sources: list[Any], together: int) -> int:
+        return sum(pool.map(functools.partial(decode, together), streams, [sources[n::8] for n in range(8)]))
+
     with ThreadPoolExecutor(8) as pool:
-        yield {"parquet": lambda files, out: sum(pool.map(decode, streams, [files[n::8] for n in range(8)]))}
+        yield {
+            "parquet": lambda files, out: scan(list(map(loaded, files)), 2),
+            "small": lambda files, out: scan(files, 500),
+        }
 
 
 CONTESTANTS: dict[str, Callable[[], contextlib.AbstractContextManager[Jobs]]] = {

@@ -45,7 +45,7 @@ JOBS = {  # the dataset, how many of its files, and the timed runs
     "parquet": (PARQUET, 64, 3),
     "tsv": (TSV, 16, 3),
     "etl": (PARQUET, 16, 3),  # fill, clip, log, hash and write
-    "small": (SMALL, 10_000, 1),
+    "small": (SMALL, 10_000, 3),
     "recipe": (TSV, 4, 1),  # pipelines/criteo.yaml
     "cold": (PARQUET, 16, 1),
 }
@@ -121,7 +121,8 @@ def main() -> None:
     gpus = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True)
     gpu, figures = gpus.splitlines()[0], []
     print(f"{gpu}, {len(os.sched_getaffinity(0))} cores")
-    for name, (pipe, process) in ready.items():
+    # The one that has taken half of the GPU's memory for its pool goes first, and gives it back.
+    for name, (pipe, process) in sorted(ready.items(), key=lambda player: player[0] != "dask-cudf-tuned"):
         for job in args.jobs:
             data, count, _ = JOBS[job]
             files = sorted(map(str, (args.data / data.name).glob("*")))[:count]
@@ -141,6 +142,7 @@ def main() -> None:
             process.join(10)
             stop(process)
     if args.json:
+        figures.sort(key=lambda figure: args.only.index(figure["contestant"]))
         args.json.write_text(json.dumps({"gpu": gpu, "figures": figures}, indent=1))
 
 

@@ -53,9 +53,7 @@ def _look(sources: Sequence[str], out: str | None, assigned: set[int]) -> _View:
     mine = {index: source for index, source in enumerate(sources) if index in assigned or not shared[index]}
     listing = list_sources(mine, out)
     point_of = functools.cache(lambda folder: host.locate(folder).mount.point)
-    points = [
-        e.real if e.real in host.mounts else point_of(e.real.rpartition(os.sep)[0] or os.sep) for e in listing.entries
-    ]
+    points = [e.real if e.real in host.mounts else point_of(e.real.rpartition(os.sep)[0]) for e in listing.entries]
     return _View(host, roots, shared, listing, points)
 
 

@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 GPU_LANES = 8
 GPU_WINDOW = 12  # tasks in flight: a shard takes little longer than Dask needs to send the next, so some must wait
+_RETRIED = "a shard ran out of memory, and was read again in smaller batches"
 _PROCESS = uuid.uuid4().hex
 _starting = threading.Lock()
 _rows_in_flight: dict[tuple[str, str], int] = {}
@@ -188,6 +189,8 @@ def on_lane(setup: Setup, work: Callable[[Lane], T], what: str) -> T:
     for shrink in (1, 4, 32):
         try:
             with _lane(setup, shrink) as lane:
+                if shrink > 1:
+                    lane.usage.detours[_RETRIED] += 0
                 return work(lane)
         except MemoryError as error:
             cause = str(error)[:200]

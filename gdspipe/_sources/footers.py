@@ -16,6 +16,7 @@ _NUMBER = rb"[\x80-\xff]{0,9}[\x00-\x7f]"
 _GROUPS_START = re.compile(rb"\x16(%b)\x19(?:\xfc(%b)|([\x1c-\xec]))" % (_NUMBER, _NUMBER))  # rows, and a list's length
 # After a group's last column: its uncompressed size, its rows, and perhaps an offset, a size and an ordinal.
 _GROUP_END = re.compile(rb"\x00\x16(%b)\x16(%b)(?:[\x14\x16\x24\x26\x34\x36\x44]%b)*\x00" % ((_NUMBER,) * 3))
+_END_BYTES = 56
 _CODECS = {"UNCOMPRESSED": 0, "SNAPPY": 1, "GZIP": 2, "ZSTD": 6, "LZ4": 7, "LZ4_RAW": 7}
 
 
@@ -51,11 +52,12 @@ class Likeness:
         if not (data.startswith(self.head, start) and data.endswith(self.tail, start, stop)):
             return None
         start, stop = start + len(self.head), stop - len(self.tail)
-        opening, ends = _GROUPS_START.match(data, start, stop), list(_GROUP_END.finditer(data, start, stop))
-        if not (opening and ends and ends[-1].end() == stop):
+        if not (opening := _GROUPS_START.match(data, start, stop)):
             return None
+        total, groups = _opening(opening)
+        ends = list(_GROUP_END.finditer(data, max(start, stop - _END_BYTES) if groups == 1 else start, stop))
         sizes = [(_unsigned(end[2]) >> 1, _unsigned(end[1]) >> 1) for end in ends]
-        whole = _opening(opening) == (sum([rows for rows, _ in sizes]), len(sizes))
+        whole = len(ends) == groups and ends and ends[-1].end() == stop and sum([rows for rows, _ in sizes]) == total
         return sizes if whole and data.count(self.codec, start, stop) >= self.leaves * len(sizes) else None
 
 
