@@ -23,7 +23,7 @@ from gdspipe._text.shapes import Shapes
 _HEAD_BYTES = 64 << 10
 _SAMPLE_BYTES = 1 << 20
 _SNIFF_BYTES = 1 << 20
-_QUICK_SECONDS = 100e-6  # for a file that is in the page cache and like the one before
+_QUICK_SECONDS = 200e-6  # for a file that is in the page cache and like the one before
 _GRACE_SECONDS = 0.05
 _turn = threading.Lock()
 PACKED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".zip")

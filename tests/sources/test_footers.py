@@ -89,7 +89,23 @@ def test_any_difference_is_seen(tmp_path):
     assert parsed < len(paths) - 30
 
 
-def test_damage_inside_a_footer_that_looks_alike_is_found_by_reading(rows_of):
+def test_no_footer_passes_that_arrow_would_refuse(tmp_path):
+    """cuDF would crash on some of those."""
+    good = parquet(table(50), row_group_size=25, store_schema=False)
+    inspector, noise, passed = ParquetInspector(ReadOptions()), random.Random(0), 0
+    inspector.inspect(str(write_files(tmp_path, {"good": good}) / "good"), len(good), ())
+    footer = range(len(good) - 8 - int.from_bytes(good[-8:-4], "little"), len(good) - 8)
+    for place in [*footer] * 20:
+        size = min(noise.choice([1, 1, 2, 8]), footer.stop - place)
+        damaged = good[:place] + noise.choice([noise.randbytes(size), bytes(size)]) + good[place + size :]
+        if found := inspector.recognise(damaged[-inspector.end_bytes :], len(good)):
+            arrow = pq.read_metadata(pa.BufferReader(damaged))
+            assert [group.rows for group in found.groups] == [arrow.row_group(n).num_rows for n in range(2)]
+            passed += 1
+    assert 0 < passed < 10 * len(footer)
+
+
+def test_damage_inside_a_footer_that_looks_alike(rows_of):
     good = parquet(table(50))
     at = good.rindex(b"\x19\x18\x04text")
     files = {"a.parquet": good, "b.parquet": good[:at] + b"\xff" * 6 + good[at + 6 :], "c.parquet": good}
