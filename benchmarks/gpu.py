@@ -141,9 +141,9 @@ def main() -> None:
             pipe.send(None)
             process.join(10)
             stop(process)
-    if args.json:
-        figures.sort(key=lambda figure: args.only.index(figure["contestant"]))
-        args.json.write_text(json.dumps({"gpu": gpu, "figures": figures}, indent=1))
+        if args.json:  # after each contestant, so that a run cut short keeps what it has
+            figures.sort(key=lambda figure: args.only.index(figure["contestant"]))
+            args.json.write_text(json.dumps({"gpu": gpu, "figures": figures}, indent=1))
 
 
 if __name__ == "__main__":

@@ -83,9 +83,11 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--out-dir", default="/dev/shm", help="where jobs write; it needs 40 GB")
     parser.add_argument("--rows", type=int, default=3_000_000, help="in each file")
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     args = parser.parse_args()
     print(f"{'':13}{'input GB':>10}{'seconds':>10}{'host GB':>10}{'GPU GB':>10}", flush=True)
-    for job, (suffix, _) in JOBS.items():
+    for job in args.jobs:
+        suffix = JOBS[job][0]
         if not (args.data / suffix).exists():
             criteo_data.make(args.data / suffix, suffix, 3, args.rows)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:

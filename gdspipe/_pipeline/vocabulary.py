@@ -33,6 +33,7 @@ _PARTITION_BITS = 10
 _PARTITIONS = 1 << _PARTITION_BITS
 _RANKING = (("count", "descending"), ("value", "ascending"))
 _WORKING_COPIES = 6  # Counts, their concatenation, a hash table and the result are all in memory at once.
+_HOST_BYTES = 8 << 20  # Of counts on their way to a GPU, whose share is far more than the host should hold.
 _INDEX_BYTES = 24  # Per value, at most, for its hash table.
 _MOST_BYTES = 2**31 - 1  # Of one vocabulary: the limit of an Arrow text array, which keeps ids within int32 too.
 
@@ -117,7 +118,25 @@ def _merge(
     step: Pending, spills: Sequence[Spill], partitions: tuple[int, int], scratch: str, share: int, compute: Compute
 ) -> Spill | None:
     """The best values of a range of partitions, ranked."""
-    total: list[Frame] = []
+    held: list[Frame] = []
+    unsummed = 0
+    for table in _partition_tables(spills, partitions, min(share, _HOST_BYTES)):
+        if unsummed > share:
+            held, unsummed = [_summed(compute, held)], 0
+        held.append(compute.from_host(table))
+        unsummed += table.nbytes
+    if not held:
+        return None
+    counts, (min_count, most) = _summed(compute, held), _options(step)
+    del held
+    if min_count > 1:
+        frequent = compute.values(counts.column("count"), pa.int64()) >= min_count
+        counts = compute.filter(counts, compute.column(frequent, None, pa.bool_()))
+    return _spill(scratch, _best(compute, counts, most)) if counts.num_rows else None
+
+
+def _partition_tables(spills: Sequence[Spill], partitions: tuple[int, int], size: int) -> Iterator[pa.Table]:
+    """The counts of a range of partitions, in tables of about that many bytes."""
     waiting: list[pa.RecordBatch] = []
     waiting_bytes = 0
     for number, spill in enumerate(spills, 1):
@@ -126,16 +145,9 @@ def _merge(
             if start < stop:  # Copied, so that thousands of files are not kept mapped.
                 waiting.append(pa.concat_batches([batch.select(["value", "count"]).slice(start, stop - start)]))
                 waiting_bytes += waiting[-1].nbytes
-        if waiting and (waiting_bytes > share or number == len(spills)):
-            total = [_summed(compute, [*total, compute.from_host(pa.Table.from_batches(waiting))])]
+        if waiting and (waiting_bytes > size or number == len(spills)):
+            yield pa.Table.from_batches(waiting)
             waiting, waiting_bytes = [], 0
-    if not total:
-        return None
-    counts, (min_count, most) = total.pop(), _options(step)
-    if min_count > 1:
-        frequent = compute.values(counts.column("count"), pa.int64()) >= min_count
-        counts = compute.filter(counts, compute.column(frequent, None, pa.bool_()))
-    return _spill(scratch, _best(compute, counts, most)) if counts.num_rows else None
 
 
 def _best(compute: Compute, counts: Frame, most: int) -> pa.Table:
