@@ -115,8 +115,8 @@ class _Dispatch:
             raise GdspipeError(
                 f"{listed(self._items[assignment.shard].paths())}: {_DEATHS} workers died or fell silent on this, "
                 "three of them with nothing else to do.\nIt may need more memory than a worker has, or crash a "
-                "library: see the workers' logs. If it is only slow, raise DASK_GDSPIPE__TIMEOUTS__SILENT_WORKER. "
-                "Finished shards are kept."
+                "library: see the workers' logs, and try --engine cpu if it is cuDF. If it is only slow, raise "
+                "DASK_GDSPIPE__TIMEOUTS__SILENT_WORKER. Finished shards are kept."
             )
         self._put_back(assignment)
         return None

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import gc
 import importlib.util
+import logging
 import os
 import pickle
 import tempfile
@@ -213,7 +214,7 @@ def _lane(setup: Setup, shrink: int) -> Iterator[Any]:
 
     device = _configured(setup)
     try:
-        with device.lane(shrink) as lane:
+        with _restarting_if_broken(), device.lane(shrink) as lane:
             yield lane
     except IoFailure as failure:
         path, cause = failure.args
@@ -224,3 +225,17 @@ def _lane(setup: Setup, shrink: int) -> Iterator[Any]:
         raise GdspipeError(
             f"{path}: it cannot be read with {forced}.\n{advice}\n--io compat reads through host memory instead."
         ) from None
+
+
+@contextlib.contextmanager
+def _restarting_if_broken() -> Iterator[None]:
+    """A damaged file can make cuDF's kernels fault. The worker would stay up, and fail every later shard and run."""
+    from gdspipe._engines.gpu.device import is_broken
+
+    try:
+        yield
+    except Exception:
+        if distributed.get_worker().nanny and is_broken():
+            logging.getLogger("distributed.worker").critical("A CUDA kernel faulted; restarting.", exc_info=True)
+            os._exit(1)
+        raise

@@ -6,9 +6,12 @@ import signal
 import subprocess
 
 import distributed
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import gdspipe
+from gdspipe import ops
 from tests.runtime.gates import Gate, dask_setup
 from tests.runtime.hosts import MODULE, ROOT, commits, numbered, numbers, until
 from tests.support import COMMAND
@@ -64,6 +67,27 @@ def test_a_job_finishes_exactly_once_after_its_only_worker_is_killed(site, sourc
     report = run.report()
     assert report["engine"] == engine and sum(worker["shards"] for worker in report["workers"]) == 10
     assert (numbers(out), commits(out)) == (ROWS, 10)
+
+
+@pytest.mark.gpu
+def test_a_worker_whose_kernel_faulted_is_restarted(site):
+    faulted = site.home / "faulted"
+
+    def fault_once(frame):
+        import cupy
+
+        if not faulted.exists():
+            faulted.touch()
+            cupy.RawKernel('extern "C" __global__ void fault() { __trap(); }', "fault")((1,), (1,), ())
+        return frame
+
+    site.start_scheduler()
+    site.start_worker(engine="gpu")
+    table = pa.table({"n": ROWS})
+    pq.write_table(table, site.home / "a.parquet")
+    pipeline = gdspipe.Pipeline([ops.Map(fault_once, schema=table.schema)])
+    gdspipe.ingest(site.home / "a.parquet", site.home / "out", site.client, pipeline, engine="gpu")
+    assert faulted.exists() and pq.read_table(site.home / "out") == table
 
 
 def test_a_stock_worker_works(site, source, engine):

@@ -32,6 +32,15 @@ def pci_address() -> str:
     return cupy.cuda.Device().pci_bus_id.lower()[-12:]
 
 
+def is_broken() -> bool:
+    """After a kernel has faulted, every CUDA call of this process fails."""
+    try:
+        cupy.cuda.runtime.streamSynchronize(0)
+    except cupy.cuda.runtime.CUDARuntimeError:
+        return True
+    return False
+
+
 class Device:
     def __init__(self, lanes: int, folder: str) -> None:
         self._lanes, self._folder, self.pci = lanes, folder, pci_address()
