@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gdspipe import ops
+from gdspipe import ingest, ops
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._frame import ORIGIN
 from gdspipe._pipeline import Pipeline, Position, bind, fingerprint, restore
@@ -155,3 +155,19 @@ def test_functions_are_not_stored(runner):
     with pytest.raises(UsageError, match="functions are never stored"):
         Pipeline.load(local.out).transform(pa.table({"x": [4]}))
     assert Pipeline.load(local.out, functions=[double]).transform(pa.table({"x": [4]})).to_pylist() == [{"x": 8}]
+
+
+def test_a_shard_that_runs_out_of_memory_is_read_again_and_reported(cpu_client, tmp_path):
+    marker, table = tmp_path / "failed", pa.table({"n": range(100)})
+
+    def fail_once(frame):
+        if not marker.exists():
+            marker.touch()
+            raise MemoryError
+        return frame
+
+    pq.write_table(table, tmp_path / "a.parquet")
+    pipeline = Pipeline([ops.Map(fail_once, schema=table.schema)])
+    report = ingest(tmp_path / "a.parquet", tmp_path / "out", cpu_client, pipeline)
+    assert pq.read_table(tmp_path / "out") == table
+    assert ["ran out of memory" in reason for reason in report["off_fast_path"]] == [True]
