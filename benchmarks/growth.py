@@ -81,7 +81,7 @@ def _own_peak() -> tuple[int, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--out-dir", default="/dev/shm", help="where jobs write; it needs 40 GB")
+    parser.add_argument("--out-dir", default="/dev/shm", help="where jobs write; it must hold the larger output")
     parser.add_argument("--rows", type=int, default=3_000_000, help="in each file")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     args = parser.parse_args()
