@@ -72,6 +72,7 @@ class Session:
         self.why_engine = ""
         self._token, self._tickets = uuid.uuid4().hex[:8], itertools.count()
         self._calls: dict[int, tuple[str, distributed.Future]] = {}
+        self._spent: list[distributed.Future] = []
         self._awaited: dict[int, str] = {}  # greetings, by ticket
         self._roll: set[str] = set()
         self._inbox: queue.SimpleQueue[Returned | Lost] = queue.SimpleQueue()
@@ -129,6 +130,7 @@ class Session:
 
     def close(self) -> None:
         self.abandon(list(self._calls))
+        self._release_spent()
 
     def call(self, address: str, label: str, payload: bytes) -> int:
         return self._submit(
@@ -140,6 +142,11 @@ class Session:
             if call := self._calls.pop(ticket, None):
                 call[1].release()
 
+    def _release_spent(self) -> None:
+        """Now and then, not one by one: Dask sends at intervals of 10 ms, so each release would delay the next call."""
+        while self._spent:
+            self._spent.pop().release()
+
     def events(self) -> Iterator[Returned | Lost]:
         """What has happened, after waiting briefly for something to. `members` may have changed too."""
         if time.monotonic() >= self._next_poll:
@@ -147,8 +154,11 @@ class Session:
         with contextlib.suppress(queue.Empty):
             event = self._inbox.get(timeout=_POLL_SECONDS / 2)
             while True:
-                if event.ticket in self._calls:
-                    self.abandon([event.ticket])
+                if call := self._calls.pop(event.ticket, None):
+                    if isinstance(event, Lost):
+                        call[1].release()
+                    else:
+                        self._spent.append(call[1])
                     if address := self._awaited.pop(event.ticket, None):
                         self._meet(address, event)
                     else:
@@ -199,6 +209,7 @@ class Session:
             raise GdspipeError(_SCHEDULER_GONE) from cause
 
     def _poll(self) -> None:
+        self._release_spent()
         roll = self._ask_scheduler(_make_roll_call())
         self._roll, patience = set(roll), cluster.patience("silent-worker")
         live = {address for address, (silence, _) in roll.items() if silence < patience}

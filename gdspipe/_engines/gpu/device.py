@@ -14,6 +14,7 @@ import kvikio
 import kvikio.defaults
 import pylibcudf as plc
 import rmm
+from cuda.bindings import runtime
 from rmm.allocators.cupy import rmm_cupy_allocator
 from rmm.pylibrmm.stream import CudaStreamFlags, Stream
 
@@ -41,6 +42,13 @@ def is_broken() -> bool:
     return False
 
 
+def _yield_while_waiting() -> None:
+    """A thread that waits for the GPU spins, and lanes would take the cores that KvikIO's threads need for copying."""
+    _, flags = runtime.cudaGetDeviceFlags()
+    if flags & runtime.cudaDeviceScheduleMask == runtime.cudaDeviceScheduleAuto:  # otherwise the worker's owner chose
+        runtime.cudaSetDeviceFlags(runtime.cudaDeviceScheduleYield)
+
+
 class Device:
     def __init__(self, lanes: int, folder: str) -> None:
         self._lanes, self._folder, self.pci = lanes, folder, pci_address()
@@ -51,6 +59,7 @@ class Device:
         elif isinstance(self._resource, rmm.mr.PoolMemoryResource):
             self._free += self._resource.pool_size()
         cupy.cuda.set_allocator(rmm_cupy_allocator)
+        _yield_while_waiting()
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
         # Streams live as long as the process, since buffers that outlive a task are freed on theirs.
