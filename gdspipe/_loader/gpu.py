@@ -14,6 +14,7 @@ from rmm.pylibrmm.stream import CudaStreamFlags, Stream
 from gdspipe._loader.dataset import RowGroup
 from gdspipe._loader.decoder import CpuDecoder, Decoded
 from gdspipe._loader.fields import Field, column_names, null_error
+from gdspipe._proof.settings import settle_reader_threads
 
 
 @functools.cache
@@ -30,7 +31,7 @@ class GpuDecoder:
     def __init__(self, device: torch.device) -> None:
         # cuDF reads these at its first file. Left alone, it turns GPUDirect Storage off and reads with four threads.
         os.environ.setdefault("KVIKIO_COMPAT_MODE", "AUTO")
-        os.environ.setdefault("KVIKIO_NTHREADS", str(min(12, len(os.sched_getaffinity(0)))))
+        settle_reader_threads()
         self.device = device
         self._streams: queue.SimpleQueue[Stream] = queue.SimpleQueue()
         with torch.cuda.device(device):

@@ -1,4 +1,4 @@
-"""cufile.json, and the variables that choose the I/O path."""
+"""cufile.json, and the variables that choose and tune the I/O path."""
 
 import json
 import os
@@ -54,6 +54,11 @@ def users_variables() -> dict[str, str]:
         if variables.get(name) == ours:
             variables[name] = theirs
     return {name: value for name, value in variables.items() if value}
+
+
+def settle_reader_threads() -> int:
+    """Set KvikIO's threads, unless the user has. Each fills a core as it copies, and decoding needs the rest."""
+    return int(os.environ.setdefault("KVIKIO_NTHREADS", str(max(4, min(12, len(os.sched_getaffinity(0)) * 5 // 8)))))
 
 
 def environment(io: str, folder: Path | str) -> dict[str, str]:

@@ -279,3 +279,15 @@ def test_a_few_bad_rows_leave_the_rest_on_the_gpu(gpu_client, tmp_path):
     report = gdspipe.ingest(source, tmp_path / "out", gpu_client, on_error="quarantine")
     assert read_output(tmp_path / "out")["b"].to_pylist() == [n for n in range(1, 50_000) if n % 1000]
     assert (report["rows_rejected"], report["off_fast_path"]) == (49, {})
+
+
+@pytest.mark.gpu
+def test_gpu_workers_yield_their_cores_while_they_wait(gpu_client, tmp_path):
+    def schedule():
+        from cuda.bindings import runtime
+
+        return runtime.cudaGetDeviceFlags()[1] & runtime.cudaDeviceScheduleMask, runtime.cudaDeviceScheduleYield
+
+    gdspipe.ingest(write_files(tmp_path, {"a.csv": "n\n1\n"}), client=gpu_client)
+    ((found, wanted),) = set(gpu_client.run(schedule).values())
+    assert found == wanted

@@ -6,6 +6,7 @@ import pytest
 
 from gdspipe._errors import GdspipeError
 from gdspipe._proof import environment
+from gdspipe._proof.settings import settle_reader_threads
 
 
 @pytest.fixture
@@ -51,3 +52,10 @@ def test_auto_keeps_the_users_mode_but_not_an_earlier_runs(config, tmp_path, mon
         for name, value in environment(io, tmp_path / io).items():
             monkeypatch.setenv(name, value)
     assert environment("auto", tmp_path)["KVIKIO_COMPAT_MODE"] == (users or "AUTO")
+
+
+@pytest.mark.parametrize(("cores", "given", "threads"), [(2, None, 4), (16, None, 10), (96, None, 12), (16, "32", 32)])
+def test_reader_threads_leave_cores_for_decoding_unless_the_user_chose(monkeypatch, cores, given, threads):
+    monkeypatch.setattr(os, "environ", {"KVIKIO_NTHREADS": given} if given else {})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)))
+    assert (settle_reader_threads(), os.environ["KVIKIO_NTHREADS"]) == (threads, str(threads))

@@ -20,7 +20,7 @@ from rmm.pylibrmm.stream import CudaStreamFlags, Stream
 
 from gdspipe import _proof
 from gdspipe._engines.gpu.lane import GpuLane
-from gdspipe._proof.settings import is_on
+from gdspipe._proof.settings import is_on, settle_reader_threads
 
 _MOST_BATCH_BYTES = 3 << 30
 _USABLE = 0.8  # of the free memory; kernels' own code and other programs need the rest
@@ -86,14 +86,14 @@ class Device:
     def _choose_path(self, io: str) -> None:
         """cuDF sets KvikIO up once, from the environment, and would overwrite anything set before. So it goes first."""
         os.environ.update(_proof.environment(io, self._folder))
-        os.environ.setdefault("KVIKIO_NTHREADS", str(max(4, min(12, len(os.sched_getaffinity(0))))))
+        threads = settle_reader_threads()
         plc.utils._set_up_kvikio()
         mode = os.environ["KVIKIO_COMPAT_MODE"].strip().lower()
         modes = kvikio.CompatMode
         chosen = modes.AUTO if mode == "auto" else modes.ON if is_on(mode) else modes.OFF
         kvikio.defaults.set("compat_mode", chosen)
-        if kvikio.defaults.get("num_threads") != int(os.environ["KVIKIO_NTHREADS"]):
-            kvikio.defaults.set("num_threads", int(os.environ["KVIKIO_NTHREADS"]))
+        if kvikio.defaults.get("num_threads") != threads:
+            kvikio.defaults.set("num_threads", threads)
         self.monitor = _proof.Monitor(use_cufile=io != "compat")
 
     @contextlib.contextmanager
