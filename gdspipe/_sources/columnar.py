@@ -91,6 +91,7 @@ class ParquetInspector:
         self._nanoseconds = {name for name, dtype in options.types if parse_type(dtype) == pa.timestamp("ns")}
         self._last: tuple[pq.ParquetSchema, bytes | None, Layout] | None = None
         self._alike: tuple[Likeness, Layout] | None = None
+        self._unlike = 0  # files since one was recognised
 
     @property
     def end_bytes(self) -> int:
@@ -101,6 +102,7 @@ class ParquetInspector:
         """The contents of a file whose footer is like one that was inspected."""
         if not (self._alike and (sizes := self._alike[0].measure(end))):
             return None
+        self._unlike = 0
         return _contents(self._alike[1], size, sizes, self._alike[0].leaves)
 
     def inspect(self, path: str, size: int, disputed: tuple[str, ...]) -> Contents:
@@ -122,9 +124,14 @@ class ParquetInspector:
                 layout = dataclasses.replace(layout, host_only=reason)
             if disputed:
                 layout = _without_void_types(layout, groups, reader.column_paths, disputed)
-            elif not layout.host_only and (likeness := _likeness(file, footer, sizes)):
+            elif not layout.host_only and self._worth_learning() and (likeness := _likeness(file, footer, sizes)):
                 self._alike = likeness, layout
         return _contents(layout, size, sizes, footer.num_columns)
+
+    def _worth_learning(self) -> bool:
+        """Ever more seldom, while no two footers are alike."""
+        self._unlike += 1
+        return self._unlike.bit_count() == 1
 
 
 def _contents(layout: Layout, size: int, sizes: Sizes, leaves: int) -> Contents:

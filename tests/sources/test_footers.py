@@ -46,6 +46,15 @@ def test_one_footer_is_parsed_for_many_files(tmp_path, writer):
     assert (found, parsed) == (one_by_one(paths), 1)
 
 
+def test_likeness_is_found_again_after_files_that_all_differ(tmp_path):
+    files = {f"a{place}": parquet(table(3).replace_schema_metadata({"place": str(place)})) for place in range(5)}
+    files |= {f"b{rows}": parquet(table(rows)) for rows in range(10, 50)}
+    paths = sorted(write_files(tmp_path, files).iterdir())
+    found, parsed = inspected(paths)
+    assert found == one_by_one(paths)
+    assert parsed <= 2 * 5
+
+
 def test_any_number_of_row_groups(tmp_path):
     counts = [20, 1, 2, 14, 15, 16, 33]
     files = {f"{place}": parquet(table(10 * count - 3), row_group_size=10) for place, count in enumerate(counts)}
