@@ -3,7 +3,7 @@
 import difflib
 import fnmatch
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 
 from gdspipe._errors import UsageError
 
@@ -41,7 +41,7 @@ def listed(names: Iterable[str], most: int = 5) -> str:
     return ", ".join(every[:most]) + more
 
 
-def expand(patterns: Iterable[str], known: Sequence[str], owner: str = "") -> list[str]:
+def expand(patterns: Iterable[str], known: Collection[str], owner: str = "") -> list[str]:
     """The columns that names and globs stand for, once each. A name that looks like a glob stands for itself."""
     found: list[str] = []
     for pattern in patterns:
@@ -53,7 +53,7 @@ def expand(patterns: Iterable[str], known: Sequence[str], owner: str = "") -> li
     return list(dict.fromkeys(found))
 
 
-def suggestion(name: str, known: Sequence[str]) -> str:
+def suggestion(name: str, known: Collection[str]) -> str:
     """A sentence that follows "There is no NAME.": the likeliest known name, or what there is."""
     folded = {other.lower(): other for other in known}
     if close := difflib.get_close_matches(name.lower(), folded, n=1):

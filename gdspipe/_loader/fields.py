@@ -1,5 +1,6 @@
 """Which columns make which tensor, and of what type."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -33,7 +34,8 @@ def choose_fields(selection: Selection | None, schema: pa.Schema) -> tuple[Field
         selection = {name: name for name in schema.names}
     if not isinstance(selection, Mapping) or not selection:
         raise UsageError(f"columns maps each key of a batch to columns, as in {{'dense': 'I*'}}, not {selection!r}.")
-    return tuple(_field(key, wanted, schema) for key, wanted in selection.items())
+    present = Counter(schema.names)
+    return tuple(_field(key, wanted, schema, present) for key, wanted in selection.items())
 
 
 def column_names(fields: Sequence[Field]) -> list[str]:
@@ -47,14 +49,14 @@ def null_error(path: str, column: str) -> DataError:
     )
 
 
-def _field(key: str, wanted: str | Sequence[str], schema: pa.Schema) -> Field:
+def _field(key: str, wanted: str | Sequence[str], schema: pa.Schema, present: Counter[str]) -> Field:
     patterns = [wanted] if isinstance(wanted, str) else wanted
     if not (isinstance(patterns, Sequence) and patterns and all(isinstance(one, str) for one in patterns)):
         raise UsageError(f"columns[{key!r}] takes a name, a glob or a list of them, not {wanted!r}.")
-    names = tuple(expand(patterns, schema.names, f"columns[{key!r}]"))
-    if twice := [name for name in names if schema.names.count(name) > 1]:
+    names = tuple(expand(patterns, present, f"columns[{key!r}]"))
+    if twice := [name for name in names if present[name] > 1]:
         raise UsageError(f"columns[{key!r}]: the data has several columns named {twice[0]!r}. Rename all but one.")
-    matrix = wanted not in schema.names
+    matrix = not (isinstance(wanted, str) and wanted in present)
     lists = [name for name in names if _is_list(schema.field(name).type)]
     if lists and matrix:
         raise UsageError(
