@@ -1,6 +1,7 @@
 from distributed import get_task_stream
 
 import gdspipe
+from tests.runtime.hosts import numbered, until
 from tests.support import write_files
 
 
@@ -11,3 +12,13 @@ def test_files_named_one_by_one_are_inspected_and_read_together(cpu_client, tmp_
         report = gdspipe.ingest(sorted(tmp_path.iterdir()), client=cpu_client)
     labels = [task["key"].rpartition("-")[0] for task in stream.data]
     assert (report["rows_read"], labels.count("gdspipe-inspect"), labels.count("gdspipe-scan")) == (30, 1, 1)
+
+
+def test_a_run_leaves_no_task_on_the_scheduler(cpu_client, tmp_path):
+    def ours(dask_scheduler):
+        return {key for key in dask_scheduler.tasks if str(key).startswith("gdspipe-")}
+
+    before = cpu_client.run_on_scheduler(ours)
+    source = numbered(tmp_path / "in", {f"{n}.csv": [n] for n in range(5)})
+    assert gdspipe.ingest(source, client=cpu_client, shard_size=1)["rows_read"] == 5
+    assert until(lambda: cpu_client.run_on_scheduler(ours) <= before, "the release of every task")

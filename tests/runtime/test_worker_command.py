@@ -69,15 +69,16 @@ def test_a_job_finishes_exactly_once_after_its_only_worker_is_killed(site, sourc
     assert (numbers(out), commits(out)) == (ROWS, 10)
 
 
-@pytest.mark.gpu
-def test_a_worker_whose_kernel_faulted_is_restarted(site):
+def ingest_with_faults(site, faults):
+    """A kernel faults in the first attempts at one file. Each leaves a dot in `faulted`."""
     faulted = site.home / "faulted"
+    faulted.touch()
 
-    def fault_once(frame):
+    def fault(frame):
         import cupy
 
-        if not faulted.exists():
-            faulted.touch()
+        if len(so_far := faulted.read_text()) < faults:
+            faulted.write_text(so_far + ".")
             cupy.RawKernel('extern "C" __global__ void fault() { __trap(); }', "fault")((1,), (1,), ())
         return frame
 
@@ -85,9 +86,23 @@ def test_a_worker_whose_kernel_faulted_is_restarted(site):
     site.start_worker(engine="gpu")
     table = pa.table({"n": ROWS})
     pq.write_table(table, site.home / "a.parquet")
-    pipeline = gdspipe.Pipeline([ops.Map(fault_once, schema=table.schema)])
+    pipeline = gdspipe.Pipeline([ops.Map(fault, schema=table.schema)])
     gdspipe.ingest(site.home / "a.parquet", site.home / "out", site.client, pipeline, engine="gpu")
-    assert faulted.exists() and pq.read_table(site.home / "out") == table
+
+
+@pytest.mark.gpu
+def test_a_worker_whose_kernel_faulted_is_restarted(site):
+    ingest_with_faults(site, 1)
+    assert (site.home / "faulted").read_text() == "."
+    assert pq.read_table(site.home / "out")["n"].to_pylist() == ROWS
+
+
+@pytest.mark.gpu
+def test_a_file_that_always_faults_is_named(site):
+    with pytest.raises(gdspipe.GdspipeError, match=r"a\.parquet: 4 workers died"):
+        ingest_with_faults(site, 99)
+    assert (site.home / "faulted").read_text() == "...."
+    assert not (site.home / "out" / "_SUCCESS").exists()
 
 
 def test_a_stock_worker_works(site, source, engine):
