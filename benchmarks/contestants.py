@@ -21,6 +21,13 @@ BUCKETS = 1_000_000
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 40}
 
 
+def yield_while_waiting() -> None:
+    """As gdspipe's workers do, so that waiting threads leave their cores to KvikIO's."""
+    from cuda.bindings import runtime
+
+    runtime.cudaSetDeviceFlags(runtime.cudaDeviceScheduleYield)
+
+
 def etl_pipeline() -> Any:
     from gdspipe import Pipeline, ops
 
@@ -120,7 +127,7 @@ def _apply(frame: Any, path: Path, *fitted: Any) -> None:
 
 @contextlib.contextmanager
 def dask_cudf_with(*, tuned: bool) -> Iterator[Jobs]:
-    """Tuned: four threads with a stream each, an RMM pool, no spilling, and gdspipe's KvikIO and CUDA settings."""
+    """Tuned: four threads with a stream each, an RMM pool, no spilling, 12 KvikIO threads and our CUDA settings."""
     if tuned:
         os.environ.update(CUDF_PER_THREAD_STREAM="1", KVIKIO_NTHREADS="12", CUDA_DEVICE_MAX_CONNECTIONS="32")
     import dask
@@ -152,17 +159,23 @@ def dask_cudf_with(*, tuned: bool) -> Iterator[Jobs]:
         return _count(dask_cudf.read_parquet(os.path.dirname(files[0])))
 
     settings = {"threads_per_worker": 4, "rmm_pool_size": 0.5, "device_memory_limit": None} if tuned else {}
-    with LocalCUDACluster(n_workers=1, **LOOPBACK, **settings) as cluster, Client(cluster):
+    with LocalCUDACluster(n_workers=1, **LOOPBACK, **settings) as cluster, Client(cluster) as client:
+        if tuned:
+            client.run(yield_while_waiting)
         scans: Jobs = {"parquet": parquet, "tsv": lambda files, out: _count(tsv(files))}
         yield scans | ({"etl": etl, "recipe": recipe, "small": small, "cold": parquet} if tuned else {})
 
 
 @contextlib.contextmanager
 def cudf_polars_with(executor: str) -> Iterator[Jobs]:
-    """A null count of every column makes it decode them. The in-memory executor takes a few files at a time."""
+    """A null count of every column makes it decode them. The in-memory executor takes a file at a time.
+
+    It sits out the small files, which it reads many times slower than the streaming one.
+    """
     os.environ.update(KVIKIO_NTHREADS="12", CUDA_DEVICE_MAX_CONNECTIONS="32")
     import polars as pl
 
+    yield_while_waiting()
     engine = pl.GPUEngine(executor=executor, raise_on_fail=True)
     schema = dict.fromkeys(NAMES, pl.Int64) | dict.fromkeys(STRINGS, pl.String)
 
@@ -172,13 +185,10 @@ def cudf_polars_with(executor: str) -> Iterator[Jobs]:
         return frame.select(pl.all().null_count(), pl.len()).collect(engine=engine)["len"][0]
 
     def scan(files: list[str], out: Path) -> int:
-        if executor == "streaming":
-            return count(files)
-        step = max(1, len(files) // 64)
-        return sum(pool.map(count, [files[start : start + step] for start in range(0, len(files), step)]))
+        return count(files) if executor == "streaming" else sum(pool.map(count, [[path] for path in files]))
 
     with ThreadPoolExecutor(4) as pool:
-        yield dict.fromkeys(("parquet", "tsv", "small"), scan)
+        yield dict.fromkeys(("parquet", "tsv", "small") if executor == "streaming" else ("parquet", "tsv"), scan)
 
 
 @contextlib.contextmanager
@@ -221,6 +231,7 @@ def decode_alone() -> Iterator[Jobs]:
     import rmm
     from rmm.pylibrmm.stream import CudaStreamFlags, Stream
 
+    yield_while_waiting()
     rmm.mr.set_current_device_resource(rmm.mr.CudaAsyncMemoryResource(0))
     streams = [Stream(flags=CudaStreamFlags.NON_BLOCKING) for _ in range(8)]
     loaded = functools.cache(lambda path: rmm.DeviceBuffer.to_device(Path(path).read_bytes()))

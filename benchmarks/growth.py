@@ -42,10 +42,11 @@ def gpu_samples() -> Iterator[list[int]]:
     samples, done = [0], threading.Event()
 
     def sample() -> None:
-        while not (why_no_gpu() or done.wait(0.05)):
+        while not done.wait(0.05):
             samples.append(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used)
 
-    threading.Thread(target=sample, daemon=True).start()
+    if not why_no_gpu():
+        threading.Thread(target=sample, daemon=True).start()
     yield samples
     done.set()
 
