@@ -217,6 +217,11 @@ class Session:
         for ticket, (address, _) in self._calls.items():
             if address not in live:
                 self._inbox.put(Lost(ticket, died=True))
+                if member := self.members.get(address):
+                    self._notice(
+                        f"Worker {member.greeting.name} on {member.reader.host} left, or was silent for {patience:g} "
+                        "s. What it had not finished is done again, one task at a time."
+                    )
         if not self.members.keys() <= live:
             self.members = {address: member for address, member in self.members.items() if address in live}
         known = self.members.keys() | set(self._awaited.values()) | (set() if self.hosts else set(self.greetings))

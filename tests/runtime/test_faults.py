@@ -114,6 +114,7 @@ def test_a_frozen_worker_that_wakes_adds_nothing(job, background, wakes):
                 os.kill(sleeper, signal.SIGCONT)
             job.gate.open()
             assert run.result().shards == FILES
+            assert any("was silent for 4 s" in notice for notice in run.result()["notices"])
         finally:
             os.kill(sleeper, signal.SIGCONT)
     until(lambda: not any(job.site.client.run(lambda dask_worker: len(dask_worker.active_threads)).values()), "idling")
