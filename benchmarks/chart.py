@@ -27,7 +27,7 @@ def panel(title: str, rates: dict[str, float], x: int, y: int) -> list[str]:
         shapes += [
             f'<text x="{x}" y="{top}">{name}</text>',
             f'<rect x="{x + LABEL}" y="{top - 12}" width="{width}" height="15" fill="{colour}"/>',
-            f'<text x="{x + LABEL + width + 5}" y="{top}">{rate:.{1 if rate >= 10 else 2}f}</text>',
+            f'<text x="{x + LABEL + width + 5}" y="{top}">{rate:.{1 if rate >= 2 else 2}f}</text>',
         ]
     return shapes
 
