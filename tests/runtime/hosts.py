@@ -102,8 +102,9 @@ class Process(subprocess.Popen):
 
     def reach(self, out, count):
         """Wait until this run's journal holds so many finished shards."""
-        until(lambda: commits(out) >= count or self.poll() is not None, f"{count} shards")
-        assert self.poll() is None, self.said
+        with contextlib.suppress(AssertionError):  # what the run said explains more
+            until(lambda: commits(out) >= count or self.poll() is not None, f"{count} shards")
+        assert self.poll() is None and commits(out) >= count, f"{commits(out)} of {count} shards: {self.said}"
 
     def report(self):
         assert self.wait(180) == 0, self.said
