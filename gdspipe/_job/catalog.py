@@ -41,6 +41,7 @@ class Catalog:
         self.layouts: dict[Layout, str] = {}  # each with its first file
         self._guesses: dict[str, list[str]] = defaultdict(list)
         self._strays: dict[str, str] = {}
+        self._bad_start: str | None = None
 
     def inspect(self, ids: Iterable[int]) -> None:
         self._inspect({id: self.files[id] for id in ids})
@@ -54,6 +55,7 @@ class Catalog:
             self.contents.update(zip(chunk, found.contents, strict=True))
             self.learn(found.shapes)
             self._strays |= found.strays
+            self._bad_start = self._bad_start or found.bad_start
             for guess, paths in found.guesses.items():
                 self._guesses[guess] += paths
         self.layouts, seen = {}, set()
@@ -88,7 +90,8 @@ class Catalog:
                 raise GdspipeError(bad_file(self.files[faulty].path, str(self.contents[faulty].fault)))
             paths = listed((file.path for file in self.files.values()), 3)
             hint = " A JSON record is an object, on a line of its own or in one array." * ("json" in self.evidence)
-            raise GdspipeError(f"There are no columns or rows in {paths}.\nCheck SOURCE and --format.{hint}")
+            cause = self._bad_start or f"There are no columns or rows in {paths}"
+            raise GdspipeError(f"{cause}.\nCheck SOURCE and --format.{hint}")
         return bind(self._options, source, frozen), source
 
     def skips(self, binding: Binding, id: int) -> bool:

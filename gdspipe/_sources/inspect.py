@@ -46,6 +46,7 @@ class Inspection:
     shapes: dict[str, Shapes] = field(default_factory=dict)  # by family
     guesses: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # and the files they are about
     strays: dict[str, str] = field(default_factory=dict)  # by column, a word among its numbers
+    bad_start: str | None = None  # a JSON file's first record, to explain a dataset that shows no column
 
 
 def inspect_files(files: Sequence[SourceFile], options: ReadOptions) -> Inspection:
@@ -153,6 +154,8 @@ class _Inspector:
             records = lines if whole else lines[: after_last_line_end(lines, len(lines))]
             if not whole and not records.strip():
                 return None
+            if layout not in self._layouts and (fault := json_lines.first_fault(records, layout)):
+                self.result.bad_start = self.result.bad_start or f"{file.path}, {fault}"
             if whole and json_lines.is_wrapped_table(records):
                 guesses.append(
                     "it is one JSON object, and so one row (for more, save its records as an array or lines)"

@@ -96,6 +96,15 @@ def sample(data: bytes, layout: Layout, options: ReadOptions) -> Shapes:
     return _shapes(records, for_json(options))
 
 
+def first_fault(data: bytes, layout: Layout) -> str | None:
+    """What is wrong with the first record, and on which line, if a file that starts so has a bad one."""
+    first = re.search(rb"[^ \t\r\n][^\r\n]*", data)
+    if not first or not (rejects := _records(first[0], block_encoding(layout), ())[2]):
+        return None
+    place = f"line {len(data[: first.start() + 1].splitlines())}" if layout.format == "jsonl" else "record 1"
+    return f"{place}: {rejects[0].reason}"
+
+
 def is_wrapped_table(data: bytes) -> bool:
     """Whether all of a file is one object around what looks like the table: an API's reply, or pandas' default."""
     if len(data) > 1 << 20 or b"\n" in data.strip() or data.count(b"{") < 3:

@@ -51,6 +51,19 @@ def test_bad_json_lines(rows_of, tmp_path):
     assert [(r["offset"], r["text"]) for r in rejects(tmp_path)] == [(text.index(f"\n{b}\n") + 1, b) for b in bad]
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("a.jsonl", "\r\n\n {'id': 1}\n", "line 3: .* at character 2"),
+        ("a.jsonl", "1\n2\n", "line 1: .*not an object"),
+        ("a.json", "[[1, 2],\n[3, 4]]", "record 1: .*not an object"),
+    ],
+)
+def test_json_with_no_good_record_names_the_first_bad_one(rows_of, name, text, said):
+    with pytest.raises(GdspipeError, match=f"{name}, {said}"):
+        rows_of({name: text})
+
+
 def test_an_unclosed_quote_costs_one_row(rows_of):
     table, report = rows_of(
         {"a.csv": b"id,t,n\n" + b"".join(GOOD) + b'1,"oops,2\n' + b"".join(GOOD)}, on_error="quarantine"
