@@ -46,6 +46,7 @@ def quieten() -> None:
     """Keep Dask's log and its tracebacks off the terminal of a command, in this process and its workers."""
     if "--debug" not in sys.argv:
         os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
+        os.environ.setdefault("DASK_LOGGING__DASK_CUDA", "critical")
         os.environ.setdefault("PYTHONWARNINGS", "ignore")
         noisy = ("distributed", "tornado", "bokeh", "asyncio")
         for name in (*noisy, *logging.root.manager.loggerDict):  # Dask gives some children levels of their own

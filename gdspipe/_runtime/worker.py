@@ -121,7 +121,16 @@ def _device() -> Device:
 
     _pin(device.pci_address())
     gc.freeze()  # or each full collection walks all of RAPIDS' modules, and stops every lane for 0.1 s
-    return device.Device(GPU_LANES, tempfile.mkdtemp(prefix="gdspipe-", dir=distributed.get_worker().local_directory))
+    folder = tempfile.mkdtemp(prefix="gdspipe-", dir=distributed.get_worker().local_directory)
+    try:
+        return device.Device(GPU_LANES, folder)
+    except (RuntimeError, MemoryError) as error:
+        if "out of memory" not in str(error):
+            raise
+        raise GdspipeError(
+            f"GPU {device.pci_address()} has no free memory.\n"
+            "Stop what else uses it (nvidia-smi lists that), or use --engine cpu."
+        ) from None
 
 
 def _configured(setup: Setup) -> Device:
