@@ -20,6 +20,7 @@ from rmm.pylibrmm.stream import CudaStreamFlags, Stream
 
 from gdspipe import _proof
 from gdspipe._engines.gpu.lane import GpuLane
+from gdspipe._engines.gpu.pool import Pool
 from gdspipe._proof.settings import is_on, settle_reader_threads
 
 _MOST_BATCH_BYTES = 3 << 30
@@ -54,8 +55,10 @@ class Device:
         self._lanes, self._folder, self.pci = lanes, folder, pci_address()
         self._free = rmm.mr.available_device_memory()[0]
         self._resource = rmm.mr.get_current_device_resource()
+        self.pool: Pool | None = None
         if isinstance(self._resource, rmm.mr.CudaMemoryResource):  # otherwise the worker's owner chose one
-            self._resource = rmm.mr.CudaAsyncMemoryResource(0, release_threshold=int(self._free * _USABLE))
+            self.pool = Pool(int(self._free * _USABLE), lambda: self._streams.qsize() < lanes)
+            self._resource = self.pool.resource
         elif isinstance(self._resource, rmm.mr.PoolMemoryResource):
             self._free += self._resource.pool_size()
         cupy.cuda.set_allocator(rmm_cupy_allocator)
@@ -124,6 +127,8 @@ class Device:
                 else:
                     stream = self._streams.get()
                     stack.callback(self._streams.put, stream)
+            if self.pool:
+                stack.callback(self.pool.touch)
             with cupy.cuda.Stream.from_external(stream):
                 yield GpuLane(stream, self.batch_bytes // shrink, self._most_files, careful=shrink > 1)
                 stream.synchronize()
