@@ -160,7 +160,7 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
         "memory_limit": 0,  # batches bound memory; a worker that Dask paused would never free any
         "scheduler_kwargs": {"dashboard": not small and importlib.util.find_spec("bokeh") is not None},
     }
-    with warnings.catch_warnings(), tuning.for_workers():
+    with warnings.catch_warnings(), tuning.for_workers(), tuning.own_environment_kept():
         warnings.filterwarnings("ignore", "Port 8787 is already in use")
         if engine == "gpu":
             from dask_cuda import LocalCUDACluster
@@ -173,7 +173,8 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
     try:
         client = distributed.Client(cluster, set_as_default=False)
         try:
-            yield client
+            with tuning.own_environment_kept():  # a worker may restart
+                yield client
         finally:
             with contextlib.suppress(TimeoutError):
                 client.close()

@@ -1,11 +1,13 @@
 """Settings that a worker process must be started with."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 
 import dask
 
 QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
+_KEY = "distributed.nanny.pre-spawn-environ"
 _ENVIRONMENT = {
     # Streams share 8 hardware queues by default, so one lane's copies wait behind another's kernels.
     QUEUES: "32",
@@ -18,7 +20,20 @@ _ENVIRONMENT = {
 @contextlib.contextmanager
 def for_workers() -> Iterator[None]:
     """Nannies made meanwhile start their workers, and restart them, with these. The user's own variables win."""
-    key = "distributed.nanny.pre-spawn-environ"
     # Dask's profiler walks every lane's stack 100 times a second, and holds the GIL to do it.
-    with dask.config.set({key: dask.config.get(key) | _ENVIRONMENT, "distributed.worker.profile.enabled": False}):
+    with dask.config.set({_KEY: dask.config.get(_KEY) | _ENVIRONMENT, "distributed.worker.profile.enabled": False}):
         yield
+
+
+@contextlib.contextmanager
+def own_environment_kept() -> Iterator[None]:
+    """A nanny puts its worker's variables in this process too, where `OMP_NUM_THREADS=1` would slow later training."""
+    before = {name: os.environ.get(name) for name in (*dask.config.get(_KEY), *_ENVIRONMENT, "PYTHONHASHSEED")}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

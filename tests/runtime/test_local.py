@@ -77,6 +77,33 @@ def test_stdout_is_only_json_and_stderr_only_ours(site, source):
     assert len(run.said.splitlines()) == 1 and "CPU engine" in run.said
 
 
+def test_a_local_cluster_leaves_the_callers_environment_alone(site, source, engine):
+    """Training that follows in this process would have one OpenMP thread."""
+    script = """
+import os, sys
+import gdspipe
+from gdspipe._runtime.cluster import start_local
+
+source, engine, *names = sys.argv[1:]
+
+def settings():
+    return " ".join(os.environ.get(name, "unset") for name in names)
+
+with start_local(engine, 2 if engine == "cpu" else 1, small=True) as client:
+    print(settings())
+    client.restart()
+    print(*set(client.run(settings).values()))
+    print(gdspipe.ingest(source, client=client).rows_read)
+print(settings())
+"""
+    names = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "CUDA_DEVICE_MAX_CONNECTIONS", "PYTHONHASHSEED"]
+    env = {name: value for name, value in site.env.items() if name not in names} | {"MKL_NUM_THREADS": "3"}
+    command = [sys.executable, "-c", script, source, engine, *names]
+    before, on_workers, rows, after = subprocess.check_output(command, env=env, text=True, timeout=240).splitlines()
+    assert before == after == "unset 3 unset unset"
+    assert (on_workers.split()[:3], int(rows)) == (["1", "3", "32"], len(ROWS))
+
+
 @needs_namespaces
 def test_a_full_disk_is_an_error_and_the_run_resumes_once_there_is_room(site, source):
     disk = site.home / "disk"
