@@ -128,8 +128,8 @@ def _device() -> Device:
         if "out of memory" not in str(error):
             raise
         raise GdspipeError(
-            f"GPU {device.pci_address()} has no free memory.\n"
-            "Stop what else uses it (nvidia-smi lists that), or use --engine cpu."
+            f"GPU {device.pci_address()} is out of memory, or of hardware queues.\nStop what else uses it (nvidia-smi "
+            f"lists that), or use --engine cpu. {tuning.QUEUES}=8 lets more processes share a GPU."
         ) from None
 
 

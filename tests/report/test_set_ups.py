@@ -34,6 +34,7 @@ def runs(home):
     files = {"a.parquet": pa.table({"n": np.random.default_rng(0).integers(2**62, size=ROWS)})}
     search = [Path(gdspipe.__file__).parents[1], *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
     base = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, search))}
+    base["CUDA_DEVICE_MAX_CONNECTIONS"] = "8"  # a GPU has too few queues for so many workers with 32 each
     with tempfile.TemporaryDirectory(dir=ext4) as disk, tempfile.TemporaryDirectory(dir="/dev/shm") as memory:
         set_ups = {"auto": (disk, "AUTO", "auto", {}), "compat": (disk, "OFF", "compat", {})}
         if ext4:
