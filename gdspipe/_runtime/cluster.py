@@ -35,6 +35,8 @@ LOOPBACK = "127.0.0.1"
 _CORES_PER_WORKER = 4
 _VERSIONS = f"gdspipe {VERSION}, distributed {distributed.__version__}, Python 3.{sys.version_info.minor}"
 _PATIENCE = {"workers": "120s", "silent-worker": "20s", "lost-host": "45s"}
+# A local cluster gives up for good on a worker that is not back in 15 s, and a GPU worker can take longer to start.
+_KEEP_NANNIES = {"distributed.deploy.lost-worker-timeout": "1h"}
 
 
 def patience(what: str) -> float:
@@ -173,7 +175,7 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
     try:
         client = distributed.Client(cluster, set_as_default=False)
         try:
-            with tuning.own_environment_kept():  # a worker may restart
+            with tuning.own_environment_kept(), dask.config.set(_KEEP_NANNIES):  # a worker may restart
                 yield client
         finally:
             with contextlib.suppress(TimeoutError):

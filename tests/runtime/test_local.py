@@ -70,6 +70,21 @@ def test_a_killed_command_takes_its_workers_along(site, source, cpu_client):
     assert resumed(cpu_client, source, out)
 
 
+def test_a_worker_that_is_slow_to_restart_is_kept(site, source):
+    """Dask would close its nanny after 15 s, which a GPU worker can need. Here that deadline has always passed."""
+    gate, out = Gate(source / "9.csv"), site.home / "out"
+    site.env |= PRELOAD | {"DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT": "10ms"}
+    run = site.ingest(source, "--out", out, "--engine", "cpu", "--workers", 2, "--shard-size", 80, lost_host="30s")
+    run.reach(out, 9)
+    killed = []
+    for _ in range(2):
+        killed.append(until(lambda: (holder := gate.holder()) not in killed and holder, "the last shard"))
+        os.kill(killed[-1], signal.SIGKILL)
+    gate.open()
+    run.report()
+    assert (numbers(out), commits(out)) == (ROWS, 10)
+
+
 def test_stdout_is_only_json_and_stderr_only_ours(site, source):
     run = site.ingest(source, "--engine", "cpu", "--workers", 2)
     assert run.report()["rows_read"] == len(ROWS)
