@@ -11,6 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     import pyarrow as pa
 
+FOLDERS = "folders"
+"""The family of the values in Hive folder names."""
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -68,7 +71,11 @@ class Layout:
     @property
     def family(self) -> str:
         """Text files of one family are taken to spell their numbers and dates alike."""
-        return f"csv{self.dialect.delimiter}" if self.dialect else "json"
+        return delimited_family(self.dialect.delimiter) if self.dialect else "json"
+
+
+def delimited_family(delimiter: str) -> str:
+    return f"csv{delimiter}"
 
 
 class Group(NamedTuple):

@@ -15,8 +15,9 @@ from gdspipe._engines.reader import folder_values
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._expr import Stats
 from gdspipe._job.options import Options
+from gdspipe._model import FOLDERS
 from gdspipe._pipeline import Program
-from gdspipe._sources.schema import FOLDERS, SourceSchema
+from gdspipe._sources.schema import SourceSchema
 from gdspipe._text.shapes import TextSchema
 from gdspipe._words import expand, listed
 

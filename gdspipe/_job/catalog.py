@@ -14,11 +14,11 @@ from gdspipe._job import survey
 from gdspipe._job.binding import Binding, bind
 from gdspipe._job.options import Options
 from gdspipe._job.survey import Routes
-from gdspipe._model import Contents, Layout, Piece, Source, SourceFile
+from gdspipe._model import FOLDERS, Contents, Layout, Piece, Source, SourceFile
 from gdspipe._runtime.session import Session
 from gdspipe._sources.inspect import PACKED
 from gdspipe._sources.listing import partition_of
-from gdspipe._sources.schema import FOLDERS, SourceSchema, disputed_columns, fix_schema, missing_columns
+from gdspipe._sources.schema import SourceSchema, disputed_columns, fix_schema, missing_columns
 from gdspipe._text import shapes, values
 from gdspipe._text.dialect import GUESSED_HEADER
 from gdspipe._text.shapes import Shape, Shapes
@@ -120,6 +120,8 @@ class Catalog:
                 doubts[why].append(repr(name))
         for doubt, columns in doubts.items():
             self._notice(f"{'Column' if len(columns) == 1 else 'Each of'} {listed(columns, 10)} {doubt}.")
+        for doubt in binding.program.doubts if binding.program else ():
+            self._notice(doubt)
         if lacking := missing_columns(self.layouts, source, names):
             self._notice(lacking)
         every = {file.path for file in self.files.values()}

@@ -19,13 +19,14 @@ from gdspipe._compute.dataframes import simplified
 from gdspipe._compute.types import is_bytes
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._frame import Frame
-from gdspipe._model import ReadOptions
+from gdspipe._model import ReadOptions, delimited_family
 from gdspipe._pipeline import checks, keys, lossless, operators
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.categorical import RESERVED_IDS
 from gdspipe._pipeline.steps import Batch, Step
 from gdspipe._stored import decode_schema
 from gdspipe._text import shapes, values
+from gdspipe._text.doubts import doubt_about, settle_decimal_mark
 from gdspipe._words import expand
 
 _DETECTED = ReadOptions()
@@ -37,6 +38,7 @@ class Lookup(Step):
     on: pa.Schema
     path: Path | None
     """Where the table is read from, until it is stored."""
+    doubts: tuple[str, ...]
 
     def apply(self, batch: Batch) -> None:
         compute = batch.compute
@@ -57,7 +59,7 @@ class Lookup(Step):
 
     def read(self) -> pa.Table:
         assert self.path is not None
-        return _read(self.path, self.on, [field.name for field in self.writes])
+        return _read(self.path, self.on, [field.name for field in self.writes])[0]
 
 
 def _tally(compute: Compute) -> Any:
@@ -89,23 +91,29 @@ def bind_join(builder: Builder, operator: operators.Join) -> None:
     on = pa.schema([(name, builder.simple(name, pa.string())) for name in builder.expand(operator.on)])
     for field in on:
         keys.check_key(field.name, field.type)
+    doubts: dict[str, str] = {}
     if found := builder.statistics.get(builder.key()):
         path, schema = None, decode_schema(found["schema"])
     else:
         path = locate(operator, builder.folder)
-        schema = _read(path, on, list(operator.columns)).schema
+        table, doubts = _read(path, on, list(operator.columns))
+        schema = table.schema
     added = tuple(field for field in schema if field.name not in on.names)
     if taken := [field.name for field in added if field.name in builder.types]:
         raise UsageError(f"Both sides of the join have {taken[0]!r}. Drop it first, or pick the table's `columns`.")
-    builder.add(Lookup(tuple(on.names), added, builder.key(), on, path))
+    told = tuple(doubts[field.name] for field in added if field.name in doubts)
+    builder.add(Lookup(tuple(on.names), added, builder.key(), on, path, told))
 
 
-def _read(path: Path, on: pa.Schema, patterns: list[str]) -> pa.Table:
-    """The keys in the types of the other side, then the chosen columns. Rows with a null key can match nothing."""
+def _read(path: Path, on: pa.Schema, patterns: list[str]) -> tuple[pa.Table, dict[str, str]]:
+    """The keys in the types of the other side, then the chosen columns; and a notice for each whose type is in doubt.
+
+    Rows with a null key can match nothing.
+    """
     try:
         with path.open("rb") as file:
             is_parquet = file.read(4) == b"PAR1"
-        table = simplified(pq.ParquetFile(path).read()) if is_parquet else _read_text(path, on)
+        table, doubts = (simplified(pq.ParquetFile(path).read()), {}) if is_parquet else _read_text(path, on)
     except (OSError, ValueError, csv.Error, pa.ArrowException) as error:
         raise GdspipeError(f"Cannot read {path} as Parquet, or as CSV or TSV with a header: {error}") from None
     with checks.located(f"In the table {path}"):
@@ -125,7 +133,7 @@ def _read(path: Path, on: pa.Schema, patterns: list[str]) -> pa.Table:
     for name in on.names:
         table = table.filter(pc.invert(table[name].is_null(nan_is_null=True)))
     _check_unique(path, table, on)
-    return table.combine_chunks()
+    return table.combine_chunks(), doubts
 
 
 def _check_unique(path: Path, table: pa.Table, on: pa.Schema) -> None:
@@ -141,7 +149,7 @@ def _check_unique(path: Path, table: pa.Table, on: pa.Schema) -> None:
         )
 
 
-def _read_text(path: Path, on: pa.Schema) -> pa.Table:
+def _read_text(path: Path, on: pa.Schema) -> tuple[pa.Table, dict[str, str]]:
     """Read as text and typed here, because Arrow's own inference would make 7 of `007`."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         header = file.readline()
@@ -156,13 +164,15 @@ def _read_text(path: Path, on: pa.Schema) -> pa.Table:
             quoted_strings_can_be_null=False,
         ),
     )
-    texts = {field.name for field in on if is_bytes(field.type)}
-    pairs = zip(table.column_names, table.columns, strict=True)
-    return pa.table([column if name in texts else _typed(column) for name, column in pairs], table.column_names)
-
-
-def _typed(column: pa.ChunkedArray) -> pa.Array:
-    """By the rules for any comma-separated text."""
-    texts = column.combine_chunks()
-    evidence = values.narrow(values.allowed(_DETECTED) - {"1.234", "float,"}, texts, _DETECTED)
-    return values.convert(texts, shapes.inferred_rule(evidence, _DETECTED), _DETECTED)[0]
+    names, texts = table.column_names, [column.combine_chunks() for column in table.columns]
+    spellings = values.allowed(_DETECTED)
+    found = {name: values.narrow(spellings, text, _DETECTED) for name, text in zip(names, texts, strict=True)}
+    family = delimited_family(delimiter)
+    settled = settle_decimal_mark(family, found, _DETECTED)
+    settled |= {field.name: shapes.TEXT for field in on if is_bytes(field.type)}
+    columns, doubts = [], {}
+    for name, text in zip(names, texts, strict=True):
+        columns.append(values.convert(text, shapes.inferred_rule(settled[name], _DETECTED), _DETECTED)[0])
+        if doubt := doubt_about(settled[name], found[name], family, _DETECTED):
+            doubts[name] = f"Column {name!r} of {path} {doubt.fact} (a Parquet table keeps its own types)."
+    return pa.table(columns, names), doubts

@@ -116,6 +116,11 @@ class Program:
         found = {step.reads[0]: step.cardinality for step in self.plan.steps if isinstance(step, categorical.Encode)}
         return {name: found[name] for name in self.schema.names if name in found}
 
+    @property
+    def doubts(self) -> list[str]:
+        """Notices of how the text tables to join were typed."""
+        return [doubt for step in self.external if isinstance(step, join.Lookup) for doubt in step.doubts]
+
     def describe(self) -> list[str]:
         return list(self.lines)
 

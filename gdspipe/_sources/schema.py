@@ -11,29 +11,17 @@ import pyarrow as pa
 
 from gdspipe import _types
 from gdspipe._errors import DataError
-from gdspipe._model import Layout, ReadOptions
+from gdspipe._model import FOLDERS, Layout, ReadOptions
 from gdspipe._text import shapes, values
+from gdspipe._text.doubts import doubt_about, settle_decimal_mark
 from gdspipe._text.json_lines import for_json
 from gdspipe._text.records import MAX_COLUMNS
 from gdspipe._text.shapes import Shape, Shapes
 from gdspipe._text.values import Rule
 from gdspipe._words import expand, listed
 
-FOLDERS = "folders"
-"""The family of the values in Hive folder names."""
-
 Holders = list[tuple[pa.DataType, str, str | None]]
 """For each kind of file that has a column: its type there, one such file, and its family if it is text."""
-
-_DOUBTS = {
-    "digits": "holds whole numbers too large for 64 bits, so it stays text (--type 'NAME=decimal(38, 0)' parses them)",
-    "1.234": "has numbers such as 1.234 beside ones with commas, so it stays text (--decimal says which mark it is)",
-    "1,234": "has numbers such as 1,234, so it stays text (--decimal says whether the comma is the decimal mark)",
-    "1,234.5": "has numbers with commas or thousands marks, so it stays text (--decimal parses them)",
-    "float,": "is read with a decimal comma (--decimal . keeps it as text)",
-    "either order": "has dates that may be day first or month first, so it stays text (--date-format says which)",
-    "like a date": "looks like dates whose spelling leaves doubt, so it stays text (--date-format parses them)",
-}
 
 
 @dataclass
@@ -70,7 +58,7 @@ def fix_schema(
     texts = {key: pa.array(list(found), pa.string()) for key, found in folders.items()}
     in_folders = {key: values.narrow(values.allowed(options), column, options) for key, column in texts.items()}
     families = {**evidence, FOLDERS: in_folders}
-    result = SourceSchema(shapes={key: _settle_decimal_mark(key, found, options) for key, found in families.items()})
+    result = SourceSchema(shapes={key: settle_decimal_mark(key, found, options) for key, found in families.items()})
 
     holders: dict[str, Holders] = {name: [] for name in frozen.names} if frozen and keep else {}
     for layout, path in layouts.items():
@@ -91,8 +79,8 @@ def fix_schema(
             shape = result.shapes[family][name]
             rule = _rule(shape, result.types[name], family, options, fixed=bool(fixed), declared=name in declared)
             result.rules.setdefault(family, {})[name] = rule
-            if not fixed and (doubt := _doubt(shape, families[family][name], family, options)):
-                result.notices.setdefault(name, doubt)
+            if not fixed and (doubt := doubt_about(shape, families[family][name], family, options)):
+                result.notices.setdefault(name, f"{doubt.fact} ({doubt.way_out})")
     for key, column in texts.items():
         broken = values.convert(column, result.rules[FOLDERS][key], options)[1]
         for text in column.filter(broken).to_pylist()[:1] if broken else ():
@@ -123,29 +111,6 @@ def missing_columns(layouts: Mapping[Layout, str], schema: SourceSchema, names: 
         return None
     example = next(iter(lacking.values()))
     return f"Some files lack these columns, which are null there: {listed(lacking, 20)}. One such file is {example}."
-
-
-def _settle_decimal_mark(family: str, found: Shapes, options: ReadOptions) -> Shapes:
-    """A comma is a decimal mark only where it separates nothing and no column has decimal points.
-
-    The point in 1.234 is a decimal one, unless other numbers have commas and none has a point that must be.
-    """
-    chosen = {values.first(shape) for shape in found.values() if isinstance(shape, frozenset)}
-    commas = family not in ("csv,", FOLDERS) and "float" not in chosen
-    thousands = "float" not in chosen and chosen & ({"float,", "1,234", "1,234.5"})
-    if options.decimal:
-        return dict(found)
-    ruled_out = (set() if thousands else {"1.234"}) | (set() if commas else {"float,"})
-    return {name: shape - ruled_out if isinstance(shape, frozenset) else shape for name, shape in found.items()}
-
-
-def _doubt(settled: Shape, found: Shape, family: str, options: ReadOptions) -> str | None:
-    if not isinstance(settled, frozenset):
-        return None
-    name = values.first(settled)
-    if (family, name, values.first(found)) == ("csv;", "float", "1.234"):
-        return "has only numbers such as 1.234, and the point is taken as the decimal mark (--decimal says which)"
-    return None if options.decimal and name == "float," else _DOUBTS.get(name)
 
 
 def _natural(shape: Shape, options: ReadOptions) -> pa.DataType:

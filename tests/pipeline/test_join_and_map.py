@@ -56,6 +56,28 @@ def test_a_text_table_is_typed_as_a_source_is(run, rows_of, table):
     assert joined == rows_of({"a.csv": text})[0]
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("id;a;b\n1;1.234;1,5\n", {"a": "1.234", "b": 1.5}),
+        ('id,a,b\n1,1.234,"1,5"\n', {"a": "1.234", "b": "1,5"}),
+        ("id\ta\tb\n1\t1.5\t1,5\n", {"a": 1.5, "b": "1,5"}),
+    ],
+)
+def test_a_text_table_has_the_decimal_mark_that_a_source_would(run, rows_of, table, text, expected):
+    joined = run({"id": [1]}, ops.Join(table(text), "id"))
+    assert joined.to_pylist() == [{"id": 1, **expected}] == rows_of({"a.csv": text})[0].to_pylist()
+
+
+def test_doubts_about_the_joined_columns_are_told(cpu_client, table, tmp_path):
+    path = table("id;price;day;unused\n1;1.234;01/02/2024;01/02/2024\n")
+    pq.write_table(pa.table({"id": [1]}), tmp_path / "a.parquet")
+    pipeline = Pipeline([ops.Join(path, "id", columns=["price", "day"])])
+    price, day = ingest(tmp_path / "a.parquet", tmp_path / "out", cpu_client, pipeline)["notices"]
+    assert price.startswith(f"Column 'price' of {path} has only numbers such as 1.234, and the point is taken as")
+    assert day.startswith(f"Column 'day' of {path} has dates that may be day first or month first")
+
+
 def test_the_table_is_stored_with_the_fit(runner, table):
     local, path = runner({"id": [1]}), table("id,v\n1,a\n")
     pipeline = Pipeline([ops.Join(path, "id"), ops.Categorify("v")])
