@@ -97,7 +97,7 @@ class Session:
             self.why_engine = "every worker has a GPU"
         self.setup = replace(self.setup, engine="cpu" if without else "gpu")
         if not (without or all(greeting.tuned for greeting in self.greetings.values())):
-            self._notice(f"Workers started without {tuning.QUEUES}=32 read more slowly. `gdspipe worker` sets it.")
+            self._notice(f"Workers started without {tuning.QUEUES}=32 may read more slowly. `gdspipe worker` sets it.")
         identities = {address: greeting.identity for address, greeting in sorted(self.greetings.items())}
         self._names = {identities[address]: name for address, name in host_names(identities).items()}
         self.hosts = sorted(self._names.values())

@@ -9,7 +9,7 @@ import dask
 QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
 _KEY = "distributed.nanny.pre-spawn-environ"
 _ENVIRONMENT = {
-    # Streams share 8 hardware queues by default, so one lane's copies wait behind another's kernels.
+    # Streams share 8 hardware queues by default, so one lane's copies can wait behind another's kernels.
     QUEUES: "32",
     # Dask's default makes malloc map and unmap every buffer above 128 KiB, at a page fault for each 4 KiB of it.
     "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
