@@ -69,6 +69,13 @@ def test_a_text_table_has_the_decimal_mark_that_a_source_would(run, rows_of, tab
     assert joined.to_pylist() == [{"id": 1, **expected}] == rows_of({"a.csv": text})[0].to_pylist()
 
 
+def test_one_odd_value_deep_in_a_text_table_is_not_lost(run, rows_of, table):
+    prices = ["1.234"] * 100 + ["1.234.567"] + ["1.234"] * 100
+    text = "id,price\n" + "".join(f"{id},{price}\n" for id, price in enumerate(prices))
+    joined = run({"id": range(len(prices))}, ops.Join(table(text), "id"))
+    assert joined["price"].to_pylist() == prices == rows_of({"a.csv": text})[0]["price"].to_pylist()
+
+
 def test_doubts_about_the_joined_columns_are_told(cpu_client, table, tmp_path):
     path = table("id;price;day;unused\n1;1.234;01/02/2024;01/02/2024\n")
     pq.write_table(pa.table({"id": [1]}), tmp_path / "a.parquet")
