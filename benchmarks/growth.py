@@ -3,7 +3,7 @@
     python benchmarks/growth.py DATA_DIR [--out-dir /dev/shm] [--rows 3000000]
 
 Each job has a fresh cluster. It runs on the smaller input to warm up, again to be timed, and then on ten times as many
-files. The smaller input already fills every lane. Files are hard links to a few, so that all stay in the page cache.
+files. The smaller input already fills every lane. They are copies of a few, and take up to 47 GB in DATA_DIR.
 Host memory is the peak resident size of the client and the worker together; GPU memory is NVML's highest reading.
 """
 
@@ -13,6 +13,7 @@ import logging
 import multiprocessing
 import os
 import resource
+import shutil
 import tempfile
 import threading
 import time
@@ -56,12 +57,12 @@ def measure(job: str, data: Path, out_dir: str, rows: int) -> None:
     suffix, count = JOBS[job]
     distinct, figures = sorted((data / suffix).iterdir())[:count], []
     with (
-        tempfile.TemporaryDirectory(dir=data) as links,
+        tempfile.TemporaryDirectory(dir=data) as copies,
         start_local("cpu" if why_no_gpu() else "gpu", 1, small=False) as client,
     ):
-        files = [Path(links, f"{number:03}.{suffix}") for number in range(10 * count)]
+        files = [Path(copies, f"{number:03}.{suffix}") for number in range(10 * count)]
         for number, path in enumerate(files):
-            path.hardlink_to(distinct[number % len(distinct)])
+            shutil.copyfile(distinct[number % len(distinct)], path)
         for chosen in (files[:count], files[:count], files):
             with tempfile.TemporaryDirectory(dir=out_dir) as out, gpu_samples() as samples:
                 started = time.perf_counter()

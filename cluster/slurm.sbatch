@@ -8,6 +8,8 @@
 #SBATCH --exclusive
 #SBATCH --mem=0
 #SBATCH --time=01:00:00
+#SBATCH --no-kill
+#SBATCH --open-mode=append
 set -euo pipefail
 : "${INTERFACE:?name the network interface that joins the nodes, such as ib0}"
 : "${WORKERS_PER_HOST:=${SLURM_GPUS_ON_NODE:?ask for GPUs, or set WORKERS_PER_HOST}}"
@@ -41,7 +43,8 @@ until address=$(grep -so -m 1 "$PROTOCOL://[^\"]*" "$scratch/scheduler"); do
 done
 
 # One task a node, with all its cores and GPUs: gdspipe pins each worker beside its own GPU.
-srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --cpu-bind=none --kill-on-bad-exit=0 --wait=0 \
+# A failed node ends the run unless both the job and this step have --no-kill.
+srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --cpu-bind=none --kill-on-bad-exit=0 --wait=0 --no-kill \
     gdspipe worker "$address" "${network[@]}" "${keys[@]}" \
     --workers "$WORKERS_PER_HOST" --engine "$ENGINE" --io "$IO" >&2 &
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import distributed
 
-from gdspipe._errors import UsageError
+from gdspipe._errors import UsageError, plain_os_errors
 from gdspipe._job import run
 from gdspipe._job.options import check_options
 from gdspipe._pipeline import Pipeline
@@ -32,7 +32,8 @@ def ingest(
     `client` or `scheduler`, a local cluster starts. Returns what `--json` prints. Raises `gdspipe.UsageError` for a
     wrong option, and `gdspipe.GdspipeError` when the data or the run fails. Notices go to the `gdspipe` logger.
     """
-    return run.ingest(check_options(sources, options | {"out": out, "pipeline": pipeline}), client, Watcher())
+    with plain_os_errors():
+        return run.ingest(check_options(sources, options | {"out": out, "pipeline": pipeline}), client, Watcher())
 
 
 def read(
@@ -54,11 +55,13 @@ def read(
     for name in _NOT_FOR_READ:
         if options.get(name) is not None:
             raise UsageError(f"read() takes no {name}=: it writes nothing, and runs on the cluster of its client.")
-    checked = check_options(sources, options | {"pipeline": pipeline})
+    with plain_os_errors():
+        checked = check_options(sources, options | {"pipeline": pipeline})
     try:
         client = client or distributed.get_client()
     except ValueError:
         raise UsageError(
             "read() needs a cluster that outlives it, to hold the frame.\nPass client=distributed.Client(...)."
         ) from None
-    return read(checked, client, Watcher())
+    with plain_os_errors():
+        return read(checked, client, Watcher())

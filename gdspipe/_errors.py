@@ -1,5 +1,8 @@
 """Failures that users can act on. Each message names the place, the cause and the way out."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class GdspipeError(Exception):
     """The data or the run failed. The command line exits with status 1."""
@@ -11,3 +14,18 @@ class UsageError(GdspipeError):
 
 class DataError(GdspipeError):
     """A fault of the data itself, the only kind that `--on-error quarantine` may set aside."""
+
+
+@contextlib.contextmanager
+def plain_os_errors() -> Iterator[None]:
+    """A path that the system refuses is the user's to mend, wherever we meet it."""
+    try:
+        yield
+    except OSError as error:
+        if not (error.filename and error.strerror):
+            raise
+        raise GdspipeError(f"{error.filename}: {error.strerror}.\nCheck that path, and who may use it.") from error
+
+
+def bad_file(path: str, fault: str) -> str:
+    return f"{path}: {fault}.\nMend it or leave it out, or set it aside with --on-error quarantine."

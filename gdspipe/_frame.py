@@ -10,6 +10,8 @@ import pyarrow as pa
 
 ORIGIN = "__gdspipe_origin__"
 """A hidden int32 column: which file of a pack each row came from. It follows its rows and no glob matches it."""
+ROW_KEY = "__gdspipe_row__"
+"""A hidden uint64 column for a split by row: a hash of the file's name, plus the row's number in that file."""
 
 
 @dataclass(frozen=True)

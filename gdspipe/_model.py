@@ -5,6 +5,7 @@ Those made for every file are tuples, which are several times quicker to build a
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -32,16 +33,40 @@ class ReadOptions:
     short_rows: str | None = None
 
 
+class Copy(NamedTuple):
+    """What one host's filesystem says of a file. The host is "" on a shared filesystem."""
+
+    host: str
+    mtime_ns: int
+    ctime_ns: int = 0  # unlike the modification time, no program can set this back; 0 where it was not recorded
+    inode: int = 0
+
+
+class Fingerprint(NamedTuple):
+    """Digests of a file's uncompressed bytes. What would have taken too long to read is None."""
+
+    head: str
+    length: int | None
+    tail: str  # of the stored bytes instead, if the length is unknown
+    whole: str | None
+    packing: str | None
+    closed: bool  # it is known to end in a line end
+
+
 class SourceFile(NamedTuple):
     """A file as listed, and what reading it has shown that its first bytes could not."""
 
     path: str
     name: str  # below the SOURCE that listed it, so the same after a move
     size: int
-    copies: tuple[tuple[str, int], ...]  # (host, modification time in ns); the host is "" on a shared filesystem
+    copies: tuple[Copy, ...]
     uncut: bool = False  # a quoted value holds a line end, so it must be read in sequence
     encoding: str | None = None  # it is not UTF-8 after all
     fault: str | None = None  # why it cannot be read
+    quoting: str | None = None  # its quotes are plain text after all
+    fingerprint: Fingerprint | None = None
+    first_name: str | None = None  # the name that it was first read under, which a split by row goes by
+    gone: bool = False  # a run has found it deleted
     disputed: tuple[str, ...] = ()  # for inspection only: columns that have no type here if they have no value
 
 
@@ -55,6 +80,12 @@ class Dialect:
     quoting: str = "double"  # or "backslash", "none"
     skip_spaces: bool = False  # after a separator
     spare: int = 0  # how many of the last columns have no name
+    bare_nulls: tuple[str, ...] = ("\\N",)  # null in text columns too, unless quoted
+    escapes: bool = False  # text has \t for a tab, and so on
+    stray_quotes: bool = False  # a quote may be plain text, so one that joins whole rows is not believed
+    underlined: bool = False  # a database's shell printed it
+    total: bytes | None = None  # the last line, if it adds up the others
+    line_end: bytes | None = None  # set where an empty line is a row: the null of the only column
 
 
 @dataclass(frozen=True)
@@ -65,13 +96,22 @@ class Layout:
     compression: str | None = None
     encoding: str = "utf-8"
     dialect: Dialect | None = None
-    schema: pa.Schema | None = field(default=None, hash=False)  # Parquet and ORC only
+    schema: pa.Schema | None = field(default=None, hash=False)  # Parquet and ORC only, with the job's names
     host_only: str | None = None  # why cuDF must not decode it
+    separator: str | None = None  # one of several characters, which the stream turns into the dialect's delimiter
+    stored_names: tuple[str, ...] | None = None  # the file's own names for the schema's columns, if they differ
+    conversions: tuple[tuple[str, str], ...] = ()  # columns that are not what is stored, each with its kind
 
     @property
     def family(self) -> str:
         """Text files of one family are taken to spell their numbers and dates alike."""
         return delimited_family(self.dialect.delimiter) if self.dialect else "json"
+
+    def stored(self, names: Sequence[str]) -> list[str]:
+        """What a Parquet or ORC file itself calls these columns."""
+        if self.stored_names is None or self.schema is None:
+            return list(names)
+        return [self.stored_names[self.schema.get_field_index(name)] for name in names]
 
 
 def delimited_family(delimiter: str) -> str:
@@ -125,6 +165,7 @@ class Source(NamedTuple):
     file: SourceFile
     contents: Contents
     partition: tuple[tuple[str, str | None], ...]  # from Hive folders
+    first_row: int = 0  # the file's rows before the piece, where a split needs them and no footer has them
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,3 +175,4 @@ class Reject:
     offset: int | None
     reason: str
     text: str | None
+    rows_before: int = 0  # the good rows of its block that come before it

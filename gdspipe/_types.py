@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import re
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gdspipe._errors import DataError, UsageError
 
+Path = tuple[str, ...]
 _NAMED = {
     str(dtype): dtype
     for dtype in (
@@ -85,6 +87,8 @@ def common(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
             return other
         if types.is_decimal(one) and types.is_floating(other):
             return None
+        if types.is_decimal(one) and (types.is_decimal(other) or types.is_integer(other)):
+            return _common_decimal(one, other)
         if types.is_integer(one) and types.is_floating(other):
             return pa.float64()
         if one == pa.uint64() and types.is_signed_integer(other):
@@ -97,8 +101,26 @@ def common(left: pa.DataType, right: pa.DataType) -> pa.DataType | None:
         return None
 
 
+def _common_decimal(decimal: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """Every place of both, in at most the 38 digits that expressions take. A value that then overflows is an error."""
+    if pa.types.is_integer(other):
+        other = pa.decimal128(len(str(2**other.bit_width)), 0)
+    scale = max(decimal.scale, other.scale)
+    digits = scale + max(one.precision - one.scale for one in (decimal, other))
+    if max(decimal.precision, other.precision) > 38:
+        return pa.decimal256(min(digits, 76), scale)
+    return pa.decimal128(min(digits, 38), scale)
+
+
 def _is_list(dtype: pa.DataType) -> bool:
     return pa.types.is_list(dtype) or pa.types.is_fixed_size_list(dtype)
+
+
+def leaf_types(dtype: pa.DataType, path: Path = ()) -> dict[Path, pa.DataType]:
+    """The types inside structs and lists, each by the names that lead to it. The item of a list has no name."""
+    if pa.types.is_struct(dtype):
+        return {inner: leaf for field in dtype for inner, leaf in leaf_types(field.type, (*path, field.name)).items()}
+    return leaf_types(dtype.value_type, (*path, "")) if _is_list(dtype) else {path: dtype}
 
 
 def may_cast(source: pa.DataType, target: pa.DataType) -> bool:
@@ -115,6 +137,8 @@ def cast_column(column: pa.ChunkedArray, target: pa.DataType, name: str, *, decl
     """A file's column in the job's type, without loss. Only a float type that the user declared may round."""
     if column.null_count == len(column):
         return pa.chunked_array([pa.nulls(len(column), target)])
+    if column.type == pa.uuid() and target == pa.string():
+        return pa.chunked_array(map(_uuids_as_text, column.chunks), target)
     try:
         rounds = declared and pa.types.is_floating(target)
         return column.cast(target, safe=False) if rounds else exact_cast(column, target)
@@ -125,8 +149,17 @@ def cast_column(column: pa.ChunkedArray, target: pa.DataType, name: str, *, decl
         ) from None
 
 
+def _uuids_as_text(uuids: pa.ExtensionArray) -> pa.Array:
+    stored = uuids.storage.buffers()[1][16 * uuids.offset : 16 * (uuids.offset + len(uuids))]
+    digits = np.frombuffer(stored.to_pybytes().hex().encode(), np.uint8).reshape(-1, 32)
+    texts = np.ascontiguousarray(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)).view("S36").ravel()
+    return pa.array(texts, pa.binary(), mask=uuids.is_null().to_numpy(zero_copy_only=False)).cast(pa.string())
+
+
 def exact_cast(column: pa.ChunkedArray, target: pa.DataType) -> pa.ChunkedArray:
     """Raises Arrow's errors, also for losses that its safe cast allows: last digits, a time of day, 2 as true."""
+    if pa.types.is_integer(column.type) and pa.types.is_decimal(target):  # Arrow goes by the types, not the values
+        column = column.cast(pa.decimal128(20, 0))
     result = column.cast(target)
     _require_same_values(column, result)
     return result

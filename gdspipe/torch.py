@@ -72,10 +72,10 @@ class Loader:
         rank, world_size = _place_in_world(rank, world_size)
         self._settings = Settings(
             batch_size=_whole(batch_size, "batch_size", least=1),
-            shuffle=bool(shuffle),
+            shuffle=_switch(shuffle, "shuffle"),
             seed=_whole(seed, "seed"),
             world_size=world_size,
-            drop_last=bool(drop_last),
+            drop_last=_switch(drop_last, "drop_last"),
             buffer_size=parse_size(buffer_size, "buffer_size"),
         )
         dataset = open_dataset(Path(path), columns)
@@ -103,11 +103,15 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         if not self._resuming:
+            self._epoch += 0 < len(self) == self._yielded  # the last pass was whole
             self._yielded = 0
         return self._iterate()
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next pass's shuffle. Naming the epoch of a state just loaded keeps its place."""
+        """Choose the next pass's shuffle, in place of the epoch after the last whole pass.
+
+        Naming the epoch of a state just loaded keeps its place.
+        """
         epoch = _whole(epoch, "epoch")
         if not (self._resuming and epoch == self._epoch):
             self._epoch, self._yielded, self._resuming = epoch, 0, False
@@ -148,6 +152,12 @@ def _whole(value: Any, name: str, least: int = 0) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}.")
     return int(value)
+
+
+def _switch(value: Any, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} must be True or False, not {value!r}.")
+    return value
 
 
 def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:

@@ -17,7 +17,7 @@ import traceback
 import click
 
 from gdspipe._cli._common import debug_option
-from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._errors import GdspipeError, UsageError, plain_os_errors
 from gdspipe._version import VERSION
 from gdspipe._words import printable
 
@@ -44,7 +44,8 @@ def cli() -> None:
 def run(args: list[str]) -> int:
     """Run a command line and return its exit status."""
     try:
-        return cli.main(args, prog_name="gdspipe", standalone_mode=False) or 0
+        with plain_os_errors():
+            return cli.main(args, prog_name="gdspipe", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
         return error.exit_code

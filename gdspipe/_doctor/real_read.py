@@ -1,6 +1,7 @@
 """The closing test on a live GPU host: read a little of a real file, and see how it travelled."""
 
 import contextlib
+import dataclasses
 import importlib.util
 import itertools
 import json
@@ -8,8 +9,9 @@ import os
 import stat
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from gdspipe import _children
 from gdspipe._doctor.model import Case, Finding, blocker, info, undecided
@@ -62,7 +64,7 @@ def real_read(case: Case, base: str, timeout: float = _TIMEOUT_SECONDS) -> Findi
         return undecided(_ID, "No real read was tried, because KvikIO is not installed.", fix)
     size = min(os.path.getsize(case.sample), _MOST_BYTES) // 4096 * 4096 if case.sample else 0
     least = max(4096, kvikio_size(case, "KVIKIO_GDS_THRESHOLD"))
-    if not case.sample or size < least:
+    if not case.sample or size <= least:  # the unaligned read is a little shorter
         rule = f"KvikIO reads anything under {show_size(least)} through host memory"
         return undecided(_ID, f"No real read was tried: {rule}, and no larger file was found.", "Name a larger file.")
     variables = dict(case.system.variables)
@@ -75,9 +77,20 @@ def real_read(case: Case, base: str, timeout: float = _TIMEOUT_SECONDS) -> Findi
         if failure:
             fix = "Check that nvidia-smi works, and that the CUDA libraries match the driver."
             return undecided(_ID, f"A real read of {case.sample} {failure}", fix)
-        result = json.loads(Path(folder, "result.json").read_text())
-    evidence = Evidence(**result["evidence"] | {"causes": tuple(result["evidence"]["causes"])})
-    return judge(f"A real read of {show_size(size)} of {case.sample}", evidence, result["refusal"], result["intact"])
+        results = json.loads(Path(folder, "result.json").read_text())
+    return judge_both(f"{show_size(size)} of {case.sample}", results)
+
+
+def judge_both(what: str, results: Mapping[str, Any]) -> Finding:
+    """Text is read in whole pages and Parquet is not, so only both reads together prove a job's."""
+    findings = []
+    for kind, read in (("aligned", f"A real read of {what}"), ("unaligned", "One at an odd offset, as for Parquet,")):
+        result = results[kind]
+        evidence = Evidence(**result["evidence"] | {"causes": tuple(result["evidence"]["causes"])})
+        findings.append(judge(read, evidence, result["refusal"], result["intact"]))
+    aligned, unaligned = findings
+    worse = aligned if aligned.severity == "blocker" or unaligned.severity == "info" else unaligned
+    return dataclasses.replace(worse, evidence=f"{aligned.evidence} {unaligned.evidence}")
 
 
 def run_briefly(command: list[str], variables: dict[str, str], output: Path, timeout: float) -> str | None:
@@ -104,6 +117,7 @@ def judge(read: str, evidence: Evidence, refusal: str, intact: bool) -> Finding:
     counts = f"KvikIO handed {show_size(evidence.cufile_bytes)} to cuFile"
     if evidence.direct_reads is not None:
         counts += f", which counted {evidence.direct_reads} direct and {evidence.posix_reads} POSIX reads"
+        counts += f", {evidence.unaligned_reads} of them unaligned" if evidence.unaligned_reads else ""
     if evidence.nvidia_fs_mib is not None:
         counts += f"; nvidia-fs moved {evidence.nvidia_fs_mib} MiB on this host"
     if path == "gds":

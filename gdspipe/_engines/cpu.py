@@ -17,18 +17,21 @@ from gdspipe._engines.lane import Batch, Damaged, Selection, Usage
 from gdspipe._errors import DataError
 from gdspipe._frame import Frame
 from gdspipe._model import Layout, Source
-from gdspipe._sources import columnar
+from gdspipe._sources import columnar, conversions
 from gdspipe._text import delimited, json_lines, stream
+from gdspipe._text.packing import Read
 from gdspipe._text.shapes import Block, TextSchema
 
 _BATCH_BYTES = 64 << 20
 _BLOCK_BYTES = 8 << 20
 _FIRST_ROWS = 1024
 _MOST_ROWS = 1 << 20
+_ORC_ROWS = 2048  # Arrow cannot tell how much an ORC dictionary will expand
+_WORST_BATCH_BYTES = 256 << 20
 
 
 class HostWindow:
-    def __init__(self, read: stream.Read, length: int | None, layout: Layout) -> None:
+    def __init__(self, read: Read, length: int | None, layout: Layout) -> None:
         self._read, self._left, self._layout = read, length, layout
         self._data, self._ended = b"", length == 0
 
@@ -105,7 +108,8 @@ def read_frames(selection: Selection, place: int, schema: pa.Schema, batch_bytes
     try:
         with columnar.damage(kind):
             for batch in batches(selection, schema, batch_bytes) if selection.groups else ():
-                table = pa.Table.from_batches([batch]).select(schema.names)
+                table = pa.Table.from_batches([batch]).select(layout.stored(schema.names))
+                table = table.rename_columns(schema.names) if layout.stored_names and schema.names else table
                 table = table if table.schema.equals(schema) else table.cast(schema)
                 yield Frame(schema, tuple(table.columns), batch.num_rows)
     except DataError as error:
@@ -113,23 +117,38 @@ def read_frames(selection: Selection, place: int, schema: pa.Schema, batch_bytes
 
 
 def _parquet_batches(selection: Selection, schema: pa.Schema, batch_bytes: int) -> Iterator[pa.RecordBatch]:
-    path, groups = selection.source.file.path, selection.source.contents.groups
-    expected = sum(groups[group].rows for group in selection.groups)
+    path, groups, layout = (
+        selection.source.file.path,
+        selection.source.contents.groups,
+        selection.source.contents.layout,
+    )
+    assert layout
+    expected, done = sum(groups[group].rows for group in selection.groups), 0
+    kinds, stored = dict(layout.conversions), layout.stored(schema.names)
     with columnar.open_parquet(path) as file, contextlib.ExitStack() as stack:
-        old_times = [name for name in columnar.int96_columns(file) if name in schema.names]
+        most = max(1, min(_WORST_BATCH_BYTES // columnar.widest_row(file, path, selection.groups, stored), _MOST_ROWS))
+        old_times = [name for name in columnar.int96_columns(file) if name in stored]
         finer = stack.enter_context(columnar.open_parquet(path, "ns")) if old_times else None
         readers = [file.reader, *([finer.reader] if finer else [])]
-        streams = [columnar.read_columns(file, selection.groups, schema.names, _FIRST_ROWS)]
-        streams += [columnar.read_columns(finer, selection.groups, old_times, _FIRST_ROWS)] if finer else []
+        streams = [columnar.read_columns(file, selection.groups, stored, min(most, _FIRST_ROWS))]
+        streams += [columnar.read_columns(finer, selection.groups, old_times, min(most, _FIRST_ROWS))] if finer else []
+        indexed = any(kinds.get(name) == conversions.INDEX for name in schema.names)
+        index = conversions.index_values(file.metadata, list(selection.groups)) if indexed else None
         for batch, *nanoseconds in zip(*streams, strict=True):
-            for name in old_times:
-                merged = _int96(name, batch[name], nanoseconds[0][name], schema.field(name).type)
-                batch = batch.set_column(batch.schema.get_field_index(name), name, merged)
-            expected -= batch.num_rows
-            yield batch
+            columns = []
+            for field, name in zip(schema, stored, strict=True):
+                if (kind := kinds.get(field.name)) == conversions.INDEX and index is not None:
+                    columns.append(pa.array(index[done : done + batch.num_rows]))
+                    continue
+                column = (
+                    _int96(name, batch[name], nanoseconds[0][name], field.type) if name in old_times else batch[name]
+                )
+                columns.append(conversions.converted(field.name, column, kind, field.type) if kind else column)
+            expected, done = expected - batch.num_rows, done + batch.num_rows
+            yield pa.record_batch(columns, names=stored) if columns else batch
             for reader in readers:  # the footer cannot tell how much dictionaries will expand
                 rows = batch.num_rows * batch_bytes // max(1, batch.get_total_buffer_size())
-                reader.set_batch_size(max(1, min(rows, 64 * batch.num_rows, _MOST_ROWS)))
+                reader.set_batch_size(max(1, min(rows, 64 * batch.num_rows, most)))
     if expected:
         raise DataError(f"its pages hold {abs(expected):,} rows {'fewer' if expected > 0 else 'more'} than its footer")
 
@@ -151,11 +170,13 @@ def _orc_batches(selection: Selection, schema: pa.Schema, batch_bytes: int) -> I
     import pyarrow.orc
 
     file = pyarrow.orc.ORCFile(selection.source.file.path)
-    columns = None if any("." in name for name in schema.names) else schema.names or [0]
+    assert selection.source.contents.layout
+    names = selection.source.contents.layout.stored(schema.names)
+    columns: list[Any] | None = None if any("." in name for name in names) else names or [0]
     for stripe in selection.groups:
         if hasattr(file, "iter_batches"):  # older Arrow decodes only whole stripes
             group = selection.source.contents.groups[stripe]
-            rows = max(1, min(group.rows * batch_bytes // max(1, group.decoded_bytes), 64 * _FIRST_ROWS))
+            rows = max(1, min(group.rows * batch_bytes // max(1, group.decoded_bytes), _ORC_ROWS))
             yield from file.iter_batches(rows, [stripe], columns)
         else:
             yield file.read_stripe(stripe, columns)

@@ -8,15 +8,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-import pyarrow as pa
-
 from gdspipe._compute import Compute
 from gdspipe._errors import DataError
-from gdspipe._expr import Bound
 from gdspipe._frame import Frame
-from gdspipe._model import Layout, ReadOptions, Source
+from gdspipe._model import Layout, Source
 from gdspipe._text.shapes import Block, TextSchema
-from gdspipe._text.values import Rule
 
 Batch = tuple[Frame, int, list[int]]
 """A frame, the place of the first file that it draws on, and its rows from that file and each after it."""
@@ -26,20 +22,6 @@ class Damaged(DataError):
     def __init__(self, place: int, cause: DataError) -> None:
         super().__init__(*cause.args)
         self.place = place
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What a job reads from every shard."""
-
-    schema: pa.Schema  # the columns to decode
-    kept: tuple[str, ...]  # those that outlive the filter
-    options: ReadOptions
-    text: dict[str, TextSchema]  # by family
-    folders: dict[str, Rule]  # Hive columns
-    declared: frozenset[str]
-    filter: Bound | None
-    quarantine: bool
 
 
 class Selection(NamedTuple):

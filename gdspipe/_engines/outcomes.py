@@ -15,11 +15,11 @@ class Widen(Exception):
 
 
 class Amend(Exception):
-    """A file must be read again in another way."""
+    """Files must be read again in another way. A pack names all such files at once, so that one new plan serves."""
 
-    def __init__(self, file: int, amended: SourceFile) -> None:
-        super().__init__(file, amended)
-        self.file, self.amended = file, amended
+    def __init__(self, files: dict[int, SourceFile]) -> None:
+        super().__init__(files)
+        self.files = files
 
 
 class BadData(Exception):

@@ -7,7 +7,8 @@ import contextlib
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gdspipe._engines.lane import Reading, Selection
+from gdspipe._engines.lane import Selection
+from gdspipe._engines.reading import Reading
 from gdspipe._expr import Stats
 from gdspipe._model import Source
 from gdspipe._sources import columnar
@@ -24,14 +25,15 @@ def select_groups(source: Source, names: list[str], reading: Reading) -> tuple[S
 
     with columnar.damage("Parquet"), columnar.open_parquet(source.file.path) as file:
         footer, paths = file.metadata, file.reader.column_paths
-    leaves = [place for place, path in enumerate(paths) if path[0] in names]
-    tested = reading.filter.columns if reading.filter else ()
+    named = dict(zip(layout.stored(names), names, strict=True))
+    leaves = [place for place, path in enumerate(paths) if path[0] in named]
+    tested = {*reading.filter.columns} - dict(layout.conversions).keys() if reading.filter else set()
     comparable = {
-        paths[leaf][0]: leaf
-        for leaf in leaves
+        name: leaf
+        for leaf in ([] if reading.options.null else leaves)  # statistics take a --null value for a value
         if len(paths[leaf]) == 1
-        and paths[leaf][0] in tested
-        and layout.schema.field(paths[leaf][0]).type == reading.schema.field(paths[leaf][0]).type
+        and (name := named[paths[leaf][0]]) in tested
+        and layout.schema.field(name).type == reading.schema.field(name).type
     }
     kept, stored, pruned = [], 0, 0
     for place in chosen:

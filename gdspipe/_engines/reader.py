@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import os
 import resource
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gdspipe import _types
 from gdspipe._compute import on_host
 from gdspipe._compute.types import always_fits
-from gdspipe._engines.lane import Batch, Damaged, Lane, Reading
+from gdspipe._engines.lane import Batch, Damaged, Lane
+from gdspipe._engines.markers import without_markers
 from gdspipe._engines.outcomes import Amend, BadData, Widen
 from gdspipe._engines.pruning import select_groups
+from gdspipe._engines.reading import Reading
+from gdspipe._engines.row_keys import RowKeys, Run, key_column
 from gdspipe._engines.text_reader import TextReader, line_number
-from gdspipe._errors import DataError, GdspipeError
-from gdspipe._frame import ORIGIN, Frame
-from gdspipe._model import ReadOptions, Reject, Source
-from gdspipe._text import values
+from gdspipe._errors import DataError, GdspipeError, bad_file
+from gdspipe._frame import ORIGIN, ROW_KEY, Frame
+from gdspipe._model import Reject, Source, SourceFile
+from gdspipe._sources.partitions import folder_values
 
 _SMALL_ROWS = 65_536
 
@@ -45,12 +51,14 @@ class ShardReader:
         self._text = TextReader(lane, reading)
         self._at = 0
         self.counts = [Counts() for _ in sources]
-        self.repeated_headers = 0
+        self.left_out: Counter[str] = Counter()  # lines that are not data, by what they are
+        self._amended: dict[int, SourceFile] = {}
 
     def frames(self, *, origins: bool = False) -> Iterator[Frame]:
         """The rows that pass the filter. With `origins`, each says which of the shard's pieces it is from."""
         compute, reading, usage = self._lane.compute, self._reading, self._lane.usage
         batches = self._gathered(self._checked())
+        kept = [*reading.kept, *[ROW_KEY] * reading.row_keys, *[ORIGIN] * origins]
         while True:
             started, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_THREAD)
             batch = next(batches, None)
@@ -66,10 +74,15 @@ class ShardReader:
                 places = np.arange(first, first + len(rows), dtype=np.int32)
                 frame = frame.with_column(ORIGIN, pa.int32(), compute.repeat(places, np.array(rows)))
             mask = reading.filter.evaluate(compute, frame) if reading.filter else None
-            if frame.schema.names != list(reading.kept):
-                frame = frame.select([*reading.kept, *([ORIGIN] if origins else [])])
+            if frame.schema.names != kept:
+                frame = frame.select(kept)
             yield frame if mask is None else compute.filter(frame, mask)
             del frame, mask
+
+    def count(self) -> int:
+        """The shard's records, bad ones included."""
+        collections.deque(self._checked(), maxlen=0)
+        return sum(counts.read for counts in self.counts)
 
     def _gathered(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """Join small batches, so that a pack of tiny files costs one pass through the pipeline."""
@@ -99,18 +112,17 @@ class ShardReader:
             yield from self._batches()
         except DataError as error:
             self._require_unchanged()
-            source = self._sources[self._at]
-            if self._reading.quarantine:
-                raise Amend(source.piece.file, source.file._replace(fault=str(error))) from None
-            raise BadData(bad_file(source.file.path, str(error))) from None
+            raise BadData(bad_file(self._sources[self._at].file.path, str(error))) from None
         except OSError as error:
             self._require_unchanged()
             path = self._sources[self._at].file.path
             raise GdspipeError(f"{path}: cannot be read: {error.strerror or error}.\nMend that and repeat.") from None
-        except (Amend, BadData):
+        except BadData:
             self._require_unchanged()
             raise
         self._require_unchanged()
+        if self._amended:
+            raise Amend(self._amended)
         if self._text.outgrown:
             raise Widen(self._text.outgrown)
 
@@ -119,7 +131,7 @@ class ShardReader:
             file = source.file
             try:
                 status = os.stat(file.path)
-                same = status.st_size == file.size and any(status.st_mtime_ns == mtime for _, mtime in file.copies)
+                same = status.st_size == file.size and any(status.st_mtime_ns == c.mtime_ns for c in file.copies)
             except FileNotFoundError:
                 same = False
             if not same:
@@ -129,37 +141,66 @@ class ShardReader:
                 )
 
     def _batches(self) -> Iterator[Batch]:
+        """A file that must be read in another way does not stop the search for others like it."""
         for layout, group in itertools.groupby(enumerate(self._sources), lambda pair: pair[1].contents.layout):
             places = [place for place, _ in group]
-            if layout and layout.schema is not None:
-                yield from self._columnar(places, layout.schema)
-                continue
-            for self._at in places:
-                source = self._sources[self._at]
-                if source.contents.fault:
-                    self._reject(Reject(None, source.contents.fault, None))
-                for frame, block in self._text.blocks(source) if layout else ():
-                    self.repeated_headers += block.repeated_headers
-                    for reject in block.rejects:
-                        self._reject(reject)
-                    if frame.num_rows and not self._text.outgrown:
-                        yield self._completed(frame, self._at, [frame.num_rows])
-                    del frame, block
+            while places:
+                try:
+                    yield from (
+                        self._columnar(places, layout.schema)
+                        if layout and layout.schema is not None
+                        else self._textual(places)
+                    )
+                    break
+                except Amend as amend:
+                    self._amended |= amend.files
+                except DataError as error:
+                    if not self._reading.quarantine:
+                        raise
+                    source = self._sources[self._at]
+                    self._amended[source.piece.file] = source.file._replace(fault=str(error))
+                places = [place for place in places if place > self._at]
+
+    @property
+    def _rows_wanted(self) -> bool:
+        return not (self._text.outgrown or self._amended)
+
+    def _textual(self, places: list[int]) -> Iterator[Batch]:
+        for self._at in places:
+            source = self._sources[self._at]
+            if source.contents.fault:
+                self._reject(Reject(None, source.contents.fault, None))
+            keys = RowKeys(source) if self._reading.row_keys else None
+            for frame, block in self._text.blocks(source) if source.contents.layout else ():
+                self.left_out += block.left_out
+                for reject in block.rejects:
+                    self._reject(reject)
+                runs = keys.take_around(frame.num_rows, block.rejects) if keys else []
+                if frame.num_rows and self._rows_wanted:
+                    yield self._completed(frame, self._at, [frame.num_rows], runs)
+                del frame, block
 
     def _columnar(self, places: list[int], schema: pa.Schema) -> Iterator[Batch]:
-        wanted = set(self._reading.schema.names)
+        compute, reading = self._lane.compute, self._reading
+        wanted = {spelling for name in reading.schema.names for spelling in reading.spelled(name)}
         names = [name for name in schema.names if name in wanted]
         run = []
         for self._at in places:
-            selection, stored, pruned = select_groups(self._sources[self._at], names, self._reading)
+            selection, stored, pruned = select_groups(self._sources[self._at], names, reading)
             run.append(selection)
             self._lane.usage.bytes_read += stored
             self.counts[self._at].read += pruned
         names = [name for name in names if not pa.types.is_null(schema.field(name).type)]
+        keys = [RowKeys(selection.source, selection) for selection in run] if reading.row_keys else []
         try:
             for frame, first, rows in self._lane.read_columnar(run, names):
-                if frame.num_rows and not self._text.outgrown:
-                    yield self._completed(frame, places[first], rows)
+                if frame.num_rows and self._rows_wanted:
+                    if markers := reading.options.null:
+                        pairs = zip(frame.columns, frame.schema.types, strict=True)
+                        columns = tuple(without_markers(compute, *pair, frame.num_rows, markers) for pair in pairs)
+                        frame = Frame(frame.schema, columns, frame.num_rows)
+                    runs = [each for own, count in zip(keys[first:], rows, strict=False) for each in own.take(count)]
+                    yield self._completed(frame, places[first], rows, runs)
                 del frame
         except Damaged as damaged:
             self._at = places[damaged.place]
@@ -173,18 +214,31 @@ class ShardReader:
         counts.rejected += 1
         self._set_aside(source.file.path, reject)
 
-    def _completed(self, frame: Frame, first: int, rows: list[int]) -> Batch:
+    def _completed(self, frame: Frame, first: int, rows: list[int], runs: list[Run]) -> Batch:
         """Give a frame the columns that its files lack, and the job's types."""
         for place, count in enumerate(rows, first):
             self.counts[place].read += count
         schema = self._reading.schema
-        if not frame.schema.equals(schema):
+        if self._reading.kept and not frame.schema.equals(schema):
             columns = tuple(self._column(frame, field, first, rows) for field in schema)
             frame = Frame(schema, columns, frame.num_rows)
+        if runs:
+            frame = frame.with_column(ROW_KEY, pa.uint64(), key_column(self._lane.compute, runs))
         return frame, first, rows
 
+    def _place(self, frame: Frame, name: str) -> int:
+        """Where a frame has a column, or -1. A block of JSON has every spelling, but values under one at most."""
+        places = [place for each in self._reading.spelled(name) if (place := frame.schema.get_field_index(each)) >= 0]
+        if len(places) > 1:
+            masks = {place: self._lane.compute.valid(frame.columns[place]) for place in places}
+            places = [place for place, valid in masks.items() if valid is None or valid.any()]
+            if len(places) > 1:
+                names = " and ".join(repr(frame.schema.names[place]) for place in places)
+                raise DataError(f"it has both {names}, which are one column in the other files")
+        return places[0] if places else -1
+
     def _column(self, frame: Frame, field: pa.Field, first: int, rows: list[int]) -> Any:
-        compute, reading, place = self._lane.compute, self._reading, frame.schema.get_field_index(field.name)
+        compute, reading, place = self._lane.compute, self._reading, self._place(frame, field.name)
         if place >= 0:
             column, dtype = frame.columns[place], frame.schema.field(place).type
             if dtype == field.type:
@@ -199,23 +253,18 @@ class ShardReader:
                 return on_host(compute, cast, (column, dtype), rows=frame.num_rows)
             except DataError:
                 for self._at, stop in enumerate(itertools.accumulate(rows), first):  # find the file to blame
-                    cast(compute.to_host(frame.select([field.name])).column(0)[:stop])
+                    cast(compute.to_host(frame.select([frame.schema.names[place]])).column(0)[:stop])
                 raise
-        if field.name not in reading.folders:
+        if not (keys := [key for key in reading.spelled(field.name) if key in reading.folders]):
             return compute.constant(pa.scalar(None, field.type), frame.num_rows)
-        texts = tuple(dict(source.partition).get(field.name) for source in self._sources[first : first + len(rows)])
-        each = folder_values(texts, reading.folders[field.name], field.type, reading.options)
+        each = pa.nulls(len(rows), field.type)
+        for key in keys:
+            texts = tuple(dict(source.partition).get(key) for source in self._sources[first : first + len(rows)])
+            each = pc.coalesce(each, folder_values(texts, reading.folders[key], field.type, reading.options))
         if len(rows) == 1:
             return compute.constant(each[0], frame.num_rows)
         places = np.repeat(np.arange(len(rows), dtype=np.int32), rows)
         return compute.take(compute.from_host(pa.table([each], [field.name])), places).columns[0]
-
-
-@functools.lru_cache(4096)
-def folder_values(
-    texts: tuple[str | None, ...], rule: values.Rule, dtype: pa.DataType, options: ReadOptions
-) -> pa.Array:
-    return values.convert(pa.array(texts, pa.string()), rule, options)[0].cast(dtype)
 
 
 def _waited_for_storage(elapsed: float, before: resource.struct_rusage) -> float:
@@ -223,10 +272,6 @@ def _waited_for_storage(elapsed: float, before: resource.struct_rusage) -> float
     now = resource.getrusage(resource.RUSAGE_THREAD)
     busy = now.ru_utime + now.ru_stime - before.ru_utime - before.ru_stime
     return max(0.0, elapsed - busy) if now.ru_inblock > before.ru_inblock else 0.0
-
-
-def bad_file(path: str, fault: str) -> str:
-    return f"{path}: {fault}.\nMend it or leave it out, or set it aside with --on-error quarantine."
 
 
 def _bad_row(source: Source, reject: Reject) -> str:

@@ -4,20 +4,32 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from gdspipe._engines.lane import Lane, Reading
+import pyarrow as pa
+
+from gdspipe._engines.lane import Lane
 from gdspipe._engines.outcomes import Amend
+from gdspipe._engines.reading import Reading
 from gdspipe._errors import DataError
 from gdspipe._frame import Frame
 from gdspipe._model import Layout, Reject, Source, SourceFile
-from gdspipe._text import shapes, stream
-from gdspipe._text.records import LINE_END, MAX_COLUMNS
-from gdspipe._text.shapes import Block, Outgrown, Shapes
+from gdspipe._text import encodings, packing, shapes, stream, totals
+from gdspipe._text.delimited import QUOTE_ADVICE
+from gdspipe._text.records import LINE_END, MAX_COLUMNS, after_last_line_end, grammar
+from gdspipe._text.shapes import SLOW_BYTES, Block, Outgrown, Shapes
 
 _MANY_KEYS = 256
+_SCAN_BYTES = 8 << 20
+_HELD = "\uffff"  # Unicode keeps this out of text, so it can stand for a backslash while the other escapes are undone
+_ESCAPES = (
+    ("\\\\", _HELD),
+    *zip(("\\t", "\\n", "\\r", "\\b", "\\f", "\\v"), "\t\n\r\b\f\v", strict=True),
+    (_HELD, "\\"),
+)
 
 
 class TextReader:
@@ -33,34 +45,48 @@ class TextReader:
         assert layout
         position, stop = _bounds(source)
         self._lane.usage.bytes_read += (source.piece.stop or source.file.size) - source.piece.start
-        size, patient = self._block_bytes(layout), True
+        size, patient, head = self._block_bytes(layout), True, None
         with self._lane.open_text(source, position, stop) as window:
             while True:
                 chunk, ended = window.peek(size)
                 if not len(chunk):
                     return
                 schema, last = self._schemas[layout.family], ended and stop in (None, source.file.size)
+                if layout.dialect and stream.is_sequential(layout):  # inspection could not see its end
+                    whole, head = position == source.contents.start, head or chunk[: 64 << 10]
+                    layout = totals.with_total(layout, chunk if whole else head, chunk, whole=whole) if last else layout
                 try:
                     frame, block = self._lane.decode_text(chunk, layout, schema, last=last, patient=patient)
                 except Outgrown as outgrown:
                     self._widen(layout.family, outgrown.shapes)
                     size = self._block_bytes(layout)
                     continue
+                ended = ended and not block.paused
                 if ended and block.consumed < len(chunk):
-                    raise Amend(source.piece.file, source.file._replace(uncut=True))
+                    raise Amend({source.piece.file: source.file._replace(uncut=True)})
                 if not block.consumed:
                     if not patient:
                         raise DataError(f"the record at byte {position:,} {stream.TOO_LONG}")
                     size, patient = min(4 * size, stream.MAX_RECORD_BYTES), size < stream.MAX_RECORD_BYTES
                     continue
-                self._question_encoding(source, block)
+                self._question_guesses(source, block)
                 block.rejects = list(_located(block, chunk, position, layout))
                 position += window.advance(block.consumed)
                 del chunk
-                yield frame, block
+                yield self._as_typed(frame, layout), block
                 if ended:
                     return
-                size, patient = self._block_bytes(layout), True
+                size, patient = SLOW_BYTES if block.paused else self._block_bytes(layout), True
+
+    def _as_typed(self, frame: Frame, layout: Layout) -> Frame:
+        """Put back the long separators inside quoted text, and undo backslash escapes."""
+        changes = [(stream.STAND_IN, layout.separator)] if layout.separator else []
+        changes += _ESCAPES if layout.dialect and layout.dialect.escapes else ()
+        for field in frame.schema if changes and frame.num_rows else ():
+            for old, new in changes if field.type == pa.string() else ():
+                column = self._lane.compute.text("replace", frame.column(field.name), old, new)
+                frame = frame.with_column(field.name, field.type, column)
+        return frame
 
     def _block_bytes(self, layout: Layout) -> int:
         """A JSON record takes room for each key that it lacks, so with very many keys a block holds fewer."""
@@ -77,59 +103,84 @@ class TextReader:
         self._schemas[family] = replace(schema, shapes=merged, rules=rules)
         self.outgrown[family] = shapes.merge_columns(self.outgrown.get(family, {}), found)
 
-    def _question_encoding(self, source: Source, block: Block) -> None:
-        """A file whose first bytes were ASCII was only presumed to be UTF-8."""
-        layout = source.contents.layout
+    def _question_guesses(self, source: Source, block: Block) -> None:
+        """A file whose first bytes were ASCII, or had no quotes, was only presumed to be UTF-8 or to quote its text."""
+        file, layout = source.file, source.contents.layout
         assert layout
+        reasons = {reject.reason for reject in block.rejects}
         presumed = layout.encoding == "utf-8" and not self._schemas[layout.family].options.encoding
-        if presumed and any("UTF-8" in r.reason for r in block.rejects) and _is_1252(source.file, layout.compression):
-            raise Amend(source.piece.file, source.file._replace(encoding="cp1252"))
+        if presumed and any("UTF-8" in reason for reason in reasons):
+            encoding = _encoding_of(file, layout.compression)
+            if encoding != "utf-8" and not file.encoding:
+                raise Amend({source.piece.file: file._replace(encoding=encoding)})
+        strays = layout.dialect and layout.dialect.stray_quotes and any(QUOTE_ADVICE in reason for reason in reasons)
+        if strays and _never_quotes(file, layout, source.contents.start):
+            raise Amend({source.piece.file: file._replace(quoting="none", uncut=False)})
 
 
 def _located(block: Block, chunk: Any, position: int, layout: Layout) -> Iterator[Reject]:
     passed = 0
     for reject in block.rejects:
         assert reject.offset is not None
-        transcoded = stream.is_transcoded(layout.encoding)
-        position += (
-            stream.stored_length(chunk[passed : reject.offset], layout) if transcoded else reject.offset - passed
-        )
+        rewritten = stream.is_sequential(layout)
+        position += stream.stored_length(chunk[passed : reject.offset], layout) if rewritten else reject.offset - passed
         passed = reject.offset
         yield replace(reject, offset=position)
 
 
 @functools.lru_cache(64)
-def _is_1252(file: SourceFile, compression: str | None) -> bool:
-    with stream.open_inflated(file.path, compression) as read:
-        return stream.is_windows_1252(iter(lambda: read(8 << 20), b""))
+def _encoding_of(file: SourceFile, compression: str | None) -> str:
+    with packing.open_inflated(file.path, compression) as read:
+        return encodings.guess_encoding(iter(lambda: read(_SCAN_BYTES), b""))
+
+
+@functools.lru_cache(64)
+def _never_quotes(file: SourceFile, layout: Layout, start: int) -> bool:
+    """Whether every line is a whole row, and its quotes mostly enclose no field."""
+    assert layout.dialect
+    used, marks = grammar(layout.dialect.delimiter, "double", False), len(layout.dialect.names) - 1
+    enclosed, stray, rest, ended = 0, 0, b"", False
+    with stream.open_text(file.path, layout, start) as read:
+        while not ended:
+            data, ended = rest + (more := read(_SCAN_BYTES)), not more
+            stop = len(data) if ended else after_last_line_end(data, len(data))
+            data, rest = data[:stop], data[stop:]
+            if any(line.count(used.delimiter) != marks for line in data.splitlines() if line):
+                return False
+            counts = used.enclosed_and_stray(data)
+            enclosed, stray = enclosed + counts[0], stray + counts[1]
+    return stray >= max(1, enclosed)
 
 
 def _bounds(source: Source) -> tuple[int, int | None]:
     """A piece owns the lines that start in it. The stop is None where the file's size does not tell it."""
     piece, first, layout = source.piece, source.contents.start, source.contents.layout
     assert layout
-    if layout.compression or stream.is_transcoded(layout.encoding) or layout.format == "json":
+    if stream.is_sequential(layout):
+        assert piece.whole, "a stream cannot be read in pieces"
         return first, None
     if piece.whole:
         return first, source.file.size
     descriptor = os.open(source.file.path, os.O_RDONLY)
     try:
-        stop = source.file.size if piece.stop is None else _line_start(descriptor, source.file, piece.stop, first)
-        return _line_start(descriptor, source.file, piece.start, first), stop
+        stop = source.file.size if piece.stop is None else _line_start(descriptor, source, piece.stop)
+        return _line_start(descriptor, source, piece.start), stop
     finally:
         os.close(descriptor)
 
 
-def _line_start(descriptor: int, file: SourceFile, offset: int, first: int) -> int:
+def _line_start(descriptor: int, source: Source, offset: int) -> int:
     """Where the first line at or after this offset begins."""
-    if offset <= first:
-        return first
+    if offset <= source.contents.start:
+        return source.contents.start
+    dialect = source.contents.layout and source.contents.layout.dialect
+    line_end = re.compile(dialect.line_end) if dialect and dialect.line_end else LINE_END
     position = offset - 1
     while position - offset < stream.MAX_RECORD_BYTES:
         data = os.pread(descriptor, max(4096, position - offset), position)
         if not data:
-            return file.size
-        if match := LINE_END.search(data):
+            return source.file.size
+        if match := line_end.search(data):
             return position + match.end()
         position += len(data)
     raise DataError(f"the record around byte {offset:,} {stream.TOO_LONG}")
@@ -141,8 +192,8 @@ def line_number(source: Source, offset: int) -> int | None:
     assert layout
     if offset > 256 << 20:
         return None
-    with stream.open_inflated(source.file.path, layout.compression) as read:
+    with packing.open_inflated(source.file.path, layout.compression) as read:
         before = read(offset)
-    if stream.is_transcoded(layout.encoding):
+    if encodings.is_transcoded(layout.encoding):
         before = before.decode(layout.encoding, "replace").encode()
     return 1 + before.count(b"\n") + before.count(b"\r") - before.count(b"\r\n")

@@ -101,8 +101,14 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
 }
 
 
-def bind(tree: Syntax, schema: pa.Schema) -> Node:
-    args = [bind(arg, schema) for arg in tree.args]
+def bind(tree: Syntax, schema: pa.Schema, bound: dict[int, Node]) -> Node:
+    """`bound` has the subtrees that are done, since `CASE x WHEN ...` holds `x` once for each branch."""
+    if id(tree) not in bound:
+        bound[id(tree)] = _bind(tree, [bind(arg, schema, bound) for arg in tree.args], schema)
+    return bound[id(tree)]
+
+
+def _bind(tree: Syntax, args: list[Node], schema: pa.Schema) -> Node:
     match tree.kind:
         case "column":
             return _column(tree.data, schema)

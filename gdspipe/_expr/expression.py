@@ -10,7 +10,7 @@ import pyarrow as pa
 from gdspipe._compute import Column, Compute, gpu_holds
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._expr import binding, casts, logic, pruning, syntax
-from gdspipe._expr.nodes import Fault, Node, Refusal, Scope
+from gdspipe._expr.nodes import TOO_DEEP, Fault, Node, Refusal, Scope
 from gdspipe._frame import Frame
 
 
@@ -36,7 +36,7 @@ class Expression:
 
     def _bind(self, schema: pa.Schema, *, condition: bool) -> Bound:
         try:
-            node = binding.bind(self.tree, schema)
+            node = binding.bind(self.tree, schema, {})
             if condition:
                 node = logic.condition(node)
             elif pa.types.is_null(node.dtype):
@@ -44,7 +44,7 @@ class Expression:
         except (Refusal, Fault) as refusal:
             raise _mistake(self.text, refusal) from None
         except RecursionError:
-            raise _mistake(self.text, Refusal("It is nested too deeply. For many alternatives, use IN.")) from None
+            raise _mistake(self.text, Refusal(TOO_DEEP)) from None
         return Bound(self.text, node)
 
 
@@ -74,7 +74,7 @@ class Bound:
         if not frame.num_rows:
             return compute.constant(pa.scalar(None, self.dtype), 0)
         try:
-            return Scope(compute, frame).column(self.node)
+            return Scope.evaluate(compute, frame, self.node)
         except Fault as fault:
             raise GdspipeError(f"Cannot compute `{self.text}`: {fault}") from None
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gdspipe._compute import Column
+from gdspipe._compute import Array, Column
 from gdspipe._compute.cpu import COMPARISONS
 from gdspipe._compute.types import is_bytes, is_float, is_plain, types
 from gdspipe._expr.casts import cast, is_numeric, unify
@@ -47,12 +48,15 @@ def run_compare(scope: Scope, node: Node) -> Numbers | Column:
     if is_bytes(left.dtype):
         return scope.compute.compare_bytes(node.data, scope.column(left), scope.column(right))
     (a, a_valid), (b, b_valid) = scope.numbers(left), scope.numbers(right)
-    test = getattr(operator, node.data)
-    result = test(a, b)
-    if is_float(left.dtype):  # NaN equals itself and is greater than any number.
-        a_nan, b_nan = a != a, b != b
-        result = scope.xp.where(a_nan | b_nan, test(a_nan, b_nan), result)
-    return Numbers(result, both(a_valid, b_valid))
+    return Numbers(_compared(scope, node.data, a, b, left.dtype), both(a_valid, b_valid))
+
+
+def _compared(scope: Scope, name: str, a: Array, b: Array, dtype: pa.DataType) -> Array:
+    test = getattr(operator, name)
+    if not is_float(dtype):
+        return test(a, b)
+    a_nan, b_nan = a != a, b != b  # NaN equals itself and is greater than any number.
+    return scope.xp.where(a_nan | b_nan, test(a_nan, b_nan), test(a, b))
 
 
 def compare_on_host(left: pa.ChunkedArray, right: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
@@ -122,21 +126,30 @@ def run_is_in(scope: Scope, node: Node) -> Column:
 def case(*nodes: Node) -> Node:
     """`nodes` are condition, result, condition, result... and the result for all other rows."""
     *results, otherwise = unify([*nodes[1::2], nodes[-1]])
-    for test, result in reversed(list(zip(nodes[:-1:2], results, strict=True))):
-        otherwise = make(_run_if, otherwise.dtype, condition(test), result, otherwise)
-    return otherwise
+    branches = (node for test, result in zip(nodes[:-1:2], results, strict=True) for node in (condition(test), result))
+    return make(_run_case, otherwise.dtype, *branches, otherwise)
 
 
-def _run_if(scope: Scope, node: Node) -> Numbers | Column:
-    test, yes, no = node.args
-    chosen = both(*scope.numbers(test))
-    if not is_plain(node.dtype):
-        return scope.compute.choose(chosen, scope.within(chosen).column(yes), scope.within(~chosen).column(no))
-    a, b = scope.within(chosen).numbers(yes), scope.within(~chosen).numbers(no)
-    values = scope.xp.where(chosen, a.values, b.values)
-    if a.valid is None and b.valid is None:
+def _run_case(scope: Scope, node: Node) -> Numbers | Column:
+    """One branch after another, so that their number costs neither stack nor memory."""
+    evaluate = Scope.numbers if is_plain(node.dtype) else Scope.column
+    result, left = None, None  # `left` are the rows that no branch has taken
+    for test, value in zip(node.args[:-1:2], node.args[1::2], strict=True):
+        rest = scope if left is None else scope.within(left)
+        chosen = both(*rest.numbers(test), left)
+        taken = evaluate(rest.within(chosen), value)
+        result = taken if result is None else _choose(scope, chosen, taken, result)
+        left = both(~chosen, left)
+    return _choose(scope, left, evaluate(scope.within(left), node.args[-1]), result)
+
+
+def _choose(scope: Scope, chosen: Array, yes: Numbers | Column, no: Numbers | Column) -> Numbers | Column:
+    if not isinstance(yes, Numbers):
+        return scope.compute.choose(chosen, yes, no)
+    values = scope.xp.where(chosen, yes.values, no.values)
+    if yes.valid is None and no.valid is None:
         return Numbers(values, None)
-    return Numbers(values, scope.xp.where(chosen, scope.everywhere(a.valid), scope.everywhere(b.valid)))
+    return Numbers(values, scope.xp.where(chosen, scope.everywhere(yes.valid), scope.everywhere(no.valid)))
 
 
 def coalesce(*nodes: Node) -> Node:
@@ -159,7 +172,33 @@ def nullif(node: Node, other: Node) -> Node:
 def extreme(name: str, *nodes: Node) -> Node:
     """GREATEST (`name` is gt) or LEAST (lt), which skip nulls."""
     unified = unify(nodes)
-    if len(unified) == 1:
+    dtype = unified[0].dtype
+    if len(unified) == 1 or types.is_null(dtype):
         return unified[0]
-    a, b = extreme(name, *unified[: len(unified) // 2]), extreme(name, *unified[len(unified) // 2 :])
-    return case(disjunction(is_null(a), compare(name, b, a)), b, a)
+    if types.is_nested(dtype):
+        raise Refusal(f"Values of type {dtype} cannot be compared.")
+    if is_plain(dtype) or is_bytes(dtype):
+        return make(_run_extreme, dtype, *unified, data=name)
+    return host(_extreme_on_host, dtype, *unified, constants=(name,))
+
+
+def _run_extreme(scope: Scope, node: Node) -> Numbers | Column:
+    compute, evaluate = scope.compute, Scope.column if is_bytes(node.dtype) else Scope.numbers
+    best = evaluate(scope, node.args[0])
+    for arg in node.args[1:]:
+        other = evaluate(scope, arg)
+        if isinstance(other, Numbers):
+            wins, known = (
+                both(_compared(scope, node.data, other.values, best.values, node.dtype), other.valid),
+                best.valid,
+            )
+        else:
+            compared = compute.compare_bytes(node.data, other, best)
+            wins, known = both(compute.values(compared, BOOL), compute.valid(compared)), compute.valid(best)
+        best = _choose(scope, wins if known is None else wins | ~known, other, best)
+    return best
+
+
+def _extreme_on_host(*arguments: Any) -> pa.ChunkedArray:
+    *columns, name = arguments
+    return (pc.max_element_wise if name == "gt" else pc.min_element_wise)(*columns, skip_nulls=True)

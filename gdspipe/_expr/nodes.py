@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,12 @@ from gdspipe._compute import Array, Column, Compute, on_host
 from gdspipe._compute.cpu import CpuCompute
 from gdspipe._compute.types import simplest, storage
 from gdspipe._frame import Frame
+
+MOST_DEPTH = 160  # Python's stack must hold the evaluation, and the pickling
+TOO_DEEP = (
+    f"It is nested too deeply: the limits are {MOST_DEPTH} operations inside one another, and about 40 brackets. "
+    "Compute a part of it in a derive step first. For many alternatives, use IN or CASE."
+)
 
 
 class Refusal(Exception):
@@ -45,10 +53,23 @@ class Node:
         return self.run is run_constant
 
     def walk(self) -> Iterator[Node]:
-        waiting = [self]
+        """Each node once. `nullif(a, b)` uses `a` twice, so the paths to a node can be exponentially many."""
+        waiting, seen = [self], set()
         while waiting:
-            yield (node := waiting.pop())
-            waiting += reversed(node.args)
+            if (node := waiting.pop()) not in seen:
+                seen.add(node)
+                yield node
+                waiting += reversed(node.args)
+
+    @functools.cached_property
+    def depth(self) -> int:
+        return 1 + max((arg.depth for arg in self.args), default=0)
+
+    @functools.cached_property
+    def shared(self) -> frozenset[Node]:
+        """The computed nodes below this one that are used more than once."""
+        uses = Counter(arg for node in self.walk() for arg in node.args if arg.args)
+        return frozenset(node for node, count in uses.items() if count > 1)
 
     def columns(self) -> dict[str, pa.DataType]:
         return {node.data: node.dtype for node in self.walk() if node.run is run_column}
@@ -61,17 +82,31 @@ class Scope:
     compute: Compute
     frame: Frame
     live: Array | None = None
+    shared: frozenset[Node] = frozenset()
+    outer: Scope | None = None
+    _results: dict[Node, Numbers | Column] = field(default_factory=dict)
+
+    @classmethod
+    def evaluate(cls, compute: Compute, frame: Frame, node: Node) -> Column:
+        return cls(compute, frame, shared=node.shared).column(node)
 
     @property
     def xp(self) -> Any:
         return self.compute.xp
 
     def within(self, rows: Array) -> Scope:
-        return replace(self, live=both(self.live, rows))
+        return Scope(self.compute, self.frame, both(self.live, rows), self.shared, self)
+
+    def _once(self, node: Node) -> Numbers | Column:
+        """What an outer scope has computed holds for the rows of this one too."""
+        scope: Scope | None = self
+        while scope and node not in scope._results:
+            scope = scope.outer
+        return scope._results[node] if scope else self._results.setdefault(node, node.run(self, node))
 
     def column(self, node: Node) -> Column:
         with np.errstate(all="ignore"):
-            result = node.run(self, node)
+            result = self._once(node) if node in self.shared else node.run(self, node)
         return self.compute.column(*result, node.dtype) if isinstance(result, Numbers) else result
 
     def numbers(self, node: Node) -> Numbers:
@@ -79,7 +114,7 @@ class Scope:
             number, rows = number_of(node.data), self.frame.num_rows
             valid = None if node.data.is_valid else self.xp.zeros(rows, bool)
             return Numbers(self.xp.full(rows, number, number.dtype), valid)
-        result = node.run(self, node)
+        result = self._once(node) if node in self.shared else node.run(self, node)
         if isinstance(result, Numbers):
             return result
         return Numbers(self.compute.values(result, node.dtype), self.compute.valid(result))
@@ -140,6 +175,8 @@ def constant(value: Any, dtype: pa.DataType, *, literal: bool = False) -> Node:
 def make(run: Callable[[Scope, Node], Any], dtype: pa.DataType, *args: Node, data: Any = None) -> Node:
     """A node, or its value if it reads no column."""
     node = Node(run, dtype, args, data, on_host=run is _run_on_host)
+    if node.depth > MOST_DEPTH:
+        raise Refusal(TOO_DEEP)
     if not all(arg.is_constant for arg in args):
         return node
     return Node(run_constant, dtype, data=Scope(CpuCompute(), Frame(pa.schema([]), (), 1)).column(node)[0])

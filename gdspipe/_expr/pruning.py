@@ -129,4 +129,4 @@ def _by_trying(node: Node, stats: Mapping[str, Stats]) -> Outcomes | None:
 
 
 def _evaluate(node: Node, table: pa.Table) -> pa.ChunkedArray:
-    return Scope(CpuCompute(), Frame.from_arrow(table)).column(node)
+    return Scope.evaluate(CpuCompute(), Frame.from_arrow(table), node)

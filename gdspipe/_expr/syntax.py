@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gdspipe._expr.nodes import Refusal
+from gdspipe._expr.nodes import TOO_DEEP, Refusal
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def parse(text: str) -> Syntax:
         hint = f"near {found!r}" if found else "as it stands (is a quote left open?)"
         raise Refusal(f"It is not valid SQL {hint}. Put text in 'single' quotes and odd names in \"double\".") from None
     except RecursionError:
-        raise Refusal("It is nested too deeply. For many alternatives, use IN.") from None
+        raise Refusal(TOO_DEEP) from None
 
 
 def _disarm(tokens: list[Any], kinds: Any) -> None:
@@ -121,10 +121,10 @@ def _convert_plain(tree: Any) -> Syntax:
         case "Between" if not args.get("symmetric"):
             return _call("between", _convert(tree.this), _convert(args["low"]), _convert(args["high"]))
         case "Case":
-            parts = []
+            parts, subject = [], _convert(tree.this) if tree.this else None
             for branch in args["ifs"]:
                 test = _convert(branch.this)
-                parts += [_call("=", _convert(tree.this), test) if tree.this else test, _convert(branch.args["true"])]
+                parts += [_call("=", subject, test) if subject else test, _convert(branch.args["true"])]
             return _call("case", *parts, _convert(args["default"]) if args.get("default") else Syntax("value", None))
         case "Cast" | "TryCast" if not args.get("format"):
             return Syntax("cast" if kind == "Cast" else "try_cast", _type(args["to"]), (_convert(tree.this),))

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from gdspipe import _pipeline
 from gdspipe._compute import gpu_holds
-from gdspipe._engines.lane import Reading
-from gdspipe._engines.reader import folder_values
-from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._engines.reading import Reading
+from gdspipe._errors import DataError, GdspipeError, UsageError
 from gdspipe._expr import Stats
 from gdspipe._job.options import Options
-from gdspipe._model import FOLDERS
-from gdspipe._pipeline import Program
+from gdspipe._pipeline import Fit, Program
+from gdspipe._sources.catalog import Catalog
+from gdspipe._sources.partitions import folder_values, partition_of
 from gdspipe._sources.schema import SourceSchema
-from gdspipe._text.shapes import TextSchema
+from gdspipe._types import standard
 from gdspipe._words import expand, listed
 
 
@@ -26,6 +26,7 @@ from gdspipe._words import expand, listed
 class Binding:
     reading: Reading
     program: Program | None  # not yet fitted, unless the user's was
+    stored_types: tuple[pa.Field, ...] = ()  # of the columns that are read, as Parquet and ORC files have them
 
     @property
     def schema(self) -> pa.Schema:
@@ -39,7 +40,7 @@ class Binding:
 
     @property
     def why_not_on_gpu(self) -> str | None:
-        for field in self.reading.schema:
+        for field in (*self.reading.schema, *self.stored_types):
             if not gpu_holds(field.type):
                 return f"cuDF has no type for column {field.name!r} ({field.type}; --columns leaves it out)"
         steps = (self.reading.filter, self.program)
@@ -51,52 +52,55 @@ class Binding:
         found = [self.reading.filter, *(self.program.expressions if self.program else ())]
         return [expression.text for expression in found if expression and expression.visits_host]
 
-    def skips(self, partition: tuple[tuple[str, str | None], ...], own_columns: set[str]) -> bool:
+    def skips(self, catalog: Catalog, id: int) -> bool:
         """Whether the filter rules out a file by its folders."""
-        reading = self.reading
-        stats = {}
-        for name, text in partition if reading.filter else ():
-            if name in reading.folders and name not in own_columns:
+        reading, file, layout = self.reading, catalog.files[id], catalog.contents[id].layout
+        if not (reading.filter and reading.folders):
+            return False
+        stats, own_columns = {}, set(catalog.names(layout) if layout else ())
+        for name, text in partition_of(file.path, file.name):
+            if (
+                name in reading.folders
+                and name in reading.schema.names
+                and own_columns.isdisjoint(reading.spelled(name))
+            ):
                 value = folder_values((text,), reading.folders[name], reading.schema.field(name).type, reading.options)
                 with contextlib.suppress(ValueError, OverflowError):
                     stats[name] = Stats(value[0].as_py(), value[0].as_py(), value.null_count, 1)
-        return bool(stats and reading.filter and not reading.filter.may_match(stats))
+        return bool(stats and not reading.filter.may_match(stats))
 
 
-def bind(options: Options, source: SourceSchema, frozen: pa.Schema | None) -> Binding:
+def bind(
+    options: Options, catalog: Catalog, source: SourceSchema, frozen: pa.Schema | None, fit: Fit | None
+) -> Binding:
+    """`frozen` and `fit` are those of the output folder, if it is to keep them."""
     everything = source.select(list(source.types))
     chosen = expand(options.columns, everything.names, "--columns") if options.columns else everything.names
     with _hinting(source):
         condition = options.filter.bind_condition(everything) if options.filter else None
-        program = _pipeline.bind(options.pipeline, source.select(chosen)) if options.pipeline else None
+        program = _pipeline.bind(options.pipeline, source.select(chosen), fit) if options.pipeline else None
     kept = program.needs if program else tuple(chosen)
-    wanted = dict.fromkeys([*kept, *(condition.columns if condition else ())])
+    wanted = list(dict.fromkeys([*kept, *(condition.columns if condition else ())]))
+    catalog.require_dense(wanted)
     for name in wanted:
-        if name in source.troubles:
-            raise GdspipeError(source.troubles[name])
-        if frozen is not None and name not in frozen.names:
+        if frozen is not None and name not in frozen.names and name not in source.troubles:
             raise GdspipeError(
                 f"{source.witnesses[name]}: column {name!r} is new, and the output's schema is frozen.\n"
                 "Leave that file out, or start afresh with --overwrite."
             )
     projected = bool(options.columns) or len(wanted) < len(everything)
-    projected = projected or bool(options.pipeline and _pipeline.is_fitted(options.pipeline))
-    checked = wanted.keys() | (() if projected else source.hidden)
-    text = {}
-    for family, found in source.shapes.items():
-        rules = {name: rule for name, rule in source.rules.get(family, {}).items() if name in checked}
-        text[family] = TextSchema(options.read, found, rules, projected, frozen is not None)
-    reading = Reading(
-        schema=source.select(list(wanted)),
-        kept=kept,
-        options=options.read,
-        text=text,
-        folders=text.pop(FOLDERS).rules,
-        declared=frozenset(source.declared),
-        filter=condition,
-        quarantine=options.quarantine,
-    )
-    return Binding(reading, program)
+    projected = projected or bool(options.pipeline and _pipeline.fit_of(options.pipeline))
+    reading = Reading.of(source, wanted, options.read, projected=projected, frozen=frozen is not None)
+    by_row = bool(program and program.split and program.split.by_row)
+    reading = replace(reading, kept=kept, filter=condition, quarantine=options.quarantine, row_keys=by_row)
+    return Binding(reading, program, tuple(dict.fromkeys(_stored_types(catalog, source.spelled(wanted)))))
+
+
+def _stored_types(catalog: Catalog, names: set[str]) -> Iterator[pa.Field]:
+    for field in (field for layout in catalog.layouts for field in layout.schema or () if field.name in names):
+        with contextlib.suppress(DataError):
+            if not pa.types.is_null(field.type):
+                yield pa.field(field.name, standard(field.type))
 
 
 @contextlib.contextmanager
@@ -104,7 +108,7 @@ def _hinting(source: SourceSchema) -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        if empty := [name for name in source.undecided if name in str(error)]:
+        if empty := [path[0] for path in sorted(source.untyped) if len(path) == 1 and path[0] in str(error)]:
             hint = f"No sampled row has a value in {listed(empty)}, so it counts as text; --type gives it a type."
             raise UsageError(f"{error}\n{hint}") from None
         raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
@@ -15,8 +14,11 @@ from gdspipe import _pipeline
 from gdspipe._compute import Compute
 from gdspipe._errors import UsageError
 from gdspipe._job import tasks
-from gdspipe._output.folder import Folder, writing
-from gdspipe._pipeline import Pipeline, Program
+from gdspipe._job.options import Options
+from gdspipe._output.folder import Folder
+from gdspipe._output.journal import Journal
+from gdspipe._output.journal_file import writing
+from gdspipe._pipeline import Fit, Pipeline, Program, SourceFacts
 from gdspipe._runtime.dispatch import Call, Item, anywhere, call_all
 from gdspipe._runtime.session import Session
 from gdspipe._runtime.worker import Setup
@@ -46,19 +48,33 @@ class _Runner:
         return call_all(self._session, "gdspipe-merge", work)
 
 
+def stored_fit(options: Options, journal: Journal, path: Path) -> Fit | None:
+    """The fit that a resumed folder holds at `path`, with the tables that the user chose if they have changed."""
+    if not options.pipeline or journal.learned is None:
+        return None
+    return _pipeline.resumed_fit(path, options.pipeline, options.tables)
+
+
 def fitted_program(
     session: Session,
     setup: Setup,
     pipeline: Pipeline,
     program: Program,
+    facts: SourceFacts,
+    resumed: Fit | None,
     folder: Folder | None,
     spare: Path,
     visit_all: Callable[[tasks.Visit], list[Any]],
 ) -> Program:
     """With no output folder the fit goes in `spare`, which only workers on this host can see."""
-    restore = functools.partial(_pipeline.restore, schema=program.source, pipeline=pipeline)
+
+    def restore(folder: Folder, fit: Fit | None) -> Program:
+        with writing(folder.path):
+            current = fit.shared(folder.staging).current if fit else {}
+        return _pipeline.restore(folder.fitted, program.source, pipeline, current)
+
     if folder and folder.journal.learned is not None:
-        return restore(folder.fitted)
+        return restore(folder, resumed or program.fit)
     if not folder and program.fit:
         return program
     home = folder.staging if folder else spare
@@ -70,13 +86,13 @@ def fitted_program(
         raise UsageError("Fitting on several hosts needs a folder that they share.\nGive --out, or use --fitted.")
     runner = _Runner(session, setup, str(scratch), visit_all)
     try:
-        fitted = _pipeline.fit(program, runner, stored)
+        fitted = _pipeline.fit(program, runner, stored, facts)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     if not folder:
         return fitted
     folder.keep_fit(stored, learned=runner.learned)
-    return restore(folder.fitted)
+    return restore(folder, program.fit)
 
 
 def _each_host(session: Session, path: Path) -> list[tuple[Item, Call]]:

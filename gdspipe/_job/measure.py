@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from gdspipe._dashboard.publisher import Publisher
 from gdspipe._errors import GdspipeError
 from gdspipe._job import tasks
-from gdspipe._job.catalog import Catalog
 from gdspipe._job.options import Options
 from gdspipe._job.passes import run_pass
+from gdspipe._job.planner import Planner
 from gdspipe._model import Shard
 from gdspipe._output.journal import Commit
 from gdspipe._report.tally import Tally
@@ -56,7 +56,7 @@ class Measured:
             self._watcher.notice(text)
 
     def over(
-        self, catalog: Catalog, job: tasks.Job, shards: Sequence[Shard], stage: str
+        self, planner: Planner, job: tasks.Job, shards: Sequence[Shard], stage: str
     ) -> Iterator[tuple[Shard, tasks.Done, str]]:
         """Each shard that ends well, with its worker's address. See `run_pass`."""
         session = self._session
@@ -70,13 +70,13 @@ class Measured:
 
         tick()
         last_paths: dict[tuple[str, str], str] = {}
-        results = run_pass(session, catalog, job, shards, self._options.affinity, f"gdspipe-{stage}", tick)
+        results = run_pass(session, planner, job, shards, self._options.affinity, f"gdspipe-{stage}", tick)
         with contextlib.closing(results):  # type: ignore[type-var]
             for shard, finished in results:
                 done: tasks.Done = finished.result
                 name, reader = finished.member.greeting.name, finished.member.reader
                 worker = self.tally.add(name, finished.assignment, done.usage, done.before, done.after, stage)
-                path = last_paths[reader.host, name] = catalog.files[shard.pieces[0].file].path
+                path = last_paths[reader.host, name] = planner.catalog.files[shard.pieces[0].file].path
                 self.judge(worker, path, unfinished=2 * reader.lanes)  # running, or done and on their way here
                 progress.done_bytes += shard.stored_bytes
                 progress.rows += sum(done.value.read) if isinstance(done.value, Commit) else 0

@@ -15,8 +15,9 @@ from gdspipe._compute.dataframes import to_pandas
 from gdspipe._compute.types import is_number, is_plain
 from gdspipe._errors import GdspipeError
 from gdspipe._frame import Frame
+from gdspipe._model import Shard
 from gdspipe._output.parts import shuffled
-from gdspipe._pipeline import Position, Program
+from gdspipe._pipeline import Program
 
 _PARTITION_BYTES = 1 << 30  # decoded; a compressed shard can hold far more, and a cuDF column has a limit
 _held: dict[str, dict[str, Any]] = {}  # by pass, and then by partition
@@ -31,7 +32,7 @@ class Held:
 
 
 def hold(
-    token: str, program: Program | None, on_gpu: bool, compute: Compute, batches: Iterator[tuple[Frame, Position]]
+    token: str, program: Program | None, on_gpu: bool, compute: Compute, shard: Shard, batches: Iterator[Frame]
 ) -> list[Held]:
     """A visit. Nothing is held unless the whole shard passes its checks."""
     waiting: dict[str, list[Frame]] = defaultdict(list)
@@ -42,13 +43,13 @@ def hold(
         frame = compute.concat(waiting.pop(subset))
         del sizes[subset]
         if program and program.shuffle_seed is not None:
-            seed = [program.shuffle_seed % 2**64, position.shard, len(made)]
+            seed = [program.shuffle_seed % 2**64, *shard.ordinal, len(made)]
             frame = compute.take(frame, shuffled(frame.num_rows, seed))
         partition = _as_cudf(compute, frame) if on_gpu else as_pandas(compute.to_host(frame))
         made[Held(uuid.uuid4().hex, subset, frame.num_rows)] = partition
 
-    for batch, position in batches:
-        for subset, rows in (program.apply(compute, batch, position).frames if program else {"": batch}).items():
+    for batch in batches:
+        for subset, rows in (program.apply(compute, batch).frames if program else {"": batch}).items():
             if rows.num_rows:
                 waiting[subset].append(rows)
                 sizes[subset] += compute.nbytes(rows)
@@ -73,6 +74,19 @@ def hand_over(token: str, name: str, path: str) -> Any:
 def discard(token: str) -> None:
     _over.add(token)
     _held.pop(token, None)
+
+
+def allow_nullable_quantiles() -> None:
+    """Dask's quantiles, and so `describe`, fail on pandas' nullable integers, which are what keeps our ids exact."""
+    import dask.dataframe.backends
+    import pandas as pd
+    from dask.array.dispatch import percentile_lookup
+
+    def percentile(values: Any, *arguments: Any, **options: Any) -> Any:
+        plain = values.to_numpy() if isinstance(values.array, pd.arrays.IntegerArray) else values
+        return dask.dataframe.backends.percentile(plain, *arguments, **options)
+
+    percentile_lookup.register((pd.Series, pd.Index), percentile)
 
 
 def as_pandas(table: pa.Table) -> Any:

@@ -5,31 +5,36 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import Any
 
+from gdspipe._job.fitting import stored_fit
 from gdspipe._job.options import Options
-from gdspipe._job.planner import Planner, starts_afresh
+from gdspipe._job.planner import Planner
+from gdspipe._job.resuming import starts_afresh
 from gdspipe._job.start import open_session
 from gdspipe._job.survey import Survey, list_files
 from gdspipe._model import Layout
-from gdspipe._output.folder import read_journal
 from gdspipe._output.journal import Journal
+from gdspipe._output.journal_file import JournalFile
 from gdspipe._placement import Route
 from gdspipe._report.watch import Watcher
 from gdspipe._runtime.session import Session
+from gdspipe._stored import BOOKS
 from gdspipe._topology import tier
 
 
 def plan(options: Options, watcher: Watcher) -> dict[str, Any]:
-    journal = read_journal(options.out)[0] if options.out else Journal()
+    journal = JournalFile(options.out / BOOKS, options.out).journal if options.out else Journal()
     journal = Journal() if starts_afresh(journal, options) else journal
+    journal.persist = lambda record: None
+    fit = stored_fit(options, journal, options.out / BOOKS / "fitted") if options.out else None
     notices: list[str] = []
     with open_session(options, None, None, watcher, dry=True) as session:
         session.tell(notices.append)
         survey = list_files(session, options, notices.append)
-        planner = Planner(session, options, survey, journal, notices.append)
+        planner = Planner(session, options, survey, journal, fit, notices.append)
         planner.study({})
         planner.record(None)
     catalog, binding, shards = planner.catalog, planner.binding, journal.live
-    catalog.tell_guesses(binding, planner.source)
+    notices += planner.guesses()
     if session.setup.engine == "gpu" and binding.why_not_on_gpu:
         notices.append(f"All of this job is decoded on the host: {binding.why_not_on_gpu}.")
     for text in notices:
@@ -42,7 +47,7 @@ def plan(options: Options, watcher: Watcher) -> dict[str, Any]:
     for id, contents in catalog.contents.items():
         if id in ids and contents.layout:
             kinds[described[contents.layout]].append(id)
-            on_route.update(dict.fromkeys(catalog.routes[id], catalog.files[id].size))
+            on_route.update(dict.fromkeys(planner.routes[id], catalog.files[id].size))
     return {
         "engine": session.setup.engine,
         "files": len(ids),
@@ -66,7 +71,11 @@ def _detected(layout: Layout) -> dict[str, Any]:
     if layout.schema is None:
         found |= {"compression": layout.compression, "encoding": layout.encoding}
     if dialect := layout.dialect:
-        found |= {"delimiter": dialect.delimiter, "header": dialect.header is not None, "quoting": dialect.quoting}
+        found |= {
+            "delimiter": layout.separator or dialect.delimiter,
+            "header": dialect.header is not None,
+            "quoting": dialect.quoting,
+        }
     return found | ({"decoded_on_host": layout.host_only} if layout.host_only else {})
 
 

@@ -36,7 +36,7 @@ _Found = dict[int, tuple[str, list[_Partition]]]  # by shard, with its worker's 
 
 
 def read(options: Options, client: distributed.Client, watcher: Watcher) -> Any:
-    with planned(options, client, watcher) as run:
+    with planned(options, client, watcher, keeps_rows=True) as run:
         return run.settle(functools.partial(_frames, run, count_rejects=options.quarantine))
 
 
@@ -48,6 +48,13 @@ def _frames(run: Run, job: tasks.Job, *, count_rejects: bool) -> Any:
         run.commit_pending(job)
         totals = run.checked_rows()
     found = _read_all(run, job, on_gpu)
+    run.require_every_host()
+    if not on_gpu:
+        partitions.allow_nullable_quantiles()
+        with contextlib.suppress(TimeoutError):  # a frozen worker must not hold us up
+            run.session.client.run(
+                partitions.allow_nullable_quantiles, on_error="ignore", callback_timeout=_SWEEP_SECONDS
+            )
     rows = Counter(dict.fromkeys(binding.subsets, 0))
     for partition in found:
         rows[partition.held.subset] += partition.held.rows

@@ -15,6 +15,7 @@ from gdspipe._report.watch import Watcher
 from gdspipe._runtime import cluster
 from gdspipe._runtime.session import Session
 from gdspipe._runtime.worker import Setup, why_no_gpu
+from gdspipe._sources.listing import root_of
 
 _SMALL_BYTES, _SMALL_FILES = 128 << 20, 2000
 
@@ -25,6 +26,8 @@ def open_session(
 ) -> Iterator[Session]:
     engine, why, remote = options.engine, "", bool(client or options.scheduler or options.scheduler_file)
     knows_dashboard = client is not None
+    if not isinstance(client, distributed.Client | None):
+        raise UsageError(f"client= takes a distributed.Client, not {client!r}. An address goes in scheduler=.")
     if client and (options.scheduler or options.scheduler_file):
         raise UsageError("Give a client or a scheduler, not both.")
     with contextlib.ExitStack() as stack:
@@ -59,7 +62,9 @@ def _local_size(sources: Sequence[str]) -> tuple[int, int]:
     """Bytes and files, counted only until it is plain that the job is not small."""
     size = files = 0
     for source in sources:
-        for match in [source] if os.path.exists(source) else glob.iglob(source, recursive=True):
+        root = root_of(source)
+        named = [source] if root == source else [root] if "**" in source else glob.iglob(source)
+        for match in named:
             inside = (os.path.join(parent, name) for parent, _, names in os.walk(match) for name in names)
             for path in inside if os.path.isdir(match) else [match]:
                 with contextlib.suppress(OSError):

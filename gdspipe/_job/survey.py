@@ -6,12 +6,13 @@ import functools
 import glob
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._job.options import Options
-from gdspipe._model import ReadOptions, SourceFile
+from gdspipe._model import Copy, ReadOptions, SourceFile
 from gdspipe._placement import Route
 from gdspipe._runtime.dispatch import Call, Item, call_all
 from gdspipe._runtime.session import Session
@@ -30,6 +31,9 @@ class Survey:
     routes: list[Routes] = field(default_factory=list)
     hosts: dict[str, Host] = field(default_factory=dict)
     storages: dict[Route, Storage] = field(default_factory=dict)
+    split_outputs: list[str] = field(default_factory=list)  # gdspipe outputs of which several subsets are read
+    copies: list[SourceFile] = field(default_factory=list)  # compressed ones, left out of `files`
+    starts: dict[str, frozenset[str]] = field(default_factory=lambda: defaultdict(frozenset))  # see `Taken`, by path
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ def list_files(session: Session, options: Options, notice: Callable[[str], None]
             copy = copies[entry.path].setdefault(shared or name, _Copy(entry, view, "" if shared else name, reach))
             if copy.routes is not reach:
                 copy.routes = tuple(dict.fromkeys(copy.routes + reach))
-    _require_files(options.sources, views, copies)
+    _require_files(options, views, copies, notice)
 
     joined: dict[tuple[int, ...], Routes] = {}  # by identity, since hashing routes for every file is slow
     order = sorted(copies, key=lambda path: (min(c.entry.source for c in copies[path].values()), path.split(os.sep)))
@@ -96,13 +100,16 @@ def list_files(session: Session, options: Options, notice: Callable[[str], None]
         for group in _as_files(path, list(copies[path].values()), options.same_path):
             entry, root = group[0].entry, group[0].view.roots[group[0].entry.source]
             name = path[len(root) :].lstrip(os.sep) or os.path.basename(path)
-            stamps = tuple(sorted((copy.host, copy.entry.mtime_ns) for copy in group))
+            stamps = tuple(sorted(Copy(c.host, c.entry.mtime_ns, c.entry.ctime_ns, c.entry.inode) for c in group))
             if (key := tuple(id(copy.routes) for copy in group)) not in joined:
                 joined[key] = tuple(route for copy in group for route in copy.routes)
             survey.files.append(SourceFile(path, name, entry.size, stamps))
             survey.routes.append(joined[key])
-    if documents := sorted({path for _, view in views for path in view.listing.documents}):
-        notice(f"Not read as data: {listed(documents, 3)}.")
+    if skipped := sorted({path for _, view in views for path in view.listing.skipped}):
+        notice(f"Not read as data: {listed(skipped, 10)}.")
+    if empty := sorted({path for _, view in views for path in view.listing.empty} - {*options.sources}):
+        notice(f"These folders are empty, as they would be if a drive were not mounted: {listed(empty, 10)}.")
+    survey.split_outputs = sorted({output for _, view in views for output in view.listing.subsets})
     return survey
 
 
@@ -115,32 +122,24 @@ class _Copy:
 
 
 def _once_each(view: _View) -> Iterable[tuple[Entry, str]]:
-    """A file's own name beats a link to it, or a link made between two runs would pass for a new file."""
+    """A file with several names, by symbolic or hard links, is read once. Its own name beats a symbolic link to it."""
 
     def likeness(entry: Entry) -> int:
         return len(os.path.commonpath([entry.path[::-1], entry.real[::-1]]))  # the names that they end in
 
-    chosen: dict[str, tuple[Entry, str]] = {}
+    chosen: dict[Hashable, tuple[Entry, str]] = {}
     for entry, point in zip(view.listing.entries, view.points, strict=True):
-        if entry.real not in chosen or likeness(entry) > likeness(chosen[entry.real][0]):
-            chosen[entry.real] = entry, point
+        key = entry.real if entry.device is None else (entry.device, entry.inode, entry.size, entry.mtime_ns)
+        if key not in chosen or (entry.real == chosen[key][0].real and likeness(entry) > likeness(chosen[key][0])):
+            chosen[key] = entry, point
     return chosen.values()
 
 
 def _views(session: Session, options: Options) -> list[tuple[str, _View]]:
     """A shared filesystem is listed by one host for all, unless links lead out of it."""
     hosts = session.hosts
-    out = str(options.out) if options.out else None
-
-    def ask(assigned: Mapping[str, set[int]]) -> dict[str, _View]:
-        item = {host: Item(1, (Route(host, "", ()),), lambda: list(options.sources)) for host in assigned}
-        work: list[tuple[Item, Call]] = [
-            (item[h], (_look, (options.sources, out, mine))) for h, mine in assigned.items()
-        ]
-        return dict(zip(assigned, call_all(session, "gdspipe-list", work), strict=True))
-
     every = set(range(len(options.sources)))
-    views = ask({host: every if host == hosts[0] else set() for host in hosts})
+    views = _ask(session, options, {host: every if host == hosts[0] else set() for host in hosts})
     lead = views[hosts[0]]
     leaking = {
         entry.source
@@ -151,15 +150,24 @@ def _views(session: Session, options: Options) -> list[tuple[str, _View]]:
         host: {i for i in every if views[host].shared[i] and (i in leaking or views[host].shared[i] != lead.shared[i])}
         for host in hosts[1:]
     }
-    return list((views | ask({host: mine for host, mine in again.items() if mine})).items())
+    return list((views | _ask(session, options, {host: mine for host, mine in again.items() if mine})).items())
 
 
-def _require_files(sources: Sequence[str], views: list[tuple[str, _View]], copies: Mapping[str, object]) -> None:
+def _ask(session: Session, options: Options, assigned: Mapping[str, set[int]]) -> dict[str, _View]:
+    out = str(options.out) if options.out else None
+    item = {host: Item(1, (Route(host, "", ()),), lambda: list(options.sources)) for host in assigned}
+    work: list[tuple[Item, Call]] = [(item[h], (_look, (options.sources, out, mine))) for h, mine in assigned.items()]
+    return dict(zip(assigned, call_all(session, "gdspipe-list", work), strict=True))
+
+
+def _require_files(
+    options: Options, views: list[tuple[str, _View]], copies: Mapping[str, object], notice: Callable[[str], None]
+) -> None:
+    """An empty SOURCE, or a host without one, looks just like a drive that is not mounted."""
     where = f" on {listed(name for name, _ in views)}" if len(views) > 1 else f" on {views[0][0]}"
-    filled = {entry.source for _, view in views for entry in view.listing.entries}
-    for index, source in enumerate(sources):
-        if index in filled:
-            continue
+    filled = {name: {entry.source for entry in view.listing.entries} for name, view in views}
+    for index, source in enumerate(options.sources):
+        holders = [view for name, view in views if index in filled[name]]
         if not any(index in view.listing.found for _, view in views):
             cause = "no file matches" if glob.has_magic(source) else "no such file or folder"
             raise GdspipeError(f"{source}: {cause}{where}.\nSOURCE is resolved on the workers: check the path there.")
@@ -167,6 +175,31 @@ def _require_files(sources: Sequence[str], views: list[tuple[str, _View]], copie
             raise GdspipeError(
                 f"{source}: no data files{where}.\nNames that start with _ or ., and the output folder, are skipped."
             )
+        if any(view.shared[index] for view in holders) or source in copies:  # it is known to be there whole
+            continue
+        if not (bare := [(name, view) for name, view in views if index not in filled[name]]):
+            continue
+        fact = f"{source} has no data files on {listed(name for name, _ in bare)}"
+        other_drives = len(holders) == 1 and all(
+            filled[name] and index not in view.listing.found for name, view in bare
+        )
+        if not (options.allow_empty or other_drives or (holders and options.same_path == "replicas")):
+            raise GdspipeError(f"{fact}.\nMount its drive there or, if it is meant to be empty, say --allow-empty.")
+        notice(f"{fact}.")
+
+
+def require_no_late_files(session: Session, options: Options, survey: Survey) -> None:
+    """A host that joined after the listing may hold files that no other has."""
+    late = {host: set(range(len(options.sources))) for host in session.late_hosts()}
+    known = {file.path for file in [*survey.files, *survey.copies]} if late else set()
+    for name, view in _ask(session, options, late).items() if late else ():
+        for entry, point in _once_each(view):
+            copied = options.same_path == "replicas" or view.host.locate(point).shared_id
+            if not (entry.path in known and copied):
+                raise GdspipeError(
+                    f"Host {name} joined after the sources were listed, and holds files that were not read, such as "
+                    f"{entry.path}.\nRepeat the command to add them; --workers waits for every host."
+                )
 
 
 def _as_files(path: str, copies: list[_Copy], same_path: str | None) -> list[list[_Copy]]:
@@ -187,21 +220,27 @@ def _as_files(path: str, copies: list[_Copy], same_path: str | None) -> list[lis
 
 
 def inspect(
-    session: Session, files: Mapping[int, tuple[SourceFile, Routes]], options: ReadOptions
+    session: Session, files: Mapping[int, SourceFile], routes: Mapping[int, Routes], options: ReadOptions
 ) -> list[tuple[list[int], Inspection]]:
-    """In tasks of neighbouring files: few enough to be quick, and enough to use every worker."""
+    wanted = {id: (file, file.path, routes[id]) for id, file in files.items()}
+    return on_each(session, "gdspipe-inspect", wanted, inspect_files, options)
+
+
+def on_each(
+    session: Session, label: str, files: Mapping[int, tuple[Any, str, Routes]], function: Callable[..., Any], extra: Any
+) -> list[tuple[list[int], Any]]:
+    """Call `function(values, extra)` where the files can be read. Each file has a value, its path and its routes.
+
+    A task takes neighbouring files: few enough to be quick, and enough to use every worker.
+    """
     places: dict[int, tuple[Routes, list[int]]] = {}
-    for file, (_, routes) in files.items():
+    for file, (_, _, routes) in files.items():
         places.setdefault(id(routes), (routes, []))[1].append(file)
     size = max(64, min(_FILES_A_TASK, -(-len(files) // max(1, len(session.members)))))
     chunks = [(routes, ids[at : at + size]) for routes, ids in places.values() for at in range(0, len(ids), size)]
     chunks.sort(key=lambda chunk: chunk[1][0])
     work: list[tuple[Item, Call]] = []
     for routes, ids in chunks:
-        chunk = [files[file][0] for file in ids]
-        work.append((Item(len(ids), routes, functools.partial(_paths, chunk)), (inspect_files, (chunk, options))))
-    return list(zip((ids for _, ids in chunks), call_all(session, "gdspipe-inspect", work), strict=True))
-
-
-def _paths(files: list[SourceFile]) -> list[str]:
-    return [file.path for file in files]
+        item = Item(len(ids), routes, [files[file][1] for file in ids].copy)
+        work.append((item, (function, ([files[file][0] for file in ids], extra))))
+    return list(zip((ids for _, ids in chunks), call_all(session, label, work) if work else [], strict=True))

@@ -5,18 +5,20 @@ A run with no output folder keeps the same state in memory.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
-from gdspipe._model import Piece, Shard, SourceFile
+from gdspipe._model import Copy, Fingerprint, Piece, Shard, SourceFile
 from gdspipe._stored import decode_schema, encode_schema
 from gdspipe._text import shapes
 from gdspipe._text.shapes import Shapes
+from gdspipe._types import Path
 
-VERSION = 1
+VERSION = 2
 Record = dict[str, Any]
 
 
@@ -42,6 +44,7 @@ class Commit:
     written: dict[str, list[int]] | None  # by subset, for each piece; None where they cannot be told apart
     rows: dict[str, int]  # by subset
     unseen: dict[str, tuple[int, int]]
+    added: int = 0  # rows that a Map returned beyond those it was given
 
 
 @dataclass
@@ -52,13 +55,15 @@ class Change:
     shards: list[Shard] = field(default_factory=list)
     dropped: list[int] = field(default_factory=list)
     retiring: list[int] = field(default_factory=list)  # stay until the run finishes
-    replacing: list[int] = field(default_factory=list)  # are held back until then
+    replacing: list[int] = field(default_factory=list)  # take their place then
     commits: list[Commit] = field(default_factory=list)
+    hold: bool = False  # a complete output is in the folder, so the new shards' files wait until the run finishes
 
 
 class Journal:
     def __init__(self, persist: Callable[[Record], None] = lambda record: None) -> None:
         self.persist = persist
+        self.first_version = self.version = VERSION  # of the runs that began it, and that last wrote to it
         self.options: dict[str, Any] | None = None
         self.sources: list[str] = []
         self.files: dict[int, SourceFile] = {}
@@ -66,7 +71,9 @@ class Journal:
         self.commits: dict[int, Commit] = {}
         self.retiring: set[int] = set()
         self.replacing: set[int] = set()
+        self.held: set[int] = set()  # shards whose files are not in the dataset until the run finishes
         self.schema: pa.Schema | None = None  # of the source
+        self.untyped: frozenset[Path] = frozenset()
         self.shapes: dict[str, Shapes] = {}
         self.learned: bool | None = None  # whether the stored pipeline has statistics; None if there is none yet
         self.frozen = False
@@ -83,24 +90,40 @@ class Journal:
     def pending(self) -> list[Shard]:
         return [shard for shard in self.live if shard.id not in self.commits]
 
+    def good_rows(self, shards: Iterable[Shard]) -> Counter[int]:
+        """By file, the rows that these shards have read and not rejected."""
+        rows: Counter[int] = Counter()
+        for shard in shards:
+            if commit := self.commits.get(shard.id):
+                for piece, read, rejected in zip(shard.pieces, commit.read, commit.rejected, strict=True):
+                    rows[piece.file] += read - rejected
+        return rows
+
     def begin(self, options: Mapping[str, Any], sources: Iterable[str]) -> None:
         self._add({"record": "run", "version": VERSION, "options": options, "sources": list(sources)})
 
     def change(self, change: Change) -> None:
-        files = [[id, f.path, f.name, f.size, f.copies, f.uncut, f.encoding, f.fault] for id, f in change.files.items()]
+        files = [[id, *file[:-1]] for id, file in change.files.items()]
         shards = [
             [s.id, s.ordinal, s.stored_bytes, [[p.file, p.start, p.stop] for p in s.pieces]] for s in change.shards
         ]
         ids = {"dropped": change.dropped, "retiring": change.retiring, "replacing": change.replacing}
         if files or shards or any(ids.values()):
+            commits = list(map(asdict, change.commits))
             self._add(
-                {"record": "plan", "files": files, "shards": shards, "commits": list(map(asdict, change.commits))} | ids
+                {"record": "plan", "files": files, "shards": shards, "commits": commits, "hold": change.hold} | ids
             )
 
-    def fix_schema(self, schema: pa.Schema, evidence: Mapping[str, Shapes]) -> None:
-        if self.schema is None or not schema.equals(self.schema) or evidence != self.shapes:
+    def fix_schema(self, schema: pa.Schema, evidence: Mapping[str, Shapes], untyped: Collection[Path]) -> None:
+        if (
+            self.schema is None
+            or not schema.equals(self.schema)
+            or (evidence, {*untyped}) != (self.shapes, self.untyped)
+        ):
             stored = {family: shapes.to_json(found) for family, found in evidence.items()}
-            self._add({"record": "schema", "arrow": encode_schema(schema), "evidence": stored})
+            self._add(
+                {"record": "schema", "arrow": encode_schema(schema), "evidence": stored, "untyped": sorted(untyped)}
+            )
 
     def commit(self, commit: Commit) -> None:
         self._add({"record": "commit", **vars(commit), "outputs": [vars(output) for output in commit.outputs]})
@@ -125,12 +148,18 @@ class Journal:
     def apply(self, record: Record) -> None:
         match record["record"]:
             case "run":
+                self.version = record["version"]
+                self.first_version = self.version if self.options is None else self.first_version
                 self.options, self.sources = record["options"], record["sources"]
             case "plan":
                 self._apply_plan(record)
             case "schema":
                 self.schema = decode_schema(record["arrow"])
                 self.shapes = {family: shapes.from_json(found) for family, found in record["evidence"].items()}
+                stored = record.get("untyped")
+                self.untyped = (
+                    shapes.untyped(self.schema, self.shapes) if stored is None else frozenset(map(tuple, stored))
+                )
             case "commit":
                 self._apply_commit(record)
             case "forget":
@@ -138,6 +167,7 @@ class Journal:
             case "fitted":
                 self.learned = record["learned"]
             case "restart":
+                self.held -= self.replacing if self.version == 1 else set()
                 self._settle(self.retiring)
                 self.commits, self.learned, self.empty = {}, None, []
             case "undo":
@@ -145,28 +175,33 @@ class Journal:
             case "finish":
                 self._settle(self.retiring)
                 self.frozen, self.empty = True, record["empty"]
-                self.owned.update(self.empty)
+                self.owned.update(self.empty, (o.name for id in self.held for o in self.commits[id].outputs))
+                self.held = set()
             case unknown:
                 raise ValueError(f"unknown record {unknown!r}")
 
     def _apply_plan(self, record: Record) -> None:
         self._drop(record["dropped"])
-        for id, path, name, size, copies, uncut, encoding, fault in record["files"]:
-            self.files[id] = SourceFile(path, name, size, tuple(map(tuple, copies)), uncut, encoding, fault)
+        for id, *fields in record["files"]:
+            file = SourceFile(*fields)  # format 1 has fewer fields, and the others keep their defaults
+            fingerprint = Fingerprint(*file.fingerprint) if file.fingerprint else None
+            self.files[id] = file._replace(copies=tuple(Copy(*copy) for copy in file.copies), fingerprint=fingerprint)
             self.next_file = max(self.next_file, id + 1)
         for id, ordinal, stored_bytes, pieces in record["shards"]:
             self.shards[id] = Shard(id, tuple(ordinal), tuple(Piece(*piece) for piece in pieces), stored_bytes)
             self.next_shard = max(self.next_shard, id + 1)
         self.retiring.update(record["retiring"])
         self.replacing.update(record["replacing"])
+        self.held.update(record["replacing"], (shard[0] for shard in record["shards"] if record.get("hold")))
         for commit in record["commits"]:
             self._apply_commit(commit)
 
     def _apply_commit(self, record: Record) -> None:
         outputs = [Output(**output) for output in record["outputs"]]
         counts = (record[key] for key in ("read", "rejected", "written", "rows", "unseen"))
-        self.commits[record["shard"]] = Commit(record["shard"], outputs, *counts)
-        self.owned.update(output.name for output in outputs)
+        self.commits[record["shard"]] = Commit(record["shard"], outputs, *counts, record.get("added", 0))  # type: ignore[call-arg]
+        if record["shard"] not in self.held:
+            self.owned.update(output.name for output in outputs)
 
     def _settle(self, losers: set[int]) -> None:
         self._drop(list(losers))
@@ -177,3 +212,4 @@ class Journal:
             del self.shards[shard]
             self.commits.pop(shard, None)
             self.replacing.discard(shard)
+            self.held.discard(shard)

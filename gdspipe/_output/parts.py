@@ -16,8 +16,9 @@ import numpy as np
 from gdspipe._engines.lane import Lane
 from gdspipe._frame import ORIGIN, Frame
 from gdspipe._model import Reject, Shard
-from gdspipe._output.folder import part_name, rejects_name, writing
+from gdspipe._output.folder import part_name, rejects_name
 from gdspipe._output.journal import Output
+from gdspipe._output.journal_file import writing
 
 
 class Staged:

@@ -1,14 +1,22 @@
-"""Compare the files listed now with those in the journal. Pure."""
+"""Pair the files listed now with those in the journal, by their names and by what they hold. Pure."""
 
 from __future__ import annotations
 
+import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gdspipe._errors import UsageError
 from gdspipe._model import SourceFile
 from gdspipe._output.journal import Journal
+from gdspipe._sources.partitions import partition_of, split_name
+from gdspipe._text.packing import unpacked_name
+
+_FORMAT = re.compile(r"(?i)(?:\.snappy)?\.(?:[ct]sv|txt|jsonl?|ndjson|parquet|parq|pq|orc)$")
+_TELLING_BYTES = 1024  # a shorter file may start as another by chance, and get its inode too
+Key = Callable[[SourceFile], Hashable]
 
 
 @dataclass
@@ -16,58 +24,276 @@ class Match:
     ids: list[int] = field(default_factory=list)  # of each listed file; a changed or new one has a fresh id
     files: dict[int, SourceFile] = field(default_factory=dict)  # with what earlier runs learnt of unchanged ones
     changed: dict[int, int] = field(default_factory=dict)  # old id to new
+    unproved: set[int] = field(default_factory=set)  # old ids of changed files that may well be the same
     new: list[int] = field(default_factory=list)
     absent: set[int] = field(default_factory=set)
-    carried: dict[int, SourceFile] = field(default_factory=dict)  # deleted or outdated files, where they would now be
+    away: set[int] = field(default_factory=set)  # absent because their host is
+    carried: dict[int, SourceFile] = field(default_factory=dict)  # deleted or outdated files, as they now stand
 
 
-def match_files(journal: Journal, listed: Sequence[SourceFile], same_path: str | None, *, moved: bool) -> Match:
+def match_files(
+    journal: Journal,
+    listed: Sequence[SourceFile],
+    starts: Mapping[str, Collection[str]],
+    hosts: Collection[str],
+    same_path: str | None,
+    new_source: str | None,
+) -> Match:
+    """`starts` has, by path, the heads of the files that a listed one starts as. Raises if only the user can tell."""
     known = {piece.file: journal.files[piece.file] for shard in journal.live for piece in shard.pieces}
-    by_path = defaultdict(list)
-    for number, file in known.items():
-        by_path[file.path].append(number)
-    pairs: dict[int, int] = {}
-    for place, file in enumerate(listed):
-        if (id := _same_place(file, by_path.get(file.path, []), known, same_path)) is not None:
-            pairs[place] = id
-    if len(set(pairs.values())) < len(pairs):
-        raise _other_meaning("replicas")
-    relocated = _pair_moved(listed, known, pairs, journal.sources) if moved else set()
+    away = {id for id, file in known.items() if any(copy.host and copy.host not in hosts for copy in file.copies)}
+    pairs = _Pairing(journal, known, away, listed, starts, new_source).run(same_path) if known else {}
+    cut = {piece.file for shard in journal.live for piece in shard.pieces if not piece.whole}
 
     match, fresh = Match(absent=known.keys() - set(pairs.values())), journal.next_file
+    match.away = match.absent & away
     for place, file in enumerate(listed):
         id = pairs.get(place)
-        if id is not None and (_unchanged(known[id], file) or (place in relocated and known[id].size == file.size)):
-            hosts = {host for host, _ in file.copies}
-            away = () if place in relocated else tuple(copy for copy in known[id].copies if copy[0] not in hosts)
-            file = known[id]._replace(path=file.path, name=file.name, copies=tuple(sorted(file.copies + away)))
+        old = None if id is None else known[id]
+        if old and id is not None and _has_same_rows(old, file, cut=id in cut):
+            here = {copy.host for copy in file.copies}
+            elsewhere = tuple(copy for copy in old.copies if copy.host not in here and old.path == file.path)
+            file = file._replace(copies=tuple(sorted(file.copies + elsewhere)), first_name=old.first_name)
+            file = file._replace(uncut=old.uncut, encoding=old.encoding, fault=old.fault, quoting=old.quoting)
         else:
-            if id is None:
-                match.new.append(fresh)
-            else:
+            file = file._replace(first_name=(old and old.first_name) or split_name(file.path, file.name))
+            if old and id is not None:
                 match.changed[id] = fresh
+                match.unproved |= {id} if _content(old) == _content(file) and not _differ(old, file) else set()
+                match.carried[id] = _placed(old, file.path, file.name, file)  # an undo must find it under this name
+            else:
+                match.new.append(fresh)
             id, fresh = fresh, fresh + 1
         match.ids.append(id)
         match.files[id] = file
-    for old, new in match.changed.items():  # an undo must find the old version where the new one is
-        if (file := _placed(known[old], match.files[new].path, match.files[new].name, match.files[new])) != known[old]:
-            match.carried[old] = file
-    moves = {_root(known[pairs[place]]): (known[pairs[place]], listed[place]) for place in relocated}
-    for id in match.absent:  # or one that comes back would pass for new
-        if _root(file := known[id]) in moves:
+
+    moved = (
+        pair for pair in ((known[id], listed[place]) for place, id in pairs.items()) if pair[0].name == pair[1].name
+    )
+    moves = {_root(was): (was, now) for was, now in moved if new_source == "moved" and was.path != now.path}
+    for id in match.absent:
+        file = known[id]._replace(gone=id not in away)
+        if _root(file) in moves:  # update its path too, or a file that returns would be read twice
             was, now = moves[_root(file)]
-            match.carried[id] = _placed(file, _root(now) + file.name, file.name, now if _meet(file, was) else file)
+            file = _placed(file, _root(now) + file.name, file.name, now if _meet(file, was) else file)
+        match.carried[id] = file
+    match.carried = {id: file for id, file in match.carried.items() if file != known[id]}
     return match
 
 
+def untouched(before: SourceFile, now: SourceFile) -> bool:
+    """Whether the filesystem vouches that nothing has written to the file. Format 1 recorded no change time."""
+    known = {copy.host: copy for copy in before.copies}
+    pairs = [(known[copy.host], copy) for copy in now.copies if copy.host in known]
+    if not pairs:
+        pairs = [(old, new) for old in before.copies for new in now.copies if old.mtime_ns == new.mtime_ns][:1]
+    same = (old.mtime_ns == new.mtime_ns and old.ctime_ns in (0, new.ctime_ns) for old, new in pairs)
+    return before.size == now.size and bool(pairs) and all(same)
+
+
+def _has_same_rows(old: SourceFile, new: SourceFile, *, cut: bool) -> bool:
+    """Whether that is proved. The shards of a `cut` file are ranges of its stored bytes, so those must be the same."""
+    if old.path != new.path and partition_of(old.path, old.name) != partition_of(new.path, new.name):
+        return False
+    before, now = old.fingerprint, new.fingerprint
+    if not (before and now):  # format 1 has nothing but the size to compare after a move
+        return untouched(old, new) or (old.size == new.size and old.path != new.path and old.name == new.name)
+    if _differ(old, new) or (cut and before.packing != now.packing):
+        return False
+    return bool(before.whole and now.whole) or (untouched(old, new) and _content(old) == _content(new))
+
+
+def _differ(old: SourceFile, new: SourceFile) -> bool:
+    digests = [file.fingerprint and file.fingerprint.whole for file in (old, new)]
+    return all(digests) and digests[0] != digests[1]
+
+
+def _content(file: SourceFile) -> Hashable:
+    """Equal for files of the same length, start and end, however they are packed."""
+    found = file.fingerprint
+    return (found.head, found.tail, found.length or file.size) if found else None
+
+
+def _inode(file: SourceFile) -> Hashable:
+    return file.copies[0].host, file.copies[0].inode
+
+
+def _stem(file: SourceFile) -> Hashable:
+    return _FORMAT.sub("", unpacked_name(file.path))
+
+
+class _Pairing:
+    """Pairs each listed file, by its place, with the id of the file that it was. The surest evidence goes first."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        known: dict[int, SourceFile],
+        away: set[int],
+        listed: Sequence[SourceFile],
+        starts: Mapping[str, Collection[str]],
+        new_source: str | None,
+    ) -> None:
+        self._known, self._listed, self._starts, self._answer = known, listed, starts, new_source
+        self._sources, self._pairs = journal.sources, dict[int, int]()
+        rows, unfinished = journal.good_rows(journal.live), {p.file for shard in journal.pending for p in shard.pieces}
+        # Only a file that has given rows can give them twice.
+        self._stored = {id for id in known if rows[id] and id not in unfinished} - (
+            set() if new_source == "moved" else away
+        )
+
+    def run(self, same_path: str | None) -> dict[int, int]:
+        known, listed, answer = self._known, self._listed, self._answer
+        namesakes = _by_path(known, listed, same_path)
+        for place, id in namesakes.items():
+            old, new = known[id], listed[place]
+            if untouched(old, new) or (old.fingerprint and _content(old) == _content(new) and not _differ(old, new)):
+                self._pairs[place] = id
+
+        self._pair_content(lambda file: (_inode(file), file.copies[0].mtime_ns))  # renamed, or linked
+        self._pair_content(_stem)  # compressed, or unpacked
+        if answer != "more":
+            self._pair_content(lambda file: (file.name, file.copies[0].mtime_ns) if answer else file.copies[0].mtime_ns)
+            without = [id for id in self._free(self._stored) if not known[id].fingerprint]
+            self._pair(lambda file: (file.size, file.copies[0].mtime_ns), without)
+
+        taken = set(self._pairs.values())
+        reused = {place: id for place, id in namesakes.items() if place not in self._pairs and id not in taken}
+        self._pairs |= {place: id for place, id in reused.items() if not (known[id].gone and id in self._stored)}
+        present = [id for id in self._free(known) if not known[id].gone]
+        self._pair(lambda file: (unpacked_name(file.path), file.copies[0].host), present)
+        grown = self._grown()
+        for place, id in grown:
+            same_file = reused.get(place) == id or _inode(known[id]) == _inode(listed[place])
+            if answer == "moved" or (same_file and listed[place].size >= known[id].size >= _TELLING_BYTES):
+                self._pairs |= {} if place in self._pairs or id in self._pairs.values() else {place: id}
+
+        if answer == "moved":
+            self._pair_moved()
+        elif not answer:
+            self._ask_if_unsure(reused, grown)
+        return self._pairs
+
+    def _free(self, ids: Iterable[int]) -> list[int]:
+        taken = set(self._pairs.values())
+        return sorted(id for id in ids if id not in taken)
+
+    def _unpaired(self) -> dict[int, SourceFile]:
+        return {place: file for place, file in enumerate(self._listed) if place not in self._pairs}
+
+    def _pair(self, key: Key, ids: Sequence[int]) -> None:
+        """Files of one key pair in order."""
+        taken, waiting = set(self._pairs.values()), defaultdict(list)
+        for id in reversed([id for id in ids if id not in taken]):
+            waiting[key(self._known[id])].append(id)
+        for place, file in self._unpaired().items() if waiting else ():
+            if same := waiting.get(key(file)):
+                self._pairs[place] = same.pop()
+
+    def _pair_content(self, key: Key) -> None:
+        """Equal digests of the whole come first. Equal ends do for files that are too large to have those."""
+        ids = [id for id in self._free(self._stored) if self._known[id].fingerprint]
+        digested = [id for id in ids if (found := self._known[id].fingerprint) and found.whole]
+        self._pair(lambda file: (file.fingerprint and file.fingerprint.whole, key(file)), digested)
+        self._pair(lambda file: (_content(file), key(file)), sorted({*ids} - {*digested}))
+
+    def _grown(self) -> list[tuple[int, int]]:
+        """Listed files that start with all that is known of a missing one."""
+        heads = defaultdict(list)
+        for id in self._free(self._stored):
+            if found := self._known[id].fingerprint:
+                heads[found.head].append(id)
+        files = self._unpaired().items() if heads else ()
+        return [
+            (place, id)
+            for place, file in files
+            for head in self._starts.get(file.path, ())
+            for id in heads.get(head, ())[:8]
+        ]
+
+    def _pair_moved(self) -> None:
+        """By content, and then by the name below SOURCE. Namesakes of the last SOURCE go first."""
+        known = self._known
+        self._pair_content(lambda file: file.name)
+        self._pair_content(lambda file: None)
+        roots = {
+            root for root in set(map(_root, known.values())) if any(f"{s}/".startswith(root) for s in self._sources)
+        }
+        roots |= {_root(known[id]) for id in self._pairs.values()}  # a name must not replace an older SOURCE's rows
+        ids = sorted((id for id in known if _root(known[id]) in roots), key=lambda id: known[id].gone)
+        self._pair(lambda file: (file.name, file.size), [id for id in ids if not known[id].fingerprint])
+        self._pair(lambda file: file.name, ids)
+        self._pair(lambda file: _FORMAT.sub("", unpacked_name(file.name)), ids)
+        if len(self._listed) == len(known) == 1:
+            self._pair(lambda file: file.size, list(known))
+        if not self._pairs:
+            raise UsageError(
+                f"--new-source moved: no file here is named as one read before, like {known[min(known)].name}.\n"
+                "Name the folder that holds the same files, or use --new-source more or --overwrite."
+            )
+
+    def _ask_if_unsure(self, reused: Mapping[int, int], grown: list[tuple[int, int]]) -> None:
+        """New files beside missing ones may be more data, or the same data again."""
+        known, new, missing = self._known, self._unpaired(), set(self._free(self._stored))
+        if not (new and missing):
+            return
+        lately = {id for id in missing if not known[id].gone}
+        stems = {_stem(known[id]): id for id in missing}
+        doubts = [
+            *((place, id, "starts with the same rows as") for place, id in grown),
+            *((place, id, "holds other rows than the deleted") for place, id in reused.items()),
+            *(
+                (place, stems[_stem(file)], "may be another form of")
+                for place, file in new.items()
+                if _stem(file) in stems
+            ),
+        ]
+        for place, id, fact in doubts:
+            if place in new and id in missing:
+                raise UsageError(
+                    f"{new[place].path} {fact} {known[id].path}, whose rows are in the output.\nSay --new-source moved "
+                    "if it takes that file's place, or --new-source more if it is more data."
+                )
+        surviving = {folder for id in self._pairs.values() for folder in _folders(known[id])}
+        emptied = {folder for id in lately for folder in _folders(known[id])} - surviving
+        if replaced := sorted(emptied & {folder for file in new.values() for folder in _folders(file)}):
+            raise UsageError(
+                f"Every file that was read from {replaced[0]} is gone, and others are in their place, so these may be "
+                "the same rows again.\nSay --overwrite to read only what is there now, or --new-source more to add it."
+            )
+
+
+def _folders(file: SourceFile) -> list[str]:
+    """Those from its SOURCE down to the file."""
+    root, parts = _root(file), file.name.split(os.sep)[:-1]
+    return [os.path.join(root, *parts[:depth]).rstrip(os.sep) for depth in range(len(parts) + 1)]
+
+
+def _by_path(known: dict[int, SourceFile], listed: Sequence[SourceFile], same_path: str | None) -> dict[int, int]:
+    """Where several files have had one path on one host, the latest counts."""
+    latest = {
+        (file.path, file.copies[0].host): id for id, file in sorted(known.items(), key=lambda p: (not p[1].gone, p[0]))
+    }
+    by_path = defaultdict(list)
+    for (path, _), id in latest.items():
+        by_path[path].append(id)
+    found = (
+        (place, _same_place(file, by_path.get(file.path, []), known, same_path)) for place, file in enumerate(listed)
+    )
+    pairs = {place: id for place, id in found if id is not None}
+    if len(set(pairs.values())) < len(pairs):
+        raise _other_meaning("replicas")
+    return pairs
+
+
 def _placed(file: SourceFile, path: str, name: str, beside: SourceFile) -> SourceFile:
-    copies = file.copies if _meet(file, beside) else tuple((host, file.copies[0][1]) for host, _ in beside.copies)
+    copies = file.copies if _meet(file, beside) else tuple(file.copies[0]._replace(host=c.host) for c in beside.copies)
     return file._replace(path=path, name=name, copies=copies)
 
 
 def _meet(one: SourceFile, other: SourceFile) -> bool:
     """Whether some host has both."""
-    return not dict(one.copies).keys().isdisjoint(dict(other.copies))
+    return any(mine.host == theirs.host for mine in one.copies for theirs in other.copies)
 
 
 def _same_place(file: SourceFile, ids: list[int], known: dict[int, SourceFile], same_path: str | None) -> int | None:
@@ -77,16 +303,20 @@ def _same_place(file: SourceFile, ids: list[int], known: dict[int, SourceFile], 
         return here[0]
     if not ids:
         return None
-    if same_path == "distinct":  # a copy to or from a shared filesystem is still one file, if it is untouched
-        shared = any("" in dict(one.copies) for one in (file, *map(known.__getitem__, ids)))
-        return next((id for id in ids if shared and _unchanged(known[id], file)), None)
+
+    def is_copy(id: int) -> bool:
+        old = known[id]
+        return _content(old) == _content(file) if old.fingerprint else untouched(old, file)
+
+    if same_path == "distinct":  # a copy to or from a shared filesystem is still one file
+        shared = any(not copy.host for one in (file, *map(known.__getitem__, ids)) for copy in one.copies)
+        return next((id for id in ids if shared and is_copy(id)), None)
     if len(ids) > 1:
         raise _other_meaning("distinct")
-    earlier = known[ids[0]]
-    if same_path is None and not _unchanged(earlier, file):
+    if same_path is None and not is_copy(ids[0]):
         raise UsageError(
-            f"{file.path} was read on {earlier.copies[0][0] or 'a shared filesystem'} before, and a different file is "
-            f"now on {file.copies[0][0] or 'a shared filesystem'}.\n"
+            f"{file.path} was read on {known[ids[0]].copies[0].host or 'a shared filesystem'} before, and a different "
+            f"file is now on {file.copies[0].host or 'a shared filesystem'}.\n"
             "--same-path replicas replaces its rows, and --same-path distinct adds to them."
         )
     return ids[0]
@@ -97,45 +327,6 @@ def _other_meaning(before: str) -> UsageError:
         f"The output folder was written with --same-path {before}, and this would change its rows.\n"
         "Repeat the earlier options, start afresh with --overwrite, or choose another --out."
     )
-
-
-def _unchanged(before: SourceFile, now: SourceFile) -> bool:
-    times = dict(before.copies)
-    same = [times[host] == mtime for host, mtime in now.copies if host in times]
-    return before.size == now.size and (all(same) if same else any(mtime in times.values() for _, mtime in now.copies))
-
-
-def _pair_moved(
-    listed: Sequence[SourceFile], known: dict[int, SourceFile], pairs: dict[int, int], sources: Sequence[str]
-) -> set[int]:
-    """Pair files by what a move keeps, surest first. Namesakes pair in order, those of the last SOURCE first."""
-    before = set(pairs)
-
-    def pair(key: Callable[[SourceFile], Hashable], ids: Iterable[int]) -> None:
-        taken, waiting = set(pairs.values()), defaultdict(list)
-        for id in reversed([id for id in ids if id not in taken]):
-            waiting[key(known[id])].append(id)
-        for place, file in enumerate(listed):
-            if place not in pairs and waiting[key(file)]:
-                pairs[place] = waiting[key(file)].pop()
-
-    roots = {root for root in set(map(_root, known.values())) if any(f"{s}/".startswith(root) for s in sources)}
-    ids = sorted(known, key=lambda id: _root(known[id]) not in roots)
-    pair(lambda file: (file.name, file.size, file.copies[0][1]), ids)
-    pair(lambda file: (file.name, file.size), [id for id in ids if _root(known[id]) in roots])
-    pair(lambda file: file.name, [id for id in ids if _root(known[id]) in roots])
-    pair(lambda file: (file.size, file.copies[0][1]), ids)
-    pair(lambda file: (file.name, file.size), ids)
-    roots |= {_root(known[id]) for id in pairs.values()}  # a name alone must not replace the rows of an older SOURCE
-    pair(lambda file: file.name, [id for id in ids if _root(known[id]) in roots])
-    if len(listed) == len(known) == 1:
-        pair(lambda file: file.size, ids)
-    if known and not pairs:
-        raise UsageError(
-            f"--new-source moved: no file here is named as one read before, like {known[ids[0]].name}.\n"
-            "Name the folder that holds the same files, or use --new-source more or --overwrite."
-        )
-    return pairs.keys() - before
 
 
 def _root(file: SourceFile) -> str:

@@ -1,21 +1,35 @@
 """Pipelines: described by users, bound to a schema, fitted, stored, and applied over `Compute`."""
 
 from gdspipe._pipeline.fitting import fit
-from gdspipe._pipeline.pipeline import Pipeline, bind, fingerprint, input_schema, is_fitted, restore, source_options
+from gdspipe._pipeline.pipeline import (
+    Pipeline,
+    bind,
+    files_read,
+    fingerprints,
+    fit_of,
+    restore,
+    resumed_fit,
+    source_options,
+    upgraded_fingerprints,
+)
 from gdspipe._pipeline.program import Applied, Program
-from gdspipe._pipeline.runner import Position, Runner
+from gdspipe._pipeline.runner import Runner
+from gdspipe._pipeline.storage import Fit, SourceFacts
 
 __all__ = [
     "Applied",
+    "Fit",
     "Pipeline",
-    "Position",
     "Program",
     "Runner",
+    "SourceFacts",
     "bind",
-    "fingerprint",
+    "files_read",
+    "fingerprints",
     "fit",
-    "input_schema",
-    "is_fitted",
+    "fit_of",
     "restore",
+    "resumed_fit",
     "source_options",
+    "upgraded_fingerprints",
 ]

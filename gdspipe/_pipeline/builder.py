@@ -15,6 +15,11 @@ from gdspipe._pipeline.steps import Evaluate, Step
 from gdspipe._words import expand
 
 
+def statistic_key(number: int, place: int = 0) -> str:
+    """Names a statistic, and its file. It is stored, so it depends on nothing but the definition and the inputs."""
+    return f"step-{number + 1}-{place}"
+
+
 class Builder:
     def __init__(self, inputs: pa.Schema, statistics: Mapping[str, Mapping[str, Any]], folder: Path) -> None:
         self.types: dict[str, pa.DataType] = {field.name: field.type for field in inputs}
@@ -28,8 +33,7 @@ class Builder:
         return pa.schema(self.types.items())
 
     def key(self, place: int = 0) -> str:
-        """Names a statistic, and its file. It is stored, so it depends on nothing but the definition and the inputs."""
-        return f"step-{self.number + 1}-{place}"
+        return statistic_key(self.number, place)
 
     def expand(self, patterns: Iterable[str]) -> list[str]:
         return expand(patterns, list(self.types))

@@ -16,19 +16,21 @@ import pyarrow as pa
 from gdspipe._compute import Compute
 from gdspipe._errors import GdspipeError
 from gdspipe._frame import Frame
+from gdspipe._model import Shard
 from gdspipe._pipeline import vocabulary
 from gdspipe._pipeline.categorical import keys_of
 from gdspipe._pipeline.join import Lookup
 from gdspipe._pipeline.moments import Moments
 from gdspipe._pipeline.operators import Categorify
 from gdspipe._pipeline.program import Program, subset
-from gdspipe._pipeline.runner import Position, Runner
+from gdspipe._pipeline.runner import Runner
 from gdspipe._pipeline.steps import Batch, Pending, Plan, Step
-from gdspipe._pipeline.storage import Fit
+from gdspipe._pipeline.storage import Fit, SourceFacts
 from gdspipe._stored import encode_schema, sync
+from gdspipe._words import listed
 
 
-def fit(program: Program, runner: Runner, folder: Path) -> Program:
+def fit(program: Program, runner: Runner, folder: Path, facts: SourceFacts) -> Program:
     """Store the fitted pipeline in the empty `folder`. A program that is fitted already is copied there as it is."""
     definition, source, folder = program.definition, program.source, Path(folder).absolute()
     if program.fit:
@@ -36,7 +38,7 @@ def fit(program: Program, runner: Runner, folder: Path) -> Program:
         for path in program.fit.folder.glob("*.arrow"):
             sync(Path(shutil.copyfile(path, folder / path.name)))
     else:
-        found = _store_tables(program, Fit(folder, uuid.uuid4().hex, program.inputs, {}))
+        found = _store_tables(program, Fit(folder, uuid.uuid4().hex, program.inputs, {}, facts))
     while True:
         program = Program.build(definition, found.inputs, found)
         if not (ready := _ready(program.plan.steps)):
@@ -49,9 +51,10 @@ def _store_tables(program: Program, found: Fit) -> Fit:
     """Keep what binding learnt from outside the definition, so that binding again needs no file and no function."""
     statistics = {}
     for step in program.external:
-        if isinstance(step, Lookup):
-            found.write_table(step.key, step.read())
         statistics[step.key] = {"schema": encode_schema(pa.schema(step.writes))}
+        if isinstance(step, Lookup) and step.table:
+            found.write_table(step.key, step.table.rows)
+            statistics[step.key] |= {"path": str(step.table.path), "sha256": step.table.digest}
     return replace(found, statistics=statistics)
 
 
@@ -86,12 +89,23 @@ class _Gathered:
     moments: dict[str, Moments]
     spills: dict[str, list[vocabulary.Spill]]
 
+    @property
+    def observed(self) -> set[str]:
+        """The statistics that have met a value."""
+        return {*self.spills, *(key for key, moments in self.moments.items() if moments.count)}
+
 
 def _one_pass(program: Program, ready: list[Step], runner: Runner, found: Fit) -> dict[str, Any]:
     shards = runner.over_shards(partial(_gather, program, ready, runner.scratch, runner.memory_budget))
-    if program.split and not any(shard.rows for shard in shards):
+    if not any(shard.rows for shard in shards):
+        where = f"the first subset, {program.subsets[0]}, but no row belongs to it. Check the split"
+        cause = where if program.split else "the rows of the first run, and it has none. Repeat it once there are some"
+        raise GdspipeError(f"Statistics come from {cause}.")
+    observed = set().union(*(shard.observed for shard in shards))
+    if blank := [step.reads[0] for step in ready if isinstance(step, Pending) and step.key not in observed]:
         raise GdspipeError(
-            f"Statistics come from the first subset, {program.subsets[0]}, but no row belongs to it. Check the split."
+            f"There is no value in {listed(blank)} among the rows to fit on, so there is nothing to learn.\n"
+            "Add rows that have one, or leave it out of the step."
         )
     statistics, counted = {}, []
     for step in ready:
@@ -112,7 +126,8 @@ def _gather(
     scratch: str,
     memory_budget: int,
     compute: Compute,
-    batches: Iterator[tuple[Frame, Position]],
+    shard: Shard,
+    batches: Iterator[Frame],
 ) -> _Gathered:
     counter, rows = vocabulary.Counter(compute, scratch, memory_budget), 0
     moments: dict[str, Moments] = defaultdict(Moments)
@@ -125,13 +140,15 @@ def _gather(
 
     steps = [_Probe(step.reads, (), partial(observe, step)) if isinstance(step, Pending) else step for step in ready]
     plan = Plan.toward((), steps)
-    for frame, position in batches:
+    for frame in batches:
         if not frame.num_rows:
             continue
-        whole = program.conformed(compute, frame)
+        whole, numbers = (
+            program.with_subsets(compute, frame) if program.split else (program.conformed(compute, frame), None)
+        )
         first = whole.select(sorted(plan.reads))
-        if program.split:
-            first = subset(compute, first, program.split.assign(compute, whole, position), 0)
+        if numbers is not None:
+            first = subset(compute, first, numbers, 0)
         rows += first.num_rows
         plan.run(compute, first, program.tables)
     counter.flush()

@@ -12,11 +12,10 @@ import pyarrow as pa
 from gdspipe._compute import Array, Compute, gpu_holds
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._expr import Bound
-from gdspipe._frame import ORIGIN, Frame
+from gdspipe._frame import ORIGIN, ROW_KEY, Frame
 from gdspipe._pipeline import categorical, checks, join, lossless, numeric, operators, relational, user_function
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.definition import Definition, name_of
-from gdspipe._pipeline.runner import Position
 from gdspipe._pipeline.split import Split
 from gdspipe._pipeline.steps import Batch, Evaluate, Keep, Plan, Step
 from gdspipe._pipeline.storage import Fit, Tables
@@ -48,6 +47,7 @@ class Applied:
     """One for every subset, empty or not. Rows that are in none were filtered."""
     unseen: dict[str, tuple[int, int]]
     """For each categorified column, how many values got id 1, out of how many that were not null."""
+    added: int
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,11 @@ class Program:
     tables: Tables | None
 
     @classmethod
-    def build(cls, definition: Definition, inputs: pa.Schema, fit: Fit | None) -> Program:
-        builder, split, lines = Builder(inputs, fit.statistics if fit else {}, definition.folder), None, []
+    def build(
+        cls, definition: Definition, inputs: pa.Schema, fit: Fit | None, known: Mapping[str, Any] | None = None
+    ) -> Program:
+        """`known` are the statistics to use if there is no fit."""
+        builder, split, lines = Builder(inputs, fit.statistics if fit else known or {}, definition.folder), None, []
         if definition.split:
             with checks.located(definition.places.get("split", "The split")):
                 split = Split.bind(definition.split, inputs)
@@ -96,6 +99,10 @@ class Program:
         return self.split.subsets if self.split else ("",)
 
     @property
+    def has_map(self) -> bool:
+        return any(isinstance(step, user_function.Call) for step in self.plan.steps)
+
+    @property
     def shuffle_seed(self) -> int | None:
         return self.definition.shuffle["seed"] if self.definition.shuffle else None
 
@@ -119,7 +126,8 @@ class Program:
     @property
     def doubts(self) -> list[str]:
         """Notices of how the text tables to join were typed."""
-        return [doubt for step in self.external if isinstance(step, join.Lookup) for doubt in step.doubts]
+        tables = (step.table for step in self.external if isinstance(step, join.Lookup))
+        return [doubt for table in tables if table for doubt in table.doubts]
 
     def describe(self) -> list[str]:
         return list(self.lines)
@@ -174,27 +182,32 @@ class Program:
             raise UsageError(f"The pipeline needs columns that the data lacks: {listed(sorted(needed or absent))}.")
         return replace(self, plan=Plan.toward(schema.names, steps), schema=schema)
 
-    def apply(self, compute: Compute, frame: Frame, position: Position) -> Applied:
-        frame = self.conformed(compute, frame)
+    def apply(self, compute: Compute, frame: Frame) -> Applied:
         if self.split is None or not frame.num_rows:
-            batch = self.plan.run(compute, frame, self.tables)
-            return Applied(dict.fromkeys(self.subsets, self._output(batch)), batch.unseen)
-        numbers = self.split.assign(compute, frame, position)
-        if self.split.fractions and not any(isinstance(step, user_function.Call) for step in self.plan.steps):
+            batch = self.plan.run(compute, self.conformed(compute, frame), self.tables)
+            return Applied(dict.fromkeys(self.subsets, self._output(batch)), batch.unseen, batch.added)
+        frame, numbers = self.with_subsets(compute, frame)
+        if self.split.fractions and not self.has_map:
             # Splitting last runs the steps once, and moves ids rather than text.
             marked = frame.with_column(_SUBSET, pa.int32(), compute.column(numbers, None, pa.int32()))
             batch = self.plan.run(compute, marked, self.tables)
             output, numbers = self._output(batch), compute.values(batch.columns[_SUBSET], pa.int32())
             frames = {name: subset(compute, output, numbers, number) for number, name in enumerate(self.subsets)}
-            return Applied(frames, batch.unseen)
-        applied = Applied({}, {})
+            return Applied(frames, batch.unseen, 0)
+        applied, added = Applied({}, {}, 0), 0
         for number, name in enumerate(self.subsets):
             batch = self.plan.run(compute, subset(compute, frame, numbers, number), self.tables)
-            applied.frames[name] = self._output(batch)
+            applied.frames[name], added = self._output(batch), added + batch.added
             for column, (unseen, total) in batch.unseen.items():
                 before = applied.unseen.get(column, (0, 0))
                 applied.unseen[column] = before[0] + unseen, before[1] + total
-        return applied
+        return replace(applied, added=added)
+
+    def with_subsets(self, compute: Compute, frame: Frame) -> tuple[Frame, Array]:
+        """The conformed frame, and the number of each row's subset."""
+        assert self.split
+        conformed = self.conformed(compute, frame)
+        return conformed, self.split.assign(compute, frame.select([ROW_KEY]) if self.split.by_row else conformed)
 
     def conformed(self, compute: Compute, frame: Frame) -> Frame:
         """Only the columns that are read, in the types of `inputs`."""

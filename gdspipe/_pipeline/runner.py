@@ -3,21 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from gdspipe._compute import Compute
 from gdspipe._frame import Frame
+from gdspipe._model import Shard
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Position:
-    """Where a batch lies: the stable ordinal of its shard, and the index of its first row in that shard."""
-
-    shard: int
-    row: int
 
 
 class Runner(Protocol):
@@ -35,7 +27,7 @@ class Runner(Protocol):
     def vocabulary_budget(self) -> int:
         """Bytes that a worker can give to all loaded vocabularies."""
 
-    def over_shards(self, fn: Callable[[Compute, Iterator[tuple[Frame, Position]]], T]) -> list[T]:
+    def over_shards(self, fn: Callable[[Compute, Shard, Iterator[Frame]], T]) -> list[T]:
         """Call `fn` once for each shard, with its batches. Results are in shard order."""
 
     def each(self, fns: Sequence[Callable[[Compute], T]]) -> list[T]:

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gdspipe._compute.cpu import CpuCompute
 from gdspipe._compute.dataframes import to_pandas
-from gdspipe._compute.types import is_float, is_instant, simplest
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._expr.nodes import Fault
-from gdspipe._expr.parsing import parse_column
 from gdspipe._frame import Frame
-from gdspipe._pipeline import lossless
 from gdspipe._pipeline.program import Program
-from gdspipe._pipeline.runner import Position
+from gdspipe._pipeline.requests import RequestReader
+from gdspipe._pipeline.signature import name_of
 from gdspipe._pipeline.steps import Keep, Plan
+from gdspipe._pipeline.user_function import Call
 
 
 class Server:
     def __init__(self, program: Program) -> None:
-        steps = [step for step in program.plan.steps if not isinstance(step, Keep)]
+        assert program.fit
+        steps = [
+            replace(step, function=_in_order(step.function)) if isinstance(step, Call) else step
+            for step in program.plan.steps
+            if not isinstance(step, Keep)
+        ]
+        self._reader = RequestReader({**program.definition.source, **program.fit.source.options}, program.fit.source)
         self._program = replace(program, plan=Plan.toward(program.schema.names, steps), split=None)
         self._by_absent: dict[frozenset[str], Program] = {}
 
@@ -37,10 +43,8 @@ class Server:
             self._by_absent[absent] = self._program.without(set(absent))
         program = self._by_absent[absent]
         fields = [field for field in program.inputs if field.name in program.plan.reads]
-        given = Frame(pa.schema(fields), tuple(_column(frame[field.name], field) for field in fields), len(frame))
-        table = program.apply(CpuCompute(), given, Position(0, 0)).frames[""].to_arrow()
-        if len(table) != len(frame):
-            raise GdspipeError("An ops.Map changed the number of rows, but transform must keep every row.")
+        columns = tuple(self._reader.column(frame[field.name], field) for field in fields)
+        table = program.apply(CpuCompute(), Frame(pa.schema(fields), columns, len(frame))).frames[""].to_arrow()
         if isinstance(frame, pa.RecordBatch):
             return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
         if not library:
@@ -50,21 +54,30 @@ class Server:
         return result
 
 
-def _column(given: Any, field: pa.Field) -> pa.ChunkedArray:
-    """A column in its stored type. A request has no float32 or timestamp: doubles and ISO text stand in."""
-    try:
-        if not isinstance(given, pa.Array | pa.ChunkedArray):
-            given = given.to_arrow() if hasattr(given, "to_arrow") else pa.array(given, from_pandas=True)
-        column = given if isinstance(given, pa.ChunkedArray) else pa.chunked_array([given])
-        if column.type == field.type:
-            return column
-        if simplest(column.type) == pa.string() and is_instant(field.type):
-            return parse_column(column.cast(pa.string()), field.type, False)
-        if is_float(column.type) and is_float(field.type):
-            return column.cast(field.type)
-    except (pa.ArrowException, OverflowError, Fault) as error:
-        raise GdspipeError(f"The column {field.name!r} must be {field.type}: {error}") from None
-    return lossless.convert_arrow(column, field)
+def _in_order(function: Any) -> Any:
+    """A Map may sort its rows, but each answer must stay beside its request."""
+
+    @functools.wraps(function, assigned=("__name__",), updated=())
+    def ordered(frame: Any) -> Any:
+        given, result = frame.copy(), function(frame)
+        if not hasattr(result, "columns"):
+            return result
+        if len(result) != len(given):
+            raise GdspipeError("An ops.Map changed the number of rows, but transform must keep every row.")
+        if not result.index.equals(given.index) and np.array_equal(np.sort(result.index), given.index):
+            return result.sort_index()
+        for name in given.columns.intersection(result.columns) if len(given) > 1 else ():
+            before, after = (each[name].astype(str).fillna("").tolist() for each in (given, result))
+            if before == after and len(set(before)) == len(before):
+                break
+            if before != after and sorted(before) == sorted(after):
+                raise GdspipeError(
+                    f"Map({name_of(function)}) reordered its rows and dropped their index, so transform cannot tell "
+                    "which is which. Keep the index that the function is given."
+                )
+        return result
+
+    return ordered
 
 
 def _to_pandas(table: pa.Table) -> Any:

@@ -1,4 +1,4 @@
-"""Which subset each row belongs to. It depends on the row alone, never on the engine, the worker or the batch."""
+"""Which subset each row belongs to. That depends on the row and its file, never on shards or other files."""
 
 from __future__ import annotations
 
@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from gdspipe._compute import Array, Compute
+from gdspipe._compute import Array, Column, Compute, on_host
 from gdspipe._compute.hashing import GOLDEN, mix
+from gdspipe._compute.types import is_float
 from gdspipe._errors import UsageError
 from gdspipe._expr import Bound, binding, parse
 from gdspipe._expr.nodes import both
-from gdspipe._frame import Frame
+from gdspipe._frame import ROW_KEY, Frame
 from gdspipe._pipeline import checks, keys
-from gdspipe._pipeline.runner import Position
 from gdspipe._words import expand, listed
 
 
@@ -50,6 +51,28 @@ def _subsets(value: Any, option: str, example: str) -> dict[str, Any]:
     return subsets
 
 
+def _by_value(compute: Compute, column: Column, dtype: pa.DataType, rows: int) -> Column:
+    """A key that is the same for 5, 5.0 and 5.00: the bits of a whole number's integer, and of any other's double."""
+    if pa.types.is_decimal128(dtype):
+        return on_host(compute, _decimal_bits, (column, dtype), rows=rows)
+    column = keys.as_keys(compute, column, dtype)
+    if not is_float(dtype):
+        return column
+    xp, values = compute.xp, compute.values(column, pa.float64())
+    with np.errstate(invalid="ignore"):
+        whole = (values == xp.floor(values)) & (values >= -(2.0**63)) & (values < 2.0**64)
+        signed = xp.where(whole, xp.where(values < 2.0**63, values, values - 2.0**64), 0).astype(np.int64)
+    return compute.column(xp.where(whole, signed, values.view(np.int64)), compute.valid(column), pa.int64())
+
+
+def _decimal_bits(column: pa.ChunkedArray) -> pa.Array:
+    exact = column.cast(pa.decimal256(76, column.type.scale)).combine_chunks()
+    doubles, floors = exact.cast(pa.string()).cast(pa.float64()), pc.floor(exact)
+    fits = pc.and_(pc.greater_equal(doubles, -(2.0**63)), pc.less_equal(doubles, 2.0**64))
+    whole = pc.and_(pc.equal(floors, exact), fits)
+    return pc.if_else(whole, floors.cast(pa.int64(), safe=False), doubles.view(pa.int64()))
+
+
 @dataclass(frozen=True)
 class Split:
     subsets: tuple[str, ...]
@@ -67,19 +90,29 @@ class Split:
         for column in by:
             if pa.types.is_null(column.dtype):
                 raise UsageError(f"{column.text!r} holds only nulls, so it cannot split the rows.")
-            keys.check_key(column.text, column.dtype)
+            if not pa.types.is_decimal128(column.dtype):
+                keys.check_key(column.text, column.dtype)
         return cls(tuple(split["fractions"]), tuple(by), tuple(split["fractions"].values()), split["seed"])
 
     @property
     def reads(self) -> set[str]:
         return {name for expression in self.expressions for name in expression.columns}
 
-    def assign(self, compute: Compute, frame: Frame, position: Position) -> Array:
+    @property
+    def by_row(self) -> bool:
+        """Whether it goes by each row's place in its file, which the reader supplies as `ROW_KEY`."""
+        return not self.expressions
+
+    @property
+    def float_keys(self) -> list[str]:
+        return [key.text for key in self.expressions if is_float(key.dtype)]
+
+    def assign(self, compute: Compute, frame: Frame) -> Array:
         """The int32 number of each row's subset, or -1 for a row that meets no condition."""
         xp = compute.xp
         numbers = xp.full(frame.num_rows, 0 if self.fractions else -1, np.int32)
         if self.fractions:
-            hashes = self._hashes(compute, frame, position)
+            hashes = self._hashes(compute, frame)
             for share in accumulate(self.fractions[:-1]):
                 numbers += (hashes >= np.uint64(min(int(share * 2**64), 2**64 - 1))).astype(np.int32)
             return numbers
@@ -88,15 +121,16 @@ class Split:
             numbers = xp.where(both(compute.values(met, pa.bool_()), compute.valid(met)), np.int32(number), numbers)
         return numbers
 
-    def _hashes(self, compute: Compute, frame: Frame, position: Position) -> Array:
+    def _hashes(self, compute: Compute, frame: Frame) -> Array:
         """Seeded, so that subsets are independent of the buckets of the same key."""
         state = mix(np.array([self.seed], np.uint64) + GOLDEN)
-        if not self.expressions:
-            rows = compute.xp.arange(position.row, position.row + frame.num_rows).astype(np.uint64)
-            return mix(rows * GOLDEN + mix(state ^ np.uint64(position.shard))[0])
+        if self.by_row:
+            return mix(compute.values(frame.column(ROW_KEY), pa.uint64()) * GOLDEN + state[0])
         hashes = state[0]
         for key in self.expressions:
-            hashes = mix(compute.hash(keys.as_keys(compute, key.evaluate(compute, frame), key.dtype)) ^ hashes)
+            hashes = mix(
+                compute.hash(_by_value(compute, key.evaluate(compute, frame), key.dtype, frame.num_rows)) ^ hashes
+            )
         return hashes
 
     def describe(self) -> str:

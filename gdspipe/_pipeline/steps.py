@@ -25,6 +25,7 @@ class Batch:
     def __init__(self, compute: Compute, frame: Frame, tables: Tables | None, steps: int) -> None:
         self.compute, self._tables, self._steps = compute, tables, steps
         self.unseen: dict[str, tuple[int, int]] = {}
+        self.added = 0  # rows that Maps returned beyond those they were given
         self._reviews: list[Callable[[int, int], None]] = []
         self._tallies: Array = None
         self.reset(frame)

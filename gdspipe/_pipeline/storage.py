@@ -6,8 +6,8 @@ import json
 import threading
 import uuid
 import weakref
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -15,11 +15,53 @@ import pyarrow as pa
 
 from gdspipe._compute import Compute, hashing
 from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._model import ReadOptions
 from gdspipe._stored import decode_schema, encode_schema, sync
+from gdspipe._text import shapes
+from gdspipe._text.shapes import Shapes
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "pipeline.json"
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class SourceFacts:
+    """How the data of a fit spelled its values, so that later data and requests are read alike."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)  # `null`, `decimal` and `date_format`, where given
+    evidence: Mapping[str, Shapes] = field(default_factory=dict)  # by family of text files
+    untyped: frozenset[tuple[str, ...]] = frozenset()  # columns and fields that had no value
+
+    @classmethod
+    def of(
+        cls,
+        read: ReadOptions,
+        evidence: Mapping[str, Shapes],
+        untyped: Collection[tuple[str, ...]],
+        names: Collection[str],
+    ) -> SourceFacts:
+        options = {"null": list(read.null), "decimal": read.decimal, "date_format": read.date_format}
+        wanted = set(names)
+        kept = {family: {name: found[name] for name in found if name in wanted} for family, found in evidence.items()}
+        return cls({name: value for name, value in options.items() if value}, kept, frozenset(untyped))
+
+    def as_data(self) -> dict[str, Any]:
+        evidence = {family: shapes.to_json(found) for family, found in self.evidence.items()}
+        return {"options": self.options, "evidence": evidence, "untyped": sorted(self.untyped)}
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> SourceFacts:
+        evidence = {family: shapes.from_json(found) for family, found in data["evidence"].items()}
+        return cls(data["options"], evidence, frozenset(map(tuple, data["untyped"])))
+
+
+@dataclass(frozen=True)
+class CurrentTable:
+    """A join's table as it is now, used in place of the stored one."""
+
+    digest: str
+    rows: pa.Table | Path
 
 
 @dataclass(frozen=True)
@@ -31,6 +73,17 @@ class Fit:
     """Marks every file of this fit, so that those of two fits are never mixed."""
     inputs: pa.Schema
     statistics: Mapping[str, Mapping[str, Any]]
+    source: SourceFacts
+    version: int = VERSION
+    current: Mapping[str, CurrentTable] = field(default_factory=dict)
+
+    def shared(self, folder: Path) -> Fit:
+        """With its current tables in files that the workers see, so that they do not travel with every task."""
+        current = {}
+        for key, table in self.current.items():
+            current[key] = replace(table, rows=(path := folder / f"{uuid.uuid4().hex}.arrow"))
+            write_arrow(path, self.read_table(key))
+        return replace(self, current=current)
 
     def path(self, key: str) -> Path:
         return self.folder / f"{key}.arrow"
@@ -43,6 +96,8 @@ class Fit:
         attempt.replace(self.path(key))
 
     def read_table(self, key: str) -> pa.Table:
+        if table := self.current.get(key):
+            return read_arrow(table.rows) if isinstance(table.rows, Path) else table.rows
         try:
             table = read_arrow(self.path(key))
         except (OSError, pa.ArrowInvalid) as error:
@@ -52,8 +107,14 @@ class Fit:
         return table
 
     def write_manifest(self, definition: Mapping[str, Any]) -> None:
-        manifest = {"version": VERSION, "hash_version": hashing.VERSION, "token": self.token, "pipeline": definition}
+        manifest = {
+            "version": self.version,
+            "hash_version": hashing.VERSION,
+            "token": self.token,
+            "pipeline": definition,
+        }
         manifest |= {"input_schema": encode_schema(self.inputs), "statistics": self.statistics}
+        manifest |= {"source": self.source.as_data()}
         (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False), encoding="utf-8")
         sync(self.folder / MANIFEST)
 
@@ -63,10 +124,12 @@ def read_manifest(folder: Path) -> tuple[Fit, dict[str, Any]]:
     path = folder / MANIFEST
     try:
         manifest = json.loads(path.read_text(encoding="utf-8"))
-        if (manifest["version"], manifest["hash_version"]) != (VERSION, hashing.VERSION):
+        if manifest["version"] not in (1, VERSION) or manifest["hash_version"] != hashing.VERSION:
             raise UsageError(f"{path} has a format version that this gdspipe does not know. Upgrade gdspipe.")
         inputs = decode_schema(manifest["input_schema"])
-        return Fit(folder.absolute(), manifest["token"], inputs, manifest["statistics"]), manifest["pipeline"]
+        facts = SourceFacts.from_data(manifest["source"]) if "source" in manifest else SourceFacts()
+        fit = Fit(folder.absolute(), manifest["token"], inputs, manifest["statistics"], facts, manifest["version"])
+        return fit, manifest["pipeline"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise GdspipeError(f"Cannot read the fitted pipeline {path} ({error}). Restore it, or fit again.") from None
 
@@ -108,7 +171,8 @@ class Tables:
         return Tables, (self._fit,)
 
     def get(self, compute: Compute, key: str, prepare: Callable[[Compute, pa.Table], T]) -> T:
-        name, loaded = (compute.engine, key), self._loaded
+        current, loaded = self._fit.current.get(key), self._loaded
+        name = (compute.engine, f"{key} {current.digest}" if current else key)
         if name not in loaded.values:
             with loaded.locks.setdefault(name, threading.Lock()):
                 if name not in loaded.values:

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import decimal
-import functools
-import hashlib
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from gdspipe._compute.cpu import CpuCompute
 from gdspipe._compute.types import is_bytes, is_plain, simplest, types
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._frame import ORIGIN, Frame
+from gdspipe._frame import Frame
 from gdspipe._pipeline import lossless, operators
 from gdspipe._pipeline.builder import Builder
+from gdspipe._pipeline.signature import name_of
 from gdspipe._pipeline.steps import Batch, Step
 from gdspipe._stored import decode_schema
 from gdspipe._words import listed
@@ -43,7 +40,7 @@ class Call(Step):
     essential = True
 
     def apply(self, batch: Batch) -> None:
-        compute, name = batch.compute, _name(self.function)
+        compute, name = batch.compute, name_of(self.function)
         try:
             result = compute.call(self.function, batch.frame(self.reads))
         except (GdspipeError, MemoryError):
@@ -63,10 +60,8 @@ class Call(Step):
             )
         except GdspipeError as error:
             raise GdspipeError(f"In the result of Map({name}): {error} {advice}") from None
-        origin = batch.columns.get(ORIGIN) if result.num_rows == batch.rows else None
-        batch.reset(Frame(pa.schema(self.writes), columns, result.num_rows))
-        if origin is not None:
-            batch.put(pa.field(ORIGIN, pa.int32()), origin)
+        batch.added += max(0, result.num_rows - batch.rows)
+        batch.reset(Frame(pa.schema(self.writes), columns, result.num_rows))  # no row can be traced to its file now
 
 
 def bind_map(builder: Builder, operator: operators.Map) -> None:
@@ -88,7 +83,7 @@ def _try_out(function: Callable[[Any], Any], schema: pa.Schema) -> pa.Schema:
     try:
         result = CpuCompute().call(function, Frame.from_arrow(sample)).schema
     except Exception as error:
-        problem = f"{_name(function)} was tried on two made-up pandas rows, and failed with {type(error).__name__}"
+        problem = f"{name_of(function)} was tried on two made-up pandas rows, and failed with {type(error).__name__}"
         raise UsageError(f"{problem}: {error}. {advice}") from error
     # pandas blurs types such as the precision of a decimal, so a column that can be what it was stays so.
     known = {field.name: field.type for field in schema}
@@ -112,33 +107,3 @@ def _example(dtype: pa.DataType) -> pa.Scalar:
     if is_plain(dtype):
         return pa.scalar(True if types.is_boolean(dtype) else 1, dtype)
     return pa.scalar("1" if is_bytes(simplest(dtype)) else None, dtype)
-
-
-def _name(function: Any) -> str:
-    return getattr(function, "__name__", type(function).__name__)
-
-
-def signature(value: Any, depth: int = 0) -> Any:
-    """Plain data that changes with a function's code and the values it refers to. Libraries are not followed."""
-    inner = functools.partial(signature, depth=depth + 1)
-    if isinstance(value, str | bytes | int | float | np.generic | None):
-        return repr(value)
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return hashlib.sha256(value.tobytes()).hexdigest()
-    if depth > 12 or inspect.ismodule(value) or inspect.isclass(value):
-        return _name(value)
-    if isinstance(value, dict):
-        return [[inner(key), inner(item)] for key, item in value.items()]
-    if isinstance(value, list | tuple | set | frozenset):
-        return [inner(item) for item in (sorted(value, key=repr) if isinstance(value, set | frozenset) else value)]
-    if isinstance(value, functools.partial):
-        return inner((value.func, value.args, value.keywords))
-    if inspect.iscode(value):
-        return inner((value.co_code, value.co_consts, value.co_names))
-    if inspect.ismethod(value):
-        return inner((value.__func__, getattr(value.__self__, "__dict__", None)))
-    if inspect.isfunction(value) and not (depth and "site-packages" in value.__code__.co_filename):
-        seen = inspect.getclosurevars(value)
-        referred = sorted({**seen.globals, **seen.nonlocals}.items())
-        return inner((value.__code__, value.__defaults__, value.__kwdefaults__, referred))
-    return inner(value.__call__) if callable(value) and inspect.ismethod(value.__call__) else _name(value)

@@ -7,10 +7,11 @@ survivors of a column are ranked, a range at a time. Only file names and sizes p
 
 from __future__ import annotations
 
+import itertools
 import uuid
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -34,6 +35,7 @@ _PARTITIONS = 1 << _PARTITION_BITS
 _RANKING = (("count", "descending"), ("value", "ascending"))
 _WORKING_COPIES = 6  # Counts, their concatenation, a hash table and the result are all in memory at once.
 _HOST_BYTES = 8 << 20  # Of counts on their way to a GPU, whose share is far more than the host should hold.
+_TASK_BYTES = 1 << 20  # Of counts: less is not worth a task of its own.
 _INDEX_BYTES = 24  # Per value, at most, for its hash table.
 _MOST_BYTES = 2**31 - 1  # Of one vocabulary: the limit of an Arrow text array, which keeps ids within int32 too.
 
@@ -92,20 +94,41 @@ class Counter:
 
 def build(steps: Sequence[Pending], spills: Mapping[str, Sequence[Spill]], runner: Runner, fit: Fit) -> dict[str, Any]:
     """Store the vocabulary of each step, and return their statistics."""
-    share, tasks = _share(runner.memory_budget), []
+    share, tasks, sizes = _share(runner.memory_budget), [], []
     for step in steps:
         own = spills.get(step.key, ())
         count = min(-(-sum(spill.nbytes for spill in own) // share), _PARTITIONS)
         for number in range(count):
             partitions = (number * _PARTITIONS // count, (number + 1) * _PARTITIONS // count)
             tasks.append((step.key, partial(_merge, step, own, partitions, runner.scratch, share)))
+            sizes.append(sum(spill.nbytes for spill in own) // count)
     runs: dict[str, list[Spill]] = {step.key: [] for step in steps}
-    for (key, _), run in zip(tasks, runner.each([task for _, task in tasks]) if tasks else (), strict=True):
+    for (key, _), run in zip(tasks, _bundled(runner, [task for _, task in tasks], sizes), strict=True):
         runs[key] += [run] if run else []
     found = {step.key: _statistic(step, runs[step.key]) for step in steps}
     _check_size([*fit.statistics.values(), *found.values()], runner.vocabulary_budget)
-    runner.each([partial(_rank, step, runs[step.key], fit, share) for step in steps])
+    sizes = [sum(run.nbytes for run in runs[step.key]) for step in steps]
+    _bundled(runner, [partial(_rank, step, runs[step.key], fit, share) for step in steps], sizes)
     return found
+
+
+def _bundled(runner: Runner, calls: Sequence[Callable[[Compute], Any]], sizes: Sequence[int]) -> list[Any]:
+    """Results in order. Small calls share a task, since a survey can have a thousand columns of a few answers each."""
+    bundles: list[list[int]] = []
+    filled = room = min(_TASK_BYTES, _share(runner.memory_budget))
+    for place in sorted(range(len(calls)), key=lambda place: -sizes[place]):  # the longest start first
+        if filled >= room:
+            bundles.append([])
+            filled = 0
+        bundles[-1].append(place)
+        filled += sizes[place] + room // 64
+    done = runner.each([partial(_call_each, [calls[place] for place in bundle]) for bundle in bundles])
+    results = dict(zip(itertools.chain(*bundles), itertools.chain(*done), strict=True))
+    return [results[place] for place in range(len(calls))]
+
+
+def _call_each(calls: Sequence[Callable[[Compute], Any]], compute: Compute) -> list[Any]:
+    return [call(compute) for call in calls]
 
 
 def _options(step: Pending) -> tuple[int, int]:

@@ -14,7 +14,7 @@ FIRST_WITH_COUNTERS = 1150  # libcufile 1.15, as cuFileGetVersion spells it
 _FIRST_WITH_VECTOR_COUNTERS = 1190  # these grew the level-1 block, and moved everything after it
 _READ_BYTES_AT = 96
 _GPUS, _GPU_SIZE = 16, 248
-_GPU_READS = struct.Struct("=56x3Q")  # by P2PDMA, by nvidia-fs, by POSIX
+_GPU_READS = struct.Struct("=56x4Q")  # by P2PDMA, by nvidia-fs, by POSIX; and those that were not aligned
 _UNTOUCHED = b"\xa5"
 
 
@@ -23,6 +23,7 @@ class CufileCounts:
     read_bytes: int
     direct_reads: int  # nvidia-fs and P2PDMA together, since cuFile may count one as the other
     posix_reads: int
+    unaligned_reads: int
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Evidence:
     posix_reads: int | None = None
     nvidia_fs_mib: int | None = None  # for the whole host, so it supports a verdict but never makes one
     causes: tuple[str, ...] = ()  # keys of CAUSES seen so far
+    unaligned_reads: int | None = None  # cuFile's count too; these may be direct, and are slower
 
     def __sub__(self, earlier: "Evidence") -> "Evidence":
         def rise(now: int | None, then: int | None) -> int | None:
@@ -48,6 +50,7 @@ class Evidence:
             read_seconds=max(0.0, self.read_seconds - earlier.read_seconds),
             direct_reads=rise(self.direct_reads, earlier.direct_reads),
             posix_reads=rise(self.posix_reads, earlier.posix_reads),
+            unaligned_reads=rise(self.unaligned_reads, earlier.unaligned_reads),
             nvidia_fs_mib=rise(self.nvidia_fs_mib, earlier.nvidia_fs_mib),
         )
 
@@ -71,8 +74,8 @@ def parse_level3(buffer: bytes | bytearray, version: int) -> CufileCounts | None
     if gpus > _GPUS:
         return None
     records = [_GPU_READS.unpack_from(buffer, start + gpu * _GPU_SIZE) for gpu in range(max(1, gpus))]
-    p2pdma, nvidia_fs, posix = map(sum, zip(*records, strict=True))
-    return CufileCounts(struct.unpack_from("=Q", buffer, _READ_BYTES_AT)[0], p2pdma + nvidia_fs, posix)
+    p2pdma, nvidia_fs, posix, unaligned = map(sum, zip(*records, strict=True))
+    return CufileCounts(struct.unpack_from("=Q", buffer, _READ_BYTES_AT)[0], p2pdma + nvidia_fs, posix, unaligned)
 
 
 def parse_nvidia_fs(stats: str) -> int | None:
@@ -146,6 +149,7 @@ def describe(intervals: Sequence[Evidence]) -> dict[str, Any]:
         "kvikio_gds_bytes": total("cufile_bytes"),
         "cufile_direct_reads": total("direct_reads"),
         "cufile_posix_reads": total("posix_reads"),
+        "cufile_unaligned_reads": total("unaligned_reads"),
         "nvidia_fs_mib": total("nvidia_fs_mib"),
         "causes": [cause for cause in CAUSES if any(cause in one.causes for one in intervals)],
     }

@@ -95,6 +95,7 @@ class Monitor:
                 read_seconds=summary.busy_ns / 1e9,
                 direct_reads=counts.direct_reads if counts else None,
                 posix_reads=counts.posix_reads if counts else None,
+                unaligned_reads=counts.unaligned_reads if counts else None,
                 nvidia_fs_mib=parse_nvidia_fs(Sysroot().text(_NVIDIA_FS)) if self._has_nvidia_fs else None,
                 causes=tuple(self._causes),
             )

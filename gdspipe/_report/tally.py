@@ -14,6 +14,8 @@ from gdspipe._report.workers import STAGES, WorkerTally, cpu_use, throughput
 from gdspipe._runtime.worker import Meter
 from gdspipe._topology import tier
 
+PREPARING = ("count", "fit")  # the passes that come before the one whose rows are kept
+
 
 class Report(dict[str, Any]):
     """What `gdspipe ingest --json` prints. Its keys can also be read as attributes."""
@@ -43,7 +45,7 @@ class Tally:
 
     def add(self, name: str, where: Assignment, usage: Usage, before: Meter, after: Meter, stage: str) -> WorkerTally:
         worker = self.enrol(name, where.reader.host, where.reader.gpu)
-        worker.shards += stage != "fit"
+        worker.shards += stage not in PREPARING
         worker.add(usage, before, after)
         self._drives[where.route.host, where.route.drive][worker.host, name] += usage.bytes_read
         self._distances[tier(where.distance)] += usage.bytes_read
@@ -96,12 +98,16 @@ def _proved(worker: dict[str, Any], size: int) -> int:
 
 
 def row_totals(commits: Iterable[Commit], subsets: Iterable[str]) -> dict[str, Any]:
-    """Over the whole dataset. A row that was read, and neither written nor rejected, was filtered."""
-    read = rejected = 0
+    """Over the whole dataset. A row that was read or added, and neither written nor rejected, was filtered."""
+    read = rejected = added = 0
     rows = Counter(dict.fromkeys(subsets, 0))
     for commit in commits:
         read, rejected = read + sum(commit.read), rejected + sum(commit.rejected)
+        added += max(
+            commit.added, sum(commit.rows.values()) + sum(commit.rejected) - sum(commit.read)
+        )  # format 1 has none
         rows.update(commit.rows)
     written = rows.total()
-    totals = {"rows_read": read, "rows_written": written, "rows_filtered": read - written - rejected}
-    return totals | {"rows_rejected": rejected} | ({} if "" in rows else {"subsets": dict(rows)})
+    totals = {"rows_read": read, "rows_added": added, "rows_written": written}
+    totals |= {"rows_filtered": read + added - written - rejected, "rows_rejected": rejected}
+    return totals | ({} if "" in rows else {"subsets": dict(rows)})

@@ -59,7 +59,9 @@ class TerminalWatcher(Watcher):
         done, total = progress.done_bytes, progress.total_bytes
         rate = done / max(now - self._since, 1e-3)
         left = f"{_clock((total - done) / rate)} left" if rate else "time left unknown"
-        rows = "" if progress.stage == "fit" else f"{counted(progress.rows + progress.rows_in_flight, 'row')}, "
+        rows = (
+            "" if progress.stage in ("count", "fit") else f"{counted(progress.rows + progress.rows_in_flight, 'row')}, "
+        )
         text = f"{progress.stage}: {show_size(done)} of {show_size(total)}, {rows}{rate / 1e9:.2f} GB/s, {left}"
         self._bar.update(self._task, completed=done, description=text)
         if not self._console.is_terminal and now - self._logged > _LOG_SECONDS:
@@ -126,10 +128,11 @@ def print_report(console: Console, report: Mapping[str, Any]) -> None:
     if unseen := sorted(((share, name) for name, share in report.get("unseen", {}).items() if share), reverse=True):
         say(f"Rare or unseen values: {listed((f'{name} {share:.1%}' for share, name in unseen), 8)}.")
     reused = f" ({report['shards_reused']:,} kept from before)" if report["shards_reused"] else ""
+    added = f", after Maps added {report['rows_added']:,}" if report.get("rows_added") else ""
     say(
         f"{counted(report['rows_read'], 'row')} read from {counted(report['files'], 'file')} in "
         f"{counted(report['shards'], 'shard')}{reused}:\n  {report['rows_written']:,} written, "
-        f"{report['rows_filtered']:,} filtered, {report['rows_rejected']:,} rejected."
+        f"{report['rows_filtered']:,} filtered, {report['rows_rejected']:,} rejected{added}."
     )
     if size:
         say(

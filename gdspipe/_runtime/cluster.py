@@ -25,6 +25,7 @@ from dask.utils import parse_timedelta
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._hostname import host_names, identify
 from gdspipe._runtime import tuning
+from gdspipe._runtime.security import throwaway_security
 from gdspipe._runtime.worker import GPU_LANES
 from gdspipe._version import VERSION
 from gdspipe._words import counted
@@ -37,6 +38,8 @@ _VERSIONS = f"gdspipe {VERSION}, distributed {distributed.__version__}, Python 3
 _PATIENCE = {"workers": "120s", "silent-worker": "20s", "lost-host": "45s"}
 # A local cluster gives up for good on a worker that is not back in 15 s, and a GPU worker can take longer to start.
 _KEEP_NANNIES = {"distributed.deploy.lost-worker-timeout": "1h"}
+# Dask would drop every worker when a run that was suspended with Ctrl-Z wakes. The session watches for silence itself.
+_NO_EXPIRY = {"distributed.scheduler.worker-ttl": None}
 
 
 def patience(what: str) -> float:
@@ -82,8 +85,8 @@ def connect(scheduler: str | None, scheduler_file: str | None) -> Iterator[distr
 def guarded(fn: Callable[..., T], *args: Any) -> Callable[[], tuple[str, T | None]]:
     """A call that first tells its process's versions, and runs only if they are ours.
 
-    Tasks are pickled by reference, so every process needs the same gdspipe, Dask and Python. This one is nested, so it
-    travels by value and runs even where gdspipe is missing.
+    Tasks are pickled by reference, so every process needs the same gdspipe and Dask. This one is nested, so it travels
+    as bytecode and runs even where gdspipe is missing. It needs `require_our_python` first.
     """
     ours, payload = _VERSIONS, pickle.dumps((fn, args))
 
@@ -102,6 +105,33 @@ def guarded(fn: Callable[..., T], *args: Any) -> Callable[[], tuple[str, T | Non
             return theirs, None
         function, arguments = pickle.loads(payload)
         return theirs, function(*arguments)
+
+    return call
+
+
+def require_our_python(who: str, version: str) -> None:
+    """`version` is as Dask reports it. Another Python's bytecode can crash the process that runs it."""
+    theirs = ".".join(version.split(".")[:2])
+    if theirs != f"3.{sys.version_info.minor}":
+        unguarded(who, (f"Python {theirs}", None))
+
+
+def roll_call(client: distributed.Client, timeout: float) -> Callable[..., dict[str, tuple[float, int, str]]]:
+    """A function that the scheduler is able to run. It gives each worker's silence, rows so far and Python version."""
+    versions = client.sync(client.scheduler.versions, callback_timeout=timeout)  # only data travels
+    require_our_python("the scheduler", versions["packages"]["python"])
+
+    def call(dask_scheduler: Any) -> dict[str, tuple[float, int, str]]:  # nested, to travel by value
+        from distributed.metrics import time
+
+        return {
+            address: (
+                time() - state.last_seen,
+                state.metrics.get("gdspipe_rows", 0),
+                state.versions["packages"]["python"],
+            )
+            for address, state in dask_scheduler.workers.items()
+        }
 
     return call
 
@@ -132,7 +162,10 @@ def wait_for_workers(client: distributed.Client, count: int) -> None:
 def worker_hosts(client: distributed.Client) -> dict[str, str]:
     """The host of each worker address, once there is a worker."""
     wait_for_workers(client, 1)
-    replies = client.run(guarded(identify))
+    roll = client.run_on_scheduler(roll_call(client, patience("lost-host")))
+    for address, (*_, python) in roll.items():
+        require_our_python(f"worker {address}", python)
+    replies = client.run(guarded(identify), workers=list(roll))
     return host_names({address: unguarded(f"worker {address}", reply) for address, reply in replies.items()})
 
 
@@ -155,14 +188,15 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
     """A cluster on this host. A small CPU job runs in this process, with no dashboard: either would outlast it."""
     settings: dict[str, Any] = {
         "host": LOOPBACK,
-        "protocol": "tcp",
+        "protocol": "tls",
+        "security": throwaway_security(),  # any user of this host can reach loopback, and Dask runs what it is sent
         "dashboard_address": f"{LOOPBACK}:8787",
         "worker_dashboard_address": None,
         "silence_logs": logging.WARNING if "--debug" in sys.argv else logging.CRITICAL + 1,
         "memory_limit": 0,  # batches bound memory; a worker that Dask paused would never free any
         "scheduler_kwargs": {"dashboard": not small and importlib.util.find_spec("bokeh") is not None},
     }
-    with warnings.catch_warnings(), tuning.for_workers(), tuning.own_environment_kept():
+    with warnings.catch_warnings(), tuning.for_workers(), tuning.own_environment_kept(), dask.config.set(_NO_EXPIRY):
         warnings.filterwarnings("ignore", "Port 8787 is already in use")
         if engine == "gpu":
             from dask_cuda import LocalCUDACluster

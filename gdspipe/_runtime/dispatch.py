@@ -161,7 +161,7 @@ class _Dispatch:
 
     def _check_stranded(self) -> None:
         """Work that only a lost host can reach waits for it a while. All other work is finished first."""
-        now = time.monotonic()
+        now = self._session.clock()
         if now < self._next_check:
             return
         self._next_check, stranded = now + 0.5, self._placer.stranded()

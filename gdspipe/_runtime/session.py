@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import queue
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,8 +22,10 @@ from gdspipe._hostname import Identity, host_names
 from gdspipe._placement import Reader
 from gdspipe._runtime import cluster, tuning, worker
 from gdspipe._runtime.worker import Greeting, Setup
+from gdspipe._words import listed
 
 _POLL_SECONDS = 0.5
+_STALL_SECONDS = 2  # a longer gap between two looks at the cluster means that this process was not watching
 _SCHEDULER_GONE = "Lost the scheduler.\nStart it again and repeat the command: finished shards are kept."
 
 
@@ -45,18 +49,6 @@ class Lost:
     died: bool  # its worker went away or fell silent, which the call may have caused
 
 
-def _make_roll_call() -> Callable[..., dict[str, tuple[float, int]]]:
-    def roll_call(dask_scheduler: Any) -> dict[str, tuple[float, int]]:  # nested, to travel by value
-        from distributed.metrics import time
-
-        return {
-            address: (time() - state.last_seen, state.metrics.get("gdspipe_rows", 0))
-            for address, state in dask_scheduler.workers.items()
-        }
-
-    return roll_call
-
-
 class Session:
     """Dask's own restrictions hang when a worker restarts, so each call goes to one address and is watched here."""
 
@@ -77,14 +69,25 @@ class Session:
         self._roll: set[str] = set()
         self._inbox: queue.SimpleQueue[Returned | Lost] = queue.SimpleQueue()
         self._next_poll = 0.0
+        self._looked = self._woke = time.monotonic()
+        self._stalled = 0.0
+
+    def clock(self) -> float:
+        """Seconds that leave out any time for which this process was suspended, as by Ctrl-Z, or busy elsewhere."""
+        now = time.monotonic()
+        if now - self._looked > _STALL_SECONDS:
+            self._stalled, self._woke = self._stalled + now - self._looked, now
+        self._looked = now
+        return now - self._stalled
 
     def start(self, workers: int = 1) -> None:
         """Wait for so many workers, greet them all, and settle the engine."""
+        self._roll_call = self._with_scheduler(functools.partial(cluster.roll_call, self.client))
         cluster.unguarded("the scheduler", self._ask_scheduler(cluster.guarded(int)))
-        deadline = time.monotonic() + cluster.patience("workers")
+        deadline = self.clock() + cluster.patience("workers")
         self._poll()
         while len(self._roll) < workers:
-            if time.monotonic() > deadline:
+            if self.clock() > deadline:
                 raise cluster.too_few_workers(len(self._roll), workers)
             list(self.events())
         self._await_hosts()
@@ -98,6 +101,8 @@ class Session:
         self.setup = replace(self.setup, engine="cpu" if without else "gpu")
         if not (without or all(greeting.tuned for greeting in self.greetings.values())):
             self._notice(f"Workers started without {tuning.QUEUES}=32 may read more slowly. `gdspipe worker` sets it.")
+        if not without:
+            self._tell_shared_gpus()
         identities = {address: greeting.identity for address, greeting in sorted(self.greetings.items())}
         self._names = {identities[address]: name for address, name in host_names(identities).items()}
         self.hosts = sorted(self._names.values())
@@ -107,18 +112,47 @@ class Session:
         """Every host on the roll must answer, or its files would be missed. A worker that restarts gets time to."""
         expected, deadline = set(self._roll), None
         while True:
-            while self._awaited:
-                list(self.events())
+            self._await_greetings()
             answering = {get_address_host(address) for address in self.greetings}
             silent = sorted(address for address in expected if get_address_host(address) not in answering)
             if not silent:
                 return
-            deadline = deadline or time.monotonic() + cluster.patience("lost-host")
-            if time.monotonic() > deadline:
+            deadline = deadline or self.clock() + cluster.patience("lost-host")
+            if self.clock() > deadline:
                 raise GdspipeError(
                     f"Worker {silent[0]} does not answer, so its host's files cannot be listed.\nRestart or remove it."
                 )
             list(self.events())
+
+    def _await_greetings(self) -> None:
+        deadline = self.clock() + cluster.patience("workers")
+        while self._awaited:
+            if self.clock() > deadline:
+                raise GdspipeError(
+                    f"Worker {min(self._awaited.values())} has had no free thread for {cluster.patience('workers'):g} "
+                    "s. Another job may be busy or stuck on it.\nWait for that job, or restart the worker."
+                )
+            list(self.events())
+
+    def late_hosts(self) -> list[str]:
+        """Those that have joined since the start, up to this moment."""
+        self._poll()
+        known = {get_address_host(address) for address in self.greetings}
+        if any(get_address_host(address) not in known for address in self._awaited.values()):
+            self._await_greetings()
+        return sorted({member.reader.host for member in self.members.values()} - {*self.hosts})
+
+    def _tell_shared_gpus(self) -> None:
+        users = defaultdict(list)
+        for greeting in self.greetings.values():
+            users[greeting.gpu_uuid].append(greeting)
+        for first, *others in (group for group in users.values() if len(group) > 1):
+            self._notice(
+                f"Workers {listed((each.name for each in (first, *others)), 8)} on {first.identity[0]} all use GPU "
+                f"{first.gpu}, so any other GPUs there stand idle. That happens under `dask worker`, and when a script "
+                "starts CUDA as it is imported. Start them with `gdspipe worker`, or start CUDA under "
+                '`if __name__ == "__main__"`.'
+            )
 
     def tell(self, notice: Callable[[str], None]) -> None:
         """Send notices here, starting with those so far."""
@@ -195,10 +229,17 @@ class Session:
             self._inbox.put(Lost(ticket, died=future.status == "error"))
 
     def _ask_scheduler(self, function: Callable[..., Any]) -> Any:
+        ask = self.client._run_on_scheduler  # the public method has no timeout
+        return self._with_scheduler(lambda seconds: self.client.sync(ask, function, callback_timeout=seconds))
+
+    def _with_scheduler(self, call: Callable[[float], Any]) -> Any:
+        """A timeout may have passed while this process was suspended, so the scheduler gets a brief second chance."""
         self._require_scheduler()
         try:
-            ask = self.client._run_on_scheduler  # the public method has no timeout
-            return self.client.sync(ask, function, callback_timeout=cluster.patience("lost-host"))
+            try:
+                return call(cluster.patience("lost-host"))
+            except TimeoutError:
+                return call(min(5, cluster.patience("lost-host")))
         except (OSError, AttributeError) as error:
             raise GdspipeError(_SCHEDULER_GONE) from error
 
@@ -208,9 +249,11 @@ class Session:
 
     def _poll(self) -> None:
         self._release_spent()
-        roll = self._ask_scheduler(_make_roll_call())
+        roll = self._ask_scheduler(self._roll_call)
         self._roll, patience = set(roll), cluster.patience("silent-worker")
-        live = {address for address, (silence, _) in roll.items() if silence < patience}
+        self.clock()
+        just_woke = time.monotonic() - self._woke < patience  # a local cluster was suspended too, and sent no heartbeat
+        live = {a for a, (silence, *_) in roll.items() if silence < patience or (just_woke and a in self.members)}
         self.rows_in_flight = sum(roll[address][1] for address in live)
         for ticket, (address, _) in self._calls.items():
             if address not in live:
@@ -224,6 +267,7 @@ class Session:
             self.members = {address: member for address, member in self.members.items() if address in live}
         known = self.members.keys() | set(self._awaited.values()) | (set() if self.hosts else set(self.greetings))
         for address in sorted(live - known):
+            cluster.require_our_python(f"worker {address}", roll[address][2])
             self._awaited[self._submit(address, "gdspipe-start", cluster.guarded(worker.greet, self.setup))] = address
         self._next_poll = time.monotonic() + _POLL_SECONDS
 
@@ -251,8 +295,7 @@ class Session:
         if vacant := [host for host in self.hosts if host not in present and host.partition("#")[0] == name]:
             return vacant[0]
         self._notice(
-            f"Host {name} joined after the sources were listed, so it reads nothing, and files that only it holds "
-            "are left out. Repeat the command to add them; --workers waits for every host."
+            f"Host {name} joined after the sources were listed, so it reads nothing. --workers waits for every host."
         )
         return f"{name}#{address}" if name in self.hosts else name
 

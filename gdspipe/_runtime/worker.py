@@ -55,6 +55,7 @@ class Greeting:
     name: str
     identity: Identity
     gpu: str | None  # PCI address
+    gpu_uuid: bytes | None  # MIG slices share an address
     why_no_gpu: str | None
     threads: int
     task_memory: int  # bytes, on the engine's device
@@ -96,7 +97,7 @@ def why_no_gpu() -> str | None:
 def greet(setup: Setup) -> Greeting:
     worker = distributed.get_worker()
     worker.metrics["gdspipe_rows"] = _rows_so_far
-    threads, gpu, reason = worker.state.nthreads, None, None
+    threads, gpu, gpu_uuid, reason = worker.state.nthreads, None, None, None
     total = worker.memory_manager.memory_limit or psutil.virtual_memory().total
     each = min(1 << 30, total // (4 * threads))
     if setup.engine != "cpu":
@@ -106,9 +107,11 @@ def greet(setup: Setup) -> Greeting:
             reason = "it was not started for a GPU (`gdspipe worker` and `dask cuda worker` start such workers)"
         if not reason:
             device = _configured(setup)
-            gpu, total, each = device.pci, device.budget, device.budget // GPU_LANES
+            gpu, gpu_uuid, total, each = device.pci, device.uuid, device.budget, device.budget // GPU_LANES
     sees = not setup.staging or os.access(setup.staging, os.W_OK)
-    return Greeting(str(worker.name), identify(), gpu, reason, threads, each, total, sees, tuning.QUEUES in os.environ)
+    return Greeting(
+        str(worker.name), identify(), gpu, gpu_uuid, reason, threads, each, total, sees, tuning.QUEUES in os.environ
+    )
 
 
 def _rows_so_far(worker: distributed.Worker) -> int:
@@ -159,7 +162,7 @@ def execute(payload: bytes, lanes: int) -> bytes:
     """Every task's entry. Bytes go both ways so that Dask neither searches nor sizes our values."""
     worker = distributed.get_worker()
     if worker.state.nthreads < lanes:  # a stock `dask cuda worker` has one thread, and the client bounds the lanes
-        distributed.secede()
+        leave_thread_pool()
     try:
         function, arguments = pickle.loads(payload)
         result = function(*arguments)
@@ -168,6 +171,12 @@ def execute(payload: bytes, lanes: int) -> bytes:
     finally:
         _rows_in_flight.pop((worker.address, distributed.worker.thread_state.key), None)
     return pickle.dumps(result)
+
+
+def leave_thread_pool() -> None:
+    """Let the worker start other tasks while this one runs. The client bounds how many it sends."""
+    if distributed.threadpoolexecutor.thread_state.proceed:
+        distributed.secede()
 
 
 def _portable(error: Exception) -> Exception:
@@ -184,9 +193,13 @@ def report_progress(rows: int) -> None:
     """Called between batches. Heartbeats carry the count, so a long shard shows progress."""
     worker, key = distributed.get_worker(), distributed.worker.thread_state.key
     _rows_in_flight[worker.address, key] = rows
-    task = worker.state.tasks.get(key)
-    if not task or task.state == "cancelled" or worker.status.name.startswith("clos"):
+    if _is_abandoned(worker, key):
         raise Cancelled
+
+
+def _is_abandoned(worker: distributed.Worker, key: str) -> bool:
+    task = worker.state.tasks.get(key)
+    return not task or task.state == "cancelled" or worker.status.name.startswith("clos")
 
 
 def meter(setup: Setup) -> Meter:
@@ -222,8 +235,9 @@ def _lane(setup: Setup, shrink: int) -> Iterator[Any]:
     from gdspipe._engines.gpu.lane import IoFailure
 
     device = _configured(setup)
+    abandoned = functools.partial(_is_abandoned, distributed.get_worker(), distributed.worker.thread_state.key)
     try:
-        with _restarting_if_broken(), device.lane(shrink) as lane:
+        with _restarting_if_broken(), device.lane(shrink, abandoned) as lane:
             yield lane
     except IoFailure as failure:
         path, cause = failure.args

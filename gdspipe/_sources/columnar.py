@@ -13,11 +13,16 @@ import pyarrow.parquet as pq
 
 from gdspipe._errors import DataError
 from gdspipe._model import Contents, Group, Layout, ReadOptions
+from gdspipe._sources import conversions
 from gdspipe._sources.footers import Likeness, Sizes
 from gdspipe._types import parse_type
+from gdspipe._words import counted
 
 _MOST_FOOTER_BYTES = 256 << 10  # for a likeness, since twice as much is then read of every file
+_SMALL_GROUP_BYTES = 256 << 20  # decoded, at worst
+_PREFIX_BYTES = 16 << 10  # taken for the longest text where it cannot be found cheaply
 _INT96 = "cuDF wraps far dates in INT96 timestamps"
+_HIVE_EVENT = ["operation", "originalTransaction", "bucket", "rowId", "currentTransaction", "row"]
 _GPU_CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD", "LZ4", "LZ4_RAW", "GZIP"}
 _WHOLE_GZIP_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "DuckDB", "Polars", "cudf")
 
@@ -66,6 +71,43 @@ def read_columns(file: pq.ParquetFile, groups: Iterable[int], names: list[str], 
     return file.reader.iter_batches(rows, list(groups), leaves, use_threads=False)
 
 
+def widest_row(file: pq.ParquetFile, path: str, groups: Iterable[int], names: list[str]) -> int:
+    """The most bytes that a row of these columns is likely to take. A few stored bytes can repeat a very long text."""
+    wanted, footer, widest = set(names), file.metadata, 1
+    leaves = [place for place, parts in enumerate(file.reader.column_paths) if parts[0] in wanted]
+    for place in groups:
+        group, size = footer.row_group(place), 0
+        if not group.num_rows:
+            continue
+        chunks = {leaf: group.column(leaf) for leaf in leaves}
+        texts = {leaf: chunk for leaf, chunk in chunks.items() if chunk.physical_type == "BYTE_ARRAY"}
+        longest = {leaf: chunk.total_uncompressed_size for leaf, chunk in texts.items()}  # no value can be longer
+        if sum(chunk.num_values * longest[leaf] for leaf, chunk in texts.items()) > _SMALL_GROUP_BYTES:
+            longest = _longest_repeats(path, footer, place, texts)
+        for leaf, chunk in chunks.items():
+            size += chunk.num_values * (8 + longest.get(leaf, 0)) + chunk.total_uncompressed_size
+        widest = max(widest, size // group.num_rows)
+    return widest
+
+
+def _longest_repeats(
+    path: str, footer: pq.FileMetaData, group: int, chunks: dict[int, pq.ColumnChunkMetaData]
+) -> dict[int, int]:
+    """For each column, the longest text that its encoding can repeat at almost no cost."""
+    longest = {leaf: _PREFIX_BYTES for leaf, chunk in chunks.items() if "DELTA_BYTE_ARRAY" in chunk.encodings}
+    coded = [leaf for leaf, chunk in chunks.items() if any("DICTIONARY" in name for name in chunk.encodings)]
+    with pa.OSFile(os.fsencode(path)) as file:
+        reader = pq.ParquetReader()
+        reader.open(file, metadata=footer, read_dictionary=coded, buffer_size=1 << 20, pre_buffer=False)
+        for leaf in coded:
+            for column in next(reader.iter_batches(64, [group], [leaf], use_threads=False)).columns:
+                while pa.types.is_nested(column.type):
+                    column = column.field(0) if pa.types.is_struct(column.type) else column.values
+                known = pa.types.is_dictionary(column.type) and len(column.dictionary)
+                longest[leaf] = pc.max(pc.binary_length(column.dictionary)).as_py() if known else _PREFIX_BYTES
+    return longest
+
+
 def int96_values(micros: pa.Array, nanos: pa.Array) -> Iterator[tuple[pa.Array, pa.Array]]:
     """The INT96 values at any depth of a column that was read in both units, as integers."""
     if micros.type == nanos.type:
@@ -89,7 +131,8 @@ class ParquetInspector:
 
     def __init__(self, options: ReadOptions) -> None:
         self._nanoseconds = {name for name, dtype in options.types if parse_type(dtype) == pa.timestamp("ns")}
-        self._last: tuple[pq.ParquetSchema, bytes | None, Layout] | None = None
+        self._names = options.names
+        self._last: tuple[pq.ParquetSchema, dict[bytes, bytes] | None, Layout, list[int]] | None = None
         self._alike: tuple[Likeness, Layout] | None = None
         self._unlike = 0  # files since one was recognised
 
@@ -112,19 +155,22 @@ class ParquetInspector:
             footer = reader.metadata
             groups = [footer.row_group(place) for place in range(footer.num_row_groups)]
             sizes = [(group.num_rows, group.total_byte_size) for group in groups]
-            stored = (footer.metadata or {}).get(b"ARROW:schema")
-            if not (self._last and self._last[1] == stored and self._last[0].equals(footer.schema)):
-                self._last = (
-                    footer.schema,
-                    stored,
-                    _parquet_layout(path, reader.schema_arrow, footer.schema, self._nanoseconds),
-                )
-            layout = self._last[2]
+            about, paths = footer.metadata, reader.column_paths
+            if not (self._last and self._last[1] == about and self._last[0].equals(footer.schema)):
+                layout = _parquet_layout(path, reader.schema_arrow, footer, paths, self._nanoseconds)
+                self._last = footer.schema, about, layout, conversions.julian_leaves(footer)
+            layout, julian = self._last[2:]
+            if old := dict.fromkeys(paths[leaf][0] for leaf in julian if conversions.may_be_julian(footer, leaf)):
+                added = tuple((name, conversions.JULIAN) for name in old)
+                cause = layout.host_only or "its early dates are in Spark's old calendar"
+                layout = dataclasses.replace(layout, conversions=layout.conversions + added, host_only=cause)
             if not layout.host_only and (reason := _codec_trouble(footer, range(footer.num_columns))):
                 layout = dataclasses.replace(layout, host_only=reason)
             if disputed:
-                layout = _without_void_types(layout, groups, reader.column_paths, disputed)
-            elif not layout.host_only and self._worth_learning() and (likeness := _likeness(file, footer, sizes)):
+                layout = _without_void_types(layout, groups, paths, disputed)
+            layout = _renamed(layout, self._names)
+            plain = not (disputed or layout.host_only or julian)
+            if plain and self._worth_learning() and (likeness := _likeness(file, footer, sizes)):
                 self._alike = likeness, layout
         return _contents(layout, size, sizes, footer.num_columns)
 
@@ -152,8 +198,10 @@ def _likeness(file: pa.NativeFile, footer: pq.FileMetaData, sizes: Sizes) -> Lik
     return Likeness.of(stored, sizes, footer.row_group(0).column(0).compression, footer.num_columns)
 
 
-def _parquet_layout(path: str, schema: pa.Schema, leaves: pq.ParquetSchema, nanoseconds: set[str]) -> Layout:
-    reason = _schema_trouble([leaves.column(place) for place in range(len(leaves))])
+def _parquet_layout(
+    path: str, schema: pa.Schema, footer: pq.FileMetaData, paths: list[list[str]], nanoseconds: set[str]
+) -> Layout:
+    reason = _schema_trouble([footer.schema.column(place) for place in range(footer.num_columns)])
     if reason == _INT96:
         with open_parquet(path) as file, open_parquet(path, "ns") as finer:
             names, groups = int96_columns(file), range(file.num_row_groups)
@@ -161,7 +209,24 @@ def _parquet_layout(path: str, schema: pa.Schema, leaves: pq.ParquetSchema, nano
             for name in names:
                 if name in nanoseconds or (micros and nanos and has_nanoseconds(micros[name], nanos[name])):
                     schema = schema.set(schema.get_field_index(name), finer.schema_arrow.field(name))
-    return Layout("parquet", schema=_distinct(schema.remove_metadata()), host_only=reason)
+    schema, needed = conversions.with_meanings(_distinct(schema), footer, paths)
+    reason = reason or next((f"its column {name!r} is a {kind}" for name, kind in needed), None)
+    return Layout("parquet", schema=schema, host_only=reason, conversions=needed)
+
+
+def _renamed(layout: Layout, names: tuple[str, ...] | None) -> Layout:
+    """`--names` goes by position, as for the `_col0`, `_col1`... of Hive. A file that has those names keeps its own."""
+    assert layout.schema is not None
+    own = layout.schema.names
+    if not names or set(own) <= set(names) or set(names) <= set(own):
+        return layout
+    if len(own) != len(names):
+        raise DataError(f"it has {counted(len(own), 'column')}, but --names gives {len(names)}")
+    if moved := [name for name, old in zip(names, own, strict=True) if name != old and name in own]:
+        raise DataError(f"its column {moved[0]!r} is not where --names has it")
+    schema = pa.schema([field.with_name(name) for field, name in zip(layout.schema, names, strict=True)])
+    needed = tuple((names[own.index(name)], kind) for name, kind in layout.conversions)
+    return dataclasses.replace(layout, schema=schema, stored_names=tuple(own), conversions=needed)
 
 
 def _without_void_types(
@@ -176,6 +241,20 @@ def _without_void_types(
             if all(stats is not None and stats.has_null_count and stats.null_count == rows for stats, rows in counts):
                 schema = schema.set(schema.get_field_index(path[0]), pa.field(path[0], pa.null()))
     return layout if schema is layout.schema else dataclasses.replace(layout, schema=schema)
+
+
+def metadata_bytes(path: str, layout: Layout, size: int) -> int:
+    """The bytes after a file's last row group or stripe: its footer, statistics and page indexes."""
+    if layout.format == "orc":
+        import pyarrow.orc
+
+        with damage("ORC"):
+            return size - pyarrow.orc.ORCFile(path).content_length
+    with damage("Parquet"), pa.OSFile(os.fsencode(path)) as file:
+        footer = pq.read_metadata(file)
+    group = footer.row_group(footer.num_row_groups - 1)
+    chunks = (group.column(leaf) for leaf in range(group.num_columns))
+    return size - max((c.dictionary_page_offset or c.data_page_offset) + c.total_compressed_size for c in chunks)
 
 
 def why_not_cudf(footer: pq.FileMetaData, leaves: Sequence[int]) -> str | None:
@@ -205,12 +284,14 @@ def _codec_trouble(footer: pq.FileMetaData, leaves: Sequence[int]) -> str | None
     return None
 
 
-def inspect_orc(path: str, size: int) -> Contents:
+def inspect_orc(path: str, size: int, options: ReadOptions) -> Contents:
     import pyarrow.orc
 
     with damage("ORC"):
         file = pyarrow.orc.ORCFile(path)
         schema, stripes, rows = _distinct(file.schema.remove_metadata()), file.nstripes, file.nrows
+        if schema.names == _HIVE_EVENT:
+            raise DataError("it holds the inserts and deletes of a Hive transactional table, and not that table's rows")
         reason = None
         if file.file_version not in ("0.11", "0.12"):
             reason = "cuDF misreads this pre-release version of ORC"
@@ -219,7 +300,8 @@ def inspect_orc(path: str, size: int) -> Contents:
     ends = [size * (place + 1) // stripes for place in range(stripes)]  # Arrow does not tell each stripe's size
     shares = [stop - start for start, stop in zip([0, *ends], ends, strict=False)]
     groups = tuple(Group(rows // stripes, share, 4 * share + 8 * len(schema) * rows // stripes) for share in shares)
-    return Contents(Layout("orc", schema=schema, host_only=reason), groups=groups, cuttable=True)
+    layout = _renamed(Layout("orc", schema=schema, host_only=reason), options.names)
+    return Contents(layout, groups=groups, cuttable=True)
 
 
 def _distinct(schema: pa.Schema) -> pa.Schema:

@@ -3,41 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-import json
+import itertools
 import os
-import re
 import resource
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gdspipe._errors import DataError, GdspipeError
 from gdspipe._model import Contents, Layout, ReadOptions, SourceFile
 from gdspipe._sources.columnar import ParquetInspector, inspect_orc
-from gdspipe._text import delimited, dialect, json_lines, shapes, stream
+from gdspipe._sources.signatures import SUFFIXES, is_text, text_format
+from gdspipe._text import delimited, dialect, encodings, json_lines, packing, shapes, stream, totals
 from gdspipe._text.records import after_last_line_end
 from gdspipe._text.shapes import Shapes
 
 _HEAD_BYTES = 64 << 10
 _SAMPLE_BYTES = 1 << 20
-_SNIFF_BYTES = 1 << 20
+_ENCODING_BLOCKS = 64  # of 1 MiB, searched for accented letters
+_MOST_JSON_KINDS = 64
 _QUICK_SECONDS = 200e-6  # for a file that is in the page cache and like the one before
 _GRACE_SECONDS = 0.05
 _turn = threading.Lock()
-PACKED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".zip")
-_SUFFIXES = {".parquet": "parquet", ".parq": "parquet", ".pq": "parquet", ".orc": "orc"}
-_SUFFIXES |= {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json"}
-_JSON_START = re.compile(rb'\s*(?:\{\s*(?:"(?:[^"\\]|\\.)*"\s*:|\})|\[\s*(?:\{\s*["}]|\]\s*$))')
-_CONTROL = re.compile(rb"[\0\2-\x08\x0e-\x19]")
-_OTHERS = (
-    (rb"PAR1|ORC", "a Parquet or ORC file inside a compressed one, which must be unpacked first"),
-    (rb".{257}ustar", "a tar archive, which must be unpacked first"),
-    (rb"\x04\x22\x4d\x18|\xff\x06\0\0sNaPpY|7z\xbc\xaf|Rar!|\x1f\x8b", "packed in a way that must be undone first"),
-    (rb"\xd0\xcf\x11\xe0", "an office document, which must be saved as CSV first"),
-    (rb"Obj\x01|ARROW1|SQLite format 3", "an Avro, Arrow or SQLite file, which must be converted to Parquet first"),
-)
 
 
 @dataclass
@@ -47,6 +36,9 @@ class Inspection:
     guesses: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # and the files they are about
     strays: dict[str, str] = field(default_factory=dict)  # by column, a word among its numbers
     bad_start: str | None = None  # a JSON file's first record, to explain a dataset that shows no column
+    json_keys: dict[frozenset[str], str] = field(default_factory=dict)  # those near a file's start, and one such file
+    lone_objects: dict[str, frozenset[str]] = field(default_factory=dict)  # the keys of `.json` files of one record
+    sparse: str | None = None  # a JSON file of those whose keys are data
 
 
 def inspect_files(files: Sequence[SourceFile], options: ReadOptions) -> Inspection:
@@ -90,84 +82,109 @@ class _Inspector:
         self._firsts: dict[Layout, str] = {}
         self._samples: dict[Layout, bytearray] = defaultdict(bytearray)
         self._detector = dialect.Detector(options)
+        self._json_heads: dict[frozenset[str], tuple[str, bytes]] = {}  # one file for each kind of first record
 
     def inspect(self, file: SourceFile) -> Contents:
         magic, end = _both_ends(file, self._parquet.end_bytes)
         if magic.startswith(b"PAR1") and not file.disputed and (alike := self._parquet.recognise(end, file.size)):
             return alike
         tail = end[-4:]
-        stem, suffix = os.path.splitext(file.path.lower())
-        suffix = os.path.splitext(stem)[1] if suffix in PACKED else suffix
-        compression, named = stream.detect_compression(magic), _SUFFIXES.get(suffix)
+        suffix = os.path.splitext(packing.unpacked_name(file.path.lower()))[1]
+        compression, named = packing.detect_compression(magic, file.path), SUFFIXES.get(suffix)
         if self.options.format:
             kind = self.options.format
-        elif magic.startswith(b"PAR1") and (tail == b"PAR1" or not _is_text(magic)):
+        elif magic.startswith(b"PAR1") and (tail == b"PAR1" or not is_text(magic)):
             kind = "parquet"
-        elif magic.startswith(b"ORC") and not _is_text(magic + tail):
+        elif magic.startswith(b"ORC") and not is_text(magic + tail):
             kind = "orc"
         else:
             kind = named if named in ("parquet", "orc") and not compression else "text"
+        if kind in ("parquet", "orc") and is_text(magic) and not magic.startswith((b"PAR1", b"ORC")):
+            with packing.open_inflated(file.path, None) as read:
+                text_format(read(1024), suffix)  # names a pointer or an error page that stands in for the file
         if kind == "parquet":
             return self._parquet.inspect(file.path, file.size, file.disputed)
         if kind == "orc":
-            return inspect_orc(file.path, file.size)
+            return inspect_orc(file.path, file.size, self.options)
         return self._inspect_text(file, compression, suffix)
 
     def _inspect_text(self, file: SourceFile, compression: str | None, suffix: str) -> Contents:
         size = max(_HEAD_BYTES, self.share)
-        with stream.open_inflated(file.path, compression) as read:
+        with packing.open_inflated(file.path, compression) as read:
             raw = read(size)
             while True:
                 whole = len(raw) < size
-                if contents := self._detect(file, raw, compression, suffix, whole=whole):
+                encoding, mark = self._encoding(file, raw, compression, whole=whole)
+                if contents := self._detect(file, raw, Layout("", compression, encoding), mark, suffix, whole=whole):
                     return contents
                 if size >= stream.MAX_RECORD_BYTES:
                     raise DataError(f"its first record {stream.TOO_LONG}")
                 size = min(8 * size, stream.MAX_RECORD_BYTES)
                 raw += read(size - len(raw))
 
+    def _encoding(self, file: SourceFile, raw: bytes, compression: str | None, *, whole: bool) -> tuple[str, int]:
+        """The encoding, and the length of its byte order mark."""
+        stated, mark = encodings.stated_encoding(raw, self.options.encoding)
+        if stated or (not file.encoding and encodings.starts_as_utf8(raw, whole=whole)):
+            return stated or "utf-8", mark
+        with packing.open_inflated(file.path, compression) as read:
+            blocks = itertools.islice(iter(lambda: read(1 << 20), b""), _ENCODING_BLOCKS)
+            guessed = file.encoding or encodings.guess_encoding(blocks)
+        if not guessed.startswith("utf"):
+            name = guessed.replace("cp125", "Windows-125")
+            self.result.guesses[f"it is not UTF-8, and is read as {name} (--encoding names another)"].append(file.path)
+        return guessed, 0
+
     def _detect(
-        self, file: SourceFile, raw: bytes, packing: str | None, suffix: str, *, whole: bool
+        self, file: SourceFile, raw: bytes, layout: Layout, mark: int, suffix: str, *, whole: bool
     ) -> Contents | None:
-        """What the file holds, or None if more of it must be seen."""
-        encoding, mark = stream.detect_encoding(raw, self.options.encoding or file.encoding)
-        transcoded = stream.is_transcoded(encoding)
-        head = raw[mark:].decode(encoding, "replace").encode() if transcoded else raw[mark:]
+        """What the file holds, or None if more of it must be seen. `layout` has its packing and encoding so far."""
+        head = _as_block(raw[mark:], layout)
         if not head or head.isspace():
             return Contents() if whole else None
-        kind = self.options.format or _text_format(head, suffix)
+        kind = self.options.format or text_format(head, suffix)
         if kind != "json" and not whole:
             head = head[: after_last_line_end(head, len(head))]
             if not head or head.isspace():
                 return None
         if kind in ("csv", "tsv"):
             enough = whole or len(raw) >= stream.MAX_RECORD_BYTES  # so a quote that is still open is never closed
-            found = self._detector.detect(head, "utf-8" if transcoded else encoding, whole=enough, tabbed=kind == "tsv")
+            encoding = stream.block_encoding(layout)
+            found = self._detector.detect(head, encoding, file.quoting, whole=enough, tabbed=kind == "tsv")
             if not found or not found.dialect:
                 return Contents() if found else None
-            layout, guesses, start = Layout("csv", packing, encoding, found.dialect), list(found.guesses), found.start
-            records, cuttable = head[start:], not found.multiline
-            start = mark + stream.stored_length(head[:start], layout)
+            layout = replace(layout, format="csv", dialect=found.dialect, separator=found.separator)
+            head = stream.with_stand_in(head, found.separator) if found.separator else head
+            records, cuttable, guesses = head[found.start :], not found.multiline, list(found.guesses)
+            start, layout = (
+                mark + stream.stored_length(head[: found.start], layout),
+                _with_total(file, layout, records, whole=whole),
+            )
         else:
-            layout, guesses, start, cuttable = Layout(kind, packing, encoding), [], mark, kind == "jsonl"
+            layout, start, cuttable = replace(layout, format=kind), mark, True
             lines = stream.as_lines(lambda _: head)(0) if kind == "json" else head
             records = lines if whole else lines[: after_last_line_end(lines, len(lines))]
             if not whole and not records.strip():
                 return None
-            if layout not in self._layouts and (fault := json_lines.first_fault(records, layout)):
-                self.result.bad_start = self.result.bad_start or f"{file.path}, {fault}"
-            if whole and json_lines.is_wrapped_table(records):
-                guesses.append(
-                    "it is one JSON object, and so one row (for more, save its records as an array or lines)"
-                )
-        if encoding == "cp1252" and not self.options.encoding:
-            guesses.append("it is not UTF-8, and is read as Windows-1252 (--encoding names another)")
+            guesses = self._study_json(file.path, layout, records, whole=whole, suffix=suffix)
         for guess in guesses:
             self.result.guesses[guess].append(file.path)
         layout = self._layouts.setdefault(layout, layout)
         self._firsts.setdefault(layout, file.path)
         self._keep_sample(layout, records)
-        return Contents(layout, start, cuttable=cuttable and not (packing or transcoded or file.uncut))
+        return Contents(layout, start, cuttable=cuttable and not (stream.is_sequential(layout) or file.uncut))
+
+    def _study_json(self, path: str, layout: Layout, records: bytes, *, whole: bool, suffix: str) -> list[str]:
+        """Note what the file's first record shows, and return the notices about it."""
+        first = json_lines.first_record(records, layout)
+        if not first and layout not in self._layouts and (fault := json_lines.first_fault(records, layout)):
+            self.result.bad_start = self.result.bad_start or f"{path}, {fault}"
+        single = whole and after_last_line_end(stripped := records.strip(), len(stripped)) == 0
+        if single and first and suffix == ".json":
+            self.result.lone_objects[path] = frozenset(first)
+        elif first and len(self._json_heads) < _MOST_JSON_KINDS:
+            self._json_heads.setdefault(frozenset(first), (path, records))
+        return [notice] if single and (notice := json_lines.wrapped_table(first)) else []
 
     def _keep_sample(self, layout: Layout, records: bytes) -> None:
         sample = self._samples[layout]
@@ -179,13 +196,17 @@ class _Inspector:
         for layout, sample in self._samples.items():
             if layout.dialect:
                 found, strays = delimited.sample(bytes(sample), layout, self.options)
-                self.result.strays |= strays
             else:
                 try:
-                    found = json_lines.sample(bytes(sample), layout, self.options)
+                    found, strays, sparse = json_lines.sample(bytes(sample), layout, self.options)
                 except DataError as error:
                     raise DataError(f"{self._firsts[layout]} and files like it: {error}.") from None
+                self.result.sparse = self._firsts[layout] if sparse else self.result.sparse
+            self.result.strays |= strays
             self.result.shapes[layout.family] = shapes.merge_columns(self.result.shapes.get(layout.family, {}), found)
+        known = frozenset(self.result.shapes.get("json", ())).union(*self._json_heads)
+        for first, (path, records) in self._json_heads.items():
+            self.result.json_keys.setdefault(first | json_lines.keys_among(records, known - first), path)
         self.result.guesses = dict(self.result.guesses)
         return self.result
 
@@ -201,24 +222,17 @@ def _both_ends(file: SourceFile, length: int) -> tuple[bytes, bytes]:
         os.close(descriptor)
 
 
-def _is_text(data: bytes) -> bool:
-    return not re.search(rb"[\0-\x08\x0e-\x1f]", data)
+def _as_block(raw: bytes, layout: Layout) -> bytes:
+    return raw.decode(layout.encoding, "replace").encode() if encodings.is_transcoded(layout.encoding) else raw
 
 
-def _text_format(head: bytes, suffix: str) -> str:
-    if not _is_text(head[:512]) and (other := next((n for magic, n in _OTHERS if re.match(magic, head, re.S)), None)):
-        raise DataError(f"it is {other}")
-    if len(_CONTROL.findall(head[:4096])) > max(2, len(head[:4096]) // 50) or head.startswith(b"%PDF"):
-        raise DataError("it is not text, Parquet or ORC (--format and --encoding override detection)")
-    head = head[:_SNIFF_BYTES]
-    if _SUFFIXES.get(suffix) not in ("json", "jsonl") and not _JSON_START.match(head):
-        return "tsv" if suffix in (".tsv", ".tab") else "csv"
-    first, _, rest = head.strip().replace(b"\r", b"\n").partition(b"\n")
-    if first.startswith(b"[") and (_SUFFIXES.get(suffix) != "jsonl" or _JSON_START.match(head)):
-        return "json"
-    try:
-        json.loads(first.decode(errors="replace"))
-    except (ValueError, RecursionError):
-        spans_lines = first.startswith(b"{") and rest and not re.match(rb'\s*\{".*\}\s*(?:\n|$)', rest)
-        return "json" if spans_lines else "jsonl"
-    return "jsonl"
+def _with_total(file: SourceFile, layout: Layout, records: bytes, *, whole: bool) -> Layout:
+    """The end of a long stream cannot be seen yet, so its reader looks for a total there."""
+    assert layout.dialect
+    tail = records
+    if not whole:
+        if stream.is_sequential(layout):
+            return layout
+        with packing.open_inflated(file.path, None, max(0, file.size - totals.TAIL_BYTES)) as read:
+            tail = read(totals.TAIL_BYTES)
+    return totals.with_total(layout, records, tail, whole=whole)

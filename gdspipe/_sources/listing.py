@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import fnmatch
 import glob
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote
 
-from gdspipe._errors import GdspipeError
+from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._sources.enclosures import Enclosures
 
-_MARKER = re.compile(
-    r"(?i:.*\.(?:crc|md5|sha\d*|sha\d+sum|done|success|manifest)|(?:md5|sha\d*)sums?(?:\.txt)?|checksums?(?:\.txt)?"
-    r"|success|manifest|.*_\$folder\$|thumbs\.db|desktop\.ini)"
+_DATA = re.compile(r"(?i)\.(?:[cpt]sv|tab|tbl|dat|jsonl?|ndjson|parquet|parq|pq|orc|gz|zst|bz2|xz|zip)(?:\.|$)")
+_CHECKSUM = r".*\.(?:crc|md5|sha\d*|sha\d+sum|sig|asc)|(?:md5|sha\d*)sums?(?:\.txt)?|checksums?(?:\.txt)?"
+_MARKER = re.compile(rf"(?i){_CHECKSUM}|success|manifest|.*_\$folder\$|thumbs\.db|desktop\.ini")
+_FLAG = r".*\.(?:done|success|manifest|ok|ready|complete)"  # an empty file beside the data, or a name for whole data
+_DOCUMENT = (
+    r"(?:readme|licen[cs]e|copying|notice|citation|changelog|authors|makefile|dockerfile)(?:\.txt)?"
+    r"|(?-i:(?:README|LICEN[CS]E|COPYING|NOTICE)[-_.][\w.-]*)"
+    r"|.*\.(?:md|rst|html?|pdf|cff|bib|png|jpe?g|gif|svg|webp|py|ipynb|sh|sql|ya?ml|toml|dvc)"
 )
-_DOCUMENT = re.compile(r"(?i:(?:readme|licen[cs]e|copying|notice)(?:\.(?:txt|md|rst|html))?|.*\.md)")
-_LEFTOVER = re.compile(r"(?i:~\$.*|.*(?:~|\.bak|\.crdownload|\._COPYING_))")  # of editors and unfinished copies
-_NOT_DATA = re.compile("|".join(kind.pattern for kind in (_MARKER, _DOCUMENT, _LEFTOVER)))
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_DESCRIPTION = r"(?:dataset_infos?|dataset_dict|dataset-metadata|datapackage|croissant)\.json"
+_LEFTOVER = (  # of editors and unfinished copies
+    r"~\$.*|.*~|.*\.(?:bak|swp|part|partial|filepart|te?mp|(?:cr)?download|incomplete|inprogress|aria2|_COPYING_|_?\.?gstmp)"
+)
+_NOT_DATA = re.compile(
+    f"(?i){_MARKER.pattern[4:]}|(?P<flag>{_FLAG})|{_LEFTOVER}|{_DESCRIPTION}|(?P<document>{_DOCUMENT})"
+)
+_MOST_FLAG_BYTES = 1024
 
 
 class Entry(NamedTuple):
@@ -30,13 +40,18 @@ class Entry(NamedTuple):
     real: str  # with links resolved
     size: int
     mtime_ns: int
+    ctime_ns: int
+    inode: int
+    device: int | None  # set only if the file has several hard links
 
 
 @dataclass
 class Listing:
     entries: list[Entry] = field(default_factory=list)
-    documents: list[str] = field(default_factory=list)  # skipped
+    skipped: list[str] = field(default_factory=list)  # files that someone might take for data
+    empty: list[str] = field(default_factory=list)  # folders with nothing at all in them, as unmounted drives are
     found: set[int] = field(default_factory=set)  # the sources that exist here, if only as an empty folder
+    subsets: dict[str, set[str]] = field(default_factory=dict)  # those that are read, of each output with a split
 
 
 def root_of(source: str) -> str:
@@ -47,82 +62,130 @@ def root_of(source: str) -> str:
 
 
 def list_sources(sources: dict[int, str], out: str | None) -> Listing:
-    listing = Listing()
-    avoid = os.path.realpath(out) if out else None
+    listing, enclosures = Listing(), Enclosures()
     try:
         for index, source in sources.items():
-            root = root_of(source)
-            named = [source] if root == source and os.path.lexists(source) else _matches(source, root)
-            for path in named:
-                listing.found.add(index)
-                for entry in _walk(index, path, os.path.realpath(path), avoid, ()):
-                    name = entry.path.rpartition(os.sep)[2]
-                    if entry.path == source or not _NOT_DATA.fullmatch(name):
-                        listing.entries.append(entry)
-                    elif not _MARKER.fullmatch(name):
-                        listing.documents.append(entry.path)
+            _Walk(index, source, os.path.realpath(out) if out else None, listing, enclosures).run()
+        listing.subsets = enclosures.check({path for entry in listing.entries for path in (entry.path, entry.real)})
     except OSError as error:
         raise GdspipeError(
-            f"{error.filename}: cannot be listed: {error.strerror}.\nMend it, or leave it out of SOURCE with a glob."
+            f"{error.filename}: cannot be listed: {error.strerror}.\nMend it, or leave it out of SOURCE."
         ) from None
     return listing
 
 
-def _matches(pattern: str, root: str) -> list[str]:
-    if root == pattern:
-        return []
-    below = os.path.relpath(pattern, root)
-    literal = set(below.split(os.sep))
-    found = (match.rstrip(os.sep).split(os.sep) for match in glob.iglob(below, root_dir=root, recursive=True))
-    visible = (parts for parts in found if not any(_hidden(part) and part not in literal for part in parts))
-    return [os.path.join(root, *parts) for parts in sorted(visible)]
+class _Walk:
+    """One source. Python's glob would pass over a closed folder in silence, and follow a loop of links for ever."""
+
+    def __init__(self, index: int, source: str, out: str | None, listing: Listing, enclosures: Enclosures) -> None:
+        self._index, self._source, self._out, self._listing, self._enclosures = index, source, out, listing, enclosures
+        self._root = root_of(source)
+        self._real_root = os.path.realpath(self._root)
+        self._seen: set[tuple[str, int]] = set()
+        self._linked: deque[tuple[str, str, Sequence[str]]] = deque()  # walked last, so that a folder's own name wins
+
+    def run(self) -> None:
+        pattern = [] if self._root == self._source else os.path.relpath(self._source, self._root).split(os.sep)
+        if _exists(self._root):
+            self._visit(self._root, self._real_root, pattern, ())
+        while self._linked:
+            self._visit(*self._linked.popleft(), ())
+
+    def _visit(self, path: str, real: str, pattern: Sequence[str], siblings: Collection[str]) -> None:
+        """`pattern` is what is left of the glob below this path."""
+        if self._is_output(path, real) or (pattern and not _is_folder(path)):
+            return
+        if list(pattern) == ["**"]:
+            pattern = []
+        status = os.stat(path)
+        if not pattern:
+            self._listing.found.add(self._index)
+        if stat.S_ISREG(status.st_mode):
+            self._add(path, real, status, siblings)
+        elif stat.S_ISDIR(status.st_mode):
+            self._enter(path, real, pattern)
+        elif path == self._source:
+            raise GdspipeError(
+                f"{path}: not a file or a folder.\nA pipe cannot be read in parts; save it to a file first."
+            )
+
+    def _is_output(self, path: str, real: str) -> bool:
+        """The output may lie inside a source. Any other way into it would have the run delete what it reads."""
+        if not (self._out and (real + os.sep).startswith(self._out + os.sep)):
+            return False
+        if real == self._out != self._real_root and real.startswith(os.path.join(self._real_root, "")):
+            return True
+        raise UsageError(
+            f"{path} is read by this run, and {'is' if real == self._out else 'lies in'} its output folder, whose "
+            "files the run may replace.\nChoose another --out."
+        )
+
+    def _enter(self, path: str, real: str, pattern: Sequence[str]) -> None:
+        if (real, len(pattern)) in self._seen:
+            return
+        self._seen.add((real, len(pattern)))
+        inside, really_inside = os.path.join(path, ""), os.path.join(real, "")
+        wanted, rest = (pattern[0], pattern[1:]) if pattern else ("*", pattern)
+        if not glob.has_magic(wanted):  # a folder may let us through without letting us look
+            children = {wanted: os.path.islink(inside + wanted)} if _exists(inside + wanted) else {}
+        else:
+            with os.scandir(path) as scan:
+                children = dict(sorted((child.name, child.is_symlink()) for child in scan))
+            self._enclosures.note(real, children)
+            if not children.keys() - {"lost+found"}:
+                self._listing.empty.append(path)
+        if wanted == "**":
+            self._enter(path, real, rest)
+            wanted, rest = "*", pattern
+        for name, linked in children.items():
+            if wanted not in ("*", name) and not fnmatch.fnmatchcase(name, wanted):
+                continue
+            if name[0] != wanted[0] and _is_hidden(name, inside):
+                if not rest and name[0] == "_" and _DATA.search(name):
+                    self._listing.skipped.append(inside + name)
+                continue
+            target = os.path.realpath(really_inside + name) if linked else really_inside + name
+            if linked and os.path.isdir(target):
+                self._linked.append((inside + name, target, rest))
+            else:
+                self._visit(inside + name, target, rest, children)
+
+    def _add(self, path: str, real: str, status: os.stat_result, siblings: Collection[str]) -> None:
+        name = path.rpartition(os.sep)[2]
+        if path != self._source and not _is_data(name, status.st_size, siblings):
+            if status.st_size and not _MARKER.fullmatch(name):
+                self._listing.skipped.append(path)
+            return
+        times, device = (status.st_mtime_ns, status.st_ctime_ns), status.st_dev if status.st_nlink > 1 else None
+        entry = Entry(self._index, path, path if real == path else real, status.st_size, *times, status.st_ino, device)
+        self._listing.entries.append(entry)
 
 
-def _hidden(name: str) -> bool:
-    return name.startswith(("_", "."))
+def _exists(path: str) -> bool:
+    """Unlike `os.path.lexists`, this does not take a closed folder for an empty one."""
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
 
 
-def _walk(source: int, path: str, real: str, avoid: str | None, above: tuple[str, ...]) -> Iterator[Entry]:
-    if real in above or (avoid and (real + os.sep).startswith(avoid + os.sep)):
-        return
-    status = os.stat(path)
-    if stat.S_ISREG(status.st_mode):
-        yield Entry(source, path, path if real == path else real, status.st_size, status.st_mtime_ns)
-    elif stat.S_ISDIR(status.st_mode):
-        with os.scandir(path) as scan:
-            children = sorted((child.name, child.is_symlink()) for child in scan)
-        inside, really_inside, above = os.path.join(path, ""), os.path.join(real, ""), (*above, real)
-        for name, linked in children:
-            if name in ("_delta_log", ".hoodie") and _keeps_old_rows(inside + name):
-                raise GdspipeError(
-                    f"{path}: a Delta Lake or Hudi table, whose files may hold rows that were deleted or replaced.\n"
-                    "Export it as plain Parquet, or name its files with a glob to read them all regardless."
-                )
-            if not _hidden(name) and name != "lost+found":
-                target = os.path.realpath(really_inside + name) if linked else really_inside + name
-                yield from _walk(source, inside + name, target, avoid, above)
-    elif not above:
-        raise GdspipeError(f"{path}: not a file or a folder.\nA pipe cannot be read in parts; save it to a file first.")
+def _is_folder(path: str) -> bool:
+    return _exists(os.path.join(path, ""))
 
 
-def _keeps_old_rows(log: str) -> bool:
-    """Only a whole Delta log that never removed a file proves that the folder and the table are the same."""
-    commits = sorted(glob.glob("*.json", root_dir=log))
-    if not commits or commits[0] != f"{0:020}.json":
-        return True
-    return any(re.search(rb'"remove"\s*:|columnMapping', Path(log, name).read_bytes()) for name in commits)
+def _is_hidden(name: str, folder: str) -> bool:
+    """A Hive folder is data even if its column starts with an underscore."""
+    if name[0] == "_":
+        return not ("=" in name and os.path.isdir(folder + name))
+    return name[0] == "." or name == "lost+found"
 
 
-def partition_of(path: str, name: str) -> tuple[tuple[str, str | None], ...]:
-    """The `key=value` folders below a file's SOURCE, and those that lead straight up from it."""
-    if "=" not in path:
-        return ()
-    folders, below = path.split(os.sep)[:-1], name.count(os.sep)
-    pairs: dict[str, str | None] = {}
-    for height, folder in enumerate(reversed(folders)):
-        key, equals, value = folder.partition("=")
-        if key and equals:
-            pairs.setdefault(unquote(key), None if value in (_HIVE_NULL, "") else unquote(value))
-        elif height >= below:
-            break
-    return tuple(reversed(pairs.items()))
+def _is_data(name: str, size: int, siblings: Collection[str]) -> bool:
+    if not (found := _NOT_DATA.fullmatch(name)):
+        return f"{name}.aria2" not in siblings  # aria2 keeps that file beside a download until it is whole
+    if found["flag"]:
+        flagged = name.rpartition(".")[0]
+        named_as_data = size and _DATA.search(flagged) and not name.lower().endswith(".manifest")
+        return flagged not in siblings and bool(named_as_data or (size > _MOST_FLAG_BYTES and name.endswith(".done")))
+    return bool(found["document"] and _DATA.search(name[name.rfind(".") :]))  # such as LICENSE_PLATES.csv

@@ -5,7 +5,8 @@ from __future__ import annotations
 import codecs
 import contextlib
 import re
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,12 +15,15 @@ import pyarrow.csv
 
 from gdspipe._model import Dialect, Layout, ReadOptions, Reject
 from gdspipe._text import values
-from gdspipe._text.records import MAX_COLUMNS, Grammar, grammar
-from gdspipe._text.shapes import Block, Outgrown, Shapes, TextSchema
-from gdspipe._text.stream import block_encoding, decode_text, is_utf8, shown
+from gdspipe._text.encodings import decode_text, is_utf8
+from gdspipe._text.records import JOINED_ROWS, MAX_COLUMNS, ROW_COUNT, Grammar, after_last_line_end, grammar
+from gdspipe._text.shapes import SLOW_BYTES, Block, Outgrown, Shapes, TextSchema
+from gdspipe._text.stream import block_encoding, shown
 from gdspipe._text.values import Rule
 from gdspipe._words import counted
 
+QUOTE_ADVICE = '--quoting none reads quotes as text, --quoting backslash reads \\" as a quote'
+_HEADER, _TOTAL, _COUNT = "repeating a file's header, as after `cat`,", "with a file's totals", "with a count of rows"
 _CACHED_BYTES = 1 << 20  # Arrow walks a block once for each column, so it should stay in the CPU's cache
 
 
@@ -31,7 +35,8 @@ class _Fields:
     consumed: int
     spans: list[tuple[int, int]] | None = None  # where each row was, if the records were read one by one
     rejects: list[Reject] = field(default_factory=list)
-    repeated_headers: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)
+    paused: bool = False
 
 
 def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patient: bool = True) -> Block:
@@ -39,31 +44,47 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patie
     wanted = [name for name in layout.dialect.names if name in schema.rules]
     fields = _split_plain(data, layout, wanted, last=last) if patient else None
     fields = fields or _split_each(data, layout, wanted, schema.options, last=last, patient=patient)
+    columns, broken = _typed(fields.table, wanted, schema)
+    if broken and fields.spans is None:  # a bad row must be found in the bytes
+        fields = _split_each(data, layout, wanted, schema.options, last=last, patient=patient)
+        columns, broken = _typed(fields.table, wanted, schema)
+    table, keep = pa.table(columns), np.ones(fields.table.num_rows, bool)
+    for name, mask in broken.items():
+        assert fields.spans
+        for row in np.flatnonzero(mask.to_numpy(zero_copy_only=False) & keep):
+            start, stop = fields.spans[row]
+            reason = misfit(name, fields.table[name][row].as_py(), schema.rules[name])
+            fields.rejects.append(Reject(start, reason, shown(data[start:stop], layout)))
+            keep[row] = False
+    rejects = (
+        placed(fields.rejects, np.array(fields.spans or [], np.int64).reshape(-1, 2)[:, 0][keep])
+        if fields.rejects
+        else []
+    )
+    table, one_by_one = table.filter(keep) if broken else table, fields.spans is not None
+    return Block(table, int(keep.sum()), fields.consumed, rejects, one_by_one, fields.left_out, fields.paused)
+
+
+def _typed(texts: pa.Table, wanted: list[str], schema: TextSchema) -> tuple[dict[str, pa.Array], dict[str, pa.Array]]:
+    """The typed columns, and for those whose type is fixed, the rows that do not fit it."""
     columns, broken, outgrown = {}, {}, {}
     for name in wanted:
-        texts, rule = fields.table[name].combine_chunks(), schema.rules[name]
-        columns[name], mask = values.convert(texts, rule, schema.options)
+        column, rule = texts[name].combine_chunks(), schema.rules[name]
+        columns[name], mask = values.convert(column, rule, schema.options)
         if mask is not None and rule.fixed:
             broken[name] = mask
         elif mask is not None:
-            outgrown[name] = values.narrow(schema.shapes[name], texts, schema.options)
+            outgrown[name] = values.narrow(schema.shapes[name], column, schema.options)
     if outgrown:
         raise Outgrown(outgrown)
-    table, rows = pa.table(columns), fields.table.num_rows
-    if broken:
-        if fields.spans is None:
-            fields = _split_each(data, layout, wanted, schema.options, last=last, patient=patient)
-        assert fields.spans
-        keep = np.ones(rows, bool)
-        for name, mask in broken.items():
-            for row in np.flatnonzero(mask.to_numpy(zero_copy_only=False) & keep):
-                start, stop = fields.spans[row]
-                reason = misfit(name, fields.table[name][row].as_py(), schema.rules[name])
-                fields.rejects.append(Reject(start, reason, shown(data[start:stop], block_encoding(layout))))
-                keep[row] = False
-        table, rows = table.filter(keep), int(keep.sum())
-    rejects = sorted(fields.rejects, key=lambda reject: reject.offset or 0)
-    return Block(table, rows, fields.consumed, rejects, fields.spans is not None, fields.repeated_headers)
+    return columns, broken
+
+
+def placed(rejects: list[Reject], row_starts: np.ndarray) -> list[Reject]:
+    """In the order of the file, and each with the number of good rows before it."""
+    rejects = sorted(rejects, key=lambda reject: reject.offset or 0)
+    counts = np.searchsorted(row_starts, [reject.offset or 0 for reject in rejects]).tolist()
+    return [replace(reject, rows_before=count) for reject, count in zip(rejects, counts, strict=True)]
 
 
 def misfit(name: str, value: str, rule: Rule) -> str:
@@ -76,7 +97,9 @@ def sample(data: bytes, layout: Layout, options: ReadOptions) -> tuple[Shapes, d
     """Evidence from whole records, which may come from several files, and the words found among numbers."""
     assert layout.dialect
     names = list(layout.dialect.names)
-    fields = _split_plain(data, layout, names, last=True) or _split_each(data, layout, names, options, last=True)
+    fields = _split_plain(data, layout, names, last=True) or _split_each(
+        data, layout, names, options, last=True, pause=None
+    )
     found, strays = {}, {}
     for name, column in zip(names, fields.table.columns, strict=True):
         texts = column.combine_chunks()
@@ -109,11 +132,15 @@ def _split_plain(data: bytes, layout: Layout, wanted: list[str], *, last: bool) 
     dialect = layout.dialect
     assert dialect
     used, header, size = _grammar(dialect), _repeats(dialect), len(data)
-    if header and header in data:
+    if (header and header in data) or (dialect.total and dialect.total in data):
+        return None
+    if len(dialect.names) == 1 and (dialect.underlined or (b"\n" in data and data.count(b"\r") != data.count(b"\r\n"))):
         return None
     data = used.doubled(data + b"\n" if last and not data.endswith(b"\n") else data)
     stop = used.plain_length(data)
     if stop is None or (last and stop < len(data)):
+        return None
+    if dialect.line_end and not last and stop and data[stop - 1 : stop] != dialect.line_end:
         return None
     text: bytes | memoryview = memoryview(data)[:stop]
     if not data.isascii():
@@ -127,7 +154,22 @@ def _split_plain(data: bytes, layout: Layout, wanted: list[str], *, last: bool) 
         table = _parse(text, dialect, wanted)
     except pa.ArrowInvalid:
         return None
-    return None if _has_blank_row(table, data, dialect) else _Fields(table, min(stop, size))
+    if _has_blank_row(table, data, dialect) or _may_join_rows(table, data, stop, dialect):
+        return None
+    return _Fields(table, min(stop, size))
+
+
+def _may_join_rows(table: pa.Table, data: bytes, stop: int, dialect: Dialect) -> bool:
+    """Whether a quoted value holds both a line end and a separator, as one does that swallows whole rows."""
+    if (
+        not dialect.stray_quotes
+        or b'"' not in data
+        or max(data.count(b"\n", 0, stop), data.count(b"\r", 0, stop)) == len(table)
+    ):
+        return False
+    mark = re.escape(dialect.delimiter.encode())
+    quoted = re.finditer(rb'"(?<![^%b\r\n]")(?:[^"]++|"")*+"' % mark, data)
+    return any(dialect.delimiter.encode() in found[0] and (b"\n" in found[0] or b"\r" in found[0]) for found in quoted)
 
 
 def _has_blank_row(table: pa.Table, data: bytes, dialect: Dialect) -> bool:
@@ -143,25 +185,49 @@ def _has_blank_row(table: pa.Table, data: bytes, dialect: Dialect) -> bool:
 
 
 def _split_each(
-    data: bytes, layout: Layout, wanted: list[str], options: ReadOptions, *, last: bool, patient: bool = True
+    data: bytes,
+    layout: Layout,
+    wanted: list[str],
+    options: ReadOptions,
+    *,
+    last: bool,
+    patient: bool = True,
+    pause: int | None = SLOW_BYTES,
 ) -> _Fields:
-    """Walk the records, set the bad ones aside, and hand Arrow the rest in standard form."""
+    """Walk the records up to byte `pause`, set the bad ones aside, and hand Arrow the rest in standard form."""
     dialect, encoding = layout.dialect, block_encoding(layout)
     assert dialect
-    used, width, header = _grammar(dialect), len(dialect.names), _repeats(dialect)
+    used, width, header, line_end = _grammar(dialect), len(dialect.names), _repeats(dialect), dialect.line_end
     check_text = encoding == "utf-8" and not data.isascii()
-    lines, spans, rejects, repeated = [], [], [], 0
-    consumed = len(data) if last else max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+    lines: list[bytes] = []
+    spans: list[tuple[int, int]] = []
+    rejects, left_out, paused = [], Counter[str](), False
+    consumed = len(data) if last else data.rfind(line_end) + 1 if line_end else after_last_line_end(data, len(data))
+    passed = 0  # in a file of one column: the end of the last line that was counted
+
+    def add_empty_lines(stop: int) -> None:
+        if line_end and (count := data.count(line_end, passed, stop)):
+            lines.extend([b"\\N"] * count)
+            spans.extend([(passed, passed)] * count)
+
     for start, stop, parts, fault in used.records(data, last=last, width=width, patient=patient):
-        if start == stop:
-            consumed = start
+        paused = start < stop and start > (pause or len(data))
+        if start == stop or paused or stop > consumed:
+            consumed = min(start, consumed)
             break
+        add_empty_lines(start)
+        passed = (data.find(line_end, stop) + 1 or len(data)) if line_end else 0
         line = raw = data[start:stop]
         if header and raw.removeprefix(codecs.BOM_UTF8) == header:
-            repeated += 1
+            left_out[_HEADER] += 1
             continue
+        if raw == dialect.total or ((width > 1 or dialect.underlined) and ROW_COUNT.fullmatch(raw)):
+            left_out[_TOTAL if raw == dialect.total else _COUNT] += 1
+            continue
+        if dialect.stray_quotes and b'"' in raw and used.joins_rows(raw, width):
+            fault = f"{JOINED_ROWS}, which --quoting double allows"
         if fault:
-            fault += ' (--quoting none reads quotes as text, --quoting backslash reads \\" as a quote)'
+            fault += f" ({QUOTE_ADVICE})"
         elif parts is not None:
             if len(parts) > width and dialect.spare and not any(parts[width:]):
                 parts = parts[:width]
@@ -177,21 +243,22 @@ def _split_each(
         if not fault and check_text and not is_utf8(raw):
             fault = "the row is not valid UTF-8 (--encoding names another encoding)"
         if fault:
-            rejects.append(Reject(start, fault, shown(raw, encoding)))
+            rejects.append(Reject(start, fault, shown(raw, layout)))
         else:
             lines.append(line)
             spans.append((start, stop))
+    add_empty_lines(consumed)
     text = b"\n".join([*lines, b""])
     table = _parse(text if encoding == "utf-8" else decode_text(text, encoding).encode(), dialect, wanted)
     assert table.num_rows == len(spans)
-    return _Fields(table, consumed, spans, rejects, repeated)
+    return _Fields(table, consumed, spans, rejects, left_out, paused)
 
 
 def _parse(text: bytes | memoryview, dialect: Dialect, wanted: list[str]) -> pa.Table:
     if not len(text) or text[:3] == codecs.BOM_UTF8:  # Arrow refuses the one and drops the other
-        text = b"\n" + text
+        return _read(b"\n" + text, dialect, wanted, len(text) + 2)[1 if dialect.line_end else 0 :]
     quoted = b'"' in (text if isinstance(text, bytes) else text.obj)  # type: ignore[operator]
-    if len(text) > _CACHED_BYTES and not quoted:  # Arrow can drop a quoted LF between two blocks
+    if len(text) > _CACHED_BYTES and not (quoted or dialect.line_end):  # Arrow can drop an LF between two blocks
         with contextlib.suppress(pa.ArrowInvalid):  # a record may be longer than a block
             return _read(text, dialect, wanted, _CACHED_BYTES)
     return _read(text, dialect, wanted, len(text) + 1)
@@ -203,13 +270,16 @@ def _read(text: bytes | memoryview, dialect: Dialect, wanted: list[str], block_s
         pa.BufferReader(text),
         pyarrow.csv.ReadOptions(column_names=dialect.names, use_threads=False, block_size=block_size),
         pyarrow.csv.ParseOptions(
-            delimiter=dialect.delimiter, quote_char=dialect.quoting != "none" and '"', newlines_in_values=True
+            delimiter=dialect.delimiter,
+            quote_char=dialect.quoting != "none" and '"',
+            newlines_in_values=True,
+            ignore_empty_lines=not dialect.line_end,
         ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,
             column_types=dict.fromkeys(wanted, pa.string()),
             include_columns=wanted,
-            null_values=[""],
+            null_values=["", *dialect.bare_nulls],
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
         ),

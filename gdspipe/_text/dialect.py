@@ -4,16 +4,29 @@ from __future__ import annotations
 
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gdspipe._errors import DataError
 from gdspipe._model import Dialect, ReadOptions
-from gdspipe._text.header import NUMBER, column_names, comment_length, has_header, is_typed, is_word, title_rows
-from gdspipe._text.records import UNCLOSED, Grammar, Record, grammar
+from gdspipe._text.header import (
+    NUMBER,
+    column_names,
+    comment_length,
+    has_header,
+    is_typed,
+    is_underline,
+    is_word,
+    title_rows,
+)
+from gdspipe._text.records import ROW_COUNT, UNCLOSED, Grammar, Record, grammar
+from gdspipe._text.stream import STAND_IN, with_stand_in
 
 GUESSED_HEADER = "the first row is taken as a header (--no-header makes it data)"
 _SEPARATORS = ("\t", ",", ";", "|", "\x01")
+_ALWAYS_QUOTED = (",", ";")  # text is full of these, so no writer joins fields with them and never quotes
+_LONG_SEPARATOR = re.compile(rb"[:|~^;#@$*%!]{2,3}")
 _RECORDS = 40
+_WRITTEN_NULLS = ("\\N", "NA", "NULL")
 
 
 @dataclass(frozen=True)
@@ -22,13 +35,16 @@ class Detected:
     start: int
     guesses: tuple[str, ...] = ()  # those that could matter
     multiline: bool = False
+    separator: str | None = None  # if it has several characters; `start` then counts one byte for each
 
 
 class _Reading:
     """The first records as one grammar sees them."""
 
     def __init__(self, used: Grammar, head: bytes, options: ReadOptions, *, whole: bool) -> None:
-        self.grammar, self.records = used, _records(used, head, _RECORDS, whole=whole)
+        records = _records(used, head, _RECORDS, whole=whole)
+        self.grammar = used
+        self.records = [record for record in records if not ROW_COUNT.fullmatch(head, record.start, record.stop)]
         self.rows = [
             list(map(bytes.strip, map(used.unquoted, fields) if b'"' in head[start:stop] else fields)) if fields else []
             for start, stop, fields, _ in self.records
@@ -39,10 +55,26 @@ class _Reading:
 
     @property
     def has_row_names(self) -> bool:
-        """R's `write.table` starts each row with its quoted name, and has nothing for that in the header."""
+        """R's `write.table` starts each row with its name, and has nothing for that in the header.
+
+        Without quotes, rows with a field too many may as well have a comma in a value, or a column with no name.
+        """
         names, *body = [record.fields or [b""] for record in self.records[self.title :]]
-        quoted = all(field.startswith(b'"') for field in [*names, *(fields[0] for fields in body)])
-        return quoted and len({fields[0] for fields in body if len(fields) == len(names) + 1}) == len(body) > 0
+        if not len({fields[0] for fields in body if len(fields) == len(names) + 1}) == len(body) > 0:
+            return False
+        if all(field.startswith(b'"') for field in [*names, *(fields[0] for fields in body)]):
+            return True
+        firsts = [fields[0] for fields in body]
+        counted = firsts == [b"%d" % n for n in range(1, len(body) + 1)] and not re.search(rb"(?i)id$", names[0])
+        named = len(body) > 1 and all(map(is_word, names)) and any(fields[-1] for fields in body)
+        return self.grammar.delimiter == b"\t" and named and (counted or all(map(is_word, firsts)))
+
+    @property
+    def quotes_all_text(self) -> bool:
+        """Whether every word is quoted, even one that has no need of it. A bare NA is then not a word."""
+        fields = [field for record in self.records[self.title :] for field in record.fields or ()]
+        needless = any(re.fullmatch(rb'"[\w .-]+"', field) for field in fields) and self.grammar.quoting != "none"
+        return needless and not any(is_word(field) for field in fields if not field.startswith(b'"'))
 
     def score(self) -> tuple[float, float]:
         """The share of rows as wide as the first, then the share of fields that are numbers or dates."""
@@ -65,21 +97,44 @@ class Detector:
         self._options = options
         self._last: tuple[bytes, str, Detected] | None = None  # with its file's first bytes and encoding
 
-    def detect(self, head: bytes, encoding: str, *, whole: bool, tabbed: bool) -> Detected | None:
-        """The dialect, or None if `head` is too short to tell. `tabbed` says that the file's name promises tabs."""
-        if self._last and self._last[1] == encoding and _is_alike(head, self._last[0], self._last[2]):
+    def detect(self, head: bytes, encoding: str, quoting: str | None, *, whole: bool, tabbed: bool) -> Detected | None:
+        """The dialect, or None if `head` is too short to tell. `tabbed` says that the file's name promises tabs.
+
+        `quoting` is what reading the file has shown.
+        """
+        options = replace(self._options, quoting=quoting) if quoting else self._options
+        if separator := _long_separator(head, options.delimiter):
+            options = replace(options, delimiter=STAND_IN)
+            found = _detect(with_stand_in(head, separator), encoding, options, whole=whole, tabbed=False)
+            return found and replace(found, separator=separator)
+        if self._last and not quoting and self._last[1] == encoding and _is_alike(head, self._last[0], self._last[2]):
             return self._last[2]
-        found = _detect(head, encoding, self._options, whole=whole, tabbed=tabbed)
+        found = _detect(head, encoding, options, whole=whole, tabbed=tabbed)
         if found and found.dialect and not found.multiline and head[found.start :].strip():
             self._last = head, encoding, found
         return found
+
+
+def _long_separator(head: bytes, given: str | None) -> str | None:
+    """A separator such as `::`: every line has it equally often, and no usual one could be meant instead."""
+    if given:
+        return given if len(given) > 1 else None
+    first = re.match(rb"[^\r\n]*", head)
+    if not (first and (found := _LONG_SEPARATOR.search(first[0]))):
+        return None
+    lines = [line for line in head[: 64 << 10].splitlines()[:_RECORDS] if line]
+    if len(lines) < 2 or len({line.count(found[0]) for line in lines}) > 1 or found[0][:1] * 2 in (b";;", b"##"):
+        return None
+    rest = [line.replace(found[0], b"") for line in lines]
+    rivals = ({line.count(mark.encode()) for line in rest} for mark in _SEPARATORS)
+    return None if any(len(counts) == 1 and counts != {0} for counts in rivals) else found[0].decode()
 
 
 def _is_alike(head: bytes, known: bytes, found: Detected) -> bool:
     dialect = found.dialect
     assert dialect
     used = grammar(dialect.delimiter, dialect.quoting, dialect.skip_spaces)
-    if dialect.quoting != "double" or not used.plain_length(head):
+    if dialect.quoting != "double" or dialect.line_end or not used.plain_length(head):
         return False
     if dialect.header is not None:
         return head.startswith(known[: found.start + 1])
@@ -111,8 +166,10 @@ def _detect(head: bytes, encoding: str, options: ReadOptions, *, whole: bool, ta
         title = (above + head[: first.start]).decode(encoding, "replace").strip()
         guesses.append(f"the text above the table is not data: {title[:60]!r} (--no-header takes every row as data)")
 
-    given = [name.decode(encoding, "replace") for name in row]
-    header = options.header
+    used, given = reading.grammar, [name.decode(encoding, "replace") for name in row]
+    second = reading.records[reading.title + 1] if body else first
+    underlined = bool(body) and options.header is not False and is_underline(head[second.start : second.stop], row)
+    header, body = underlined or options.header, body[underlined:]
     if header is None:
         named = tuple(given) == options.names or reading.has_row_names
         header, sure = (True, True) if named else has_header(row, body, options)
@@ -122,17 +179,37 @@ def _detect(head: bytes, encoding: str, options: ReadOptions, *, whole: bool, ta
         given.append("")  # each row but the header ends in a separator
     elif header and reading.has_row_names:
         given.insert(0, "")
-    names, spare = column_names(given, body, options, header=header)
+        guesses.append("the header is one name short, so each row is taken to start with its own name, as R writes it")
+    names, spare = column_names(given, body, used.delimiter.decode(), options, header=header)
     renamed = [name for name, old in zip(names[: len(names) - spare], given, strict=False) if name != old]
     if header and renamed and not options.names:
         guesses.append(f"empty or repeated column names became {', '.join(renamed[:5])} (--names gives others)")
 
-    used = reading.grammar
-    line = head[first.start : first.stop] if header else None
-    dialect = Dialect(used.delimiter.decode(), tuple(names), line, used.quoting, used.skip_spaces, spare)
+    start = second.stop if underlined else first.stop if header else first.start
+    line_end = None
+    if len(names) == 1 and not underlined:
+        line_end = b"\n" if b"\n" in head or b"\r" not in head else b"\r"
+        start = (head.find(line_end, start) + 1 or len(head)) if header else 0 if not reading.title else start
+        if re.search(rb"(?:\A|%b)[ \t\r]*%b" % (line_end, line_end), head[start:]):
+            guesses.append("it has one column, so each empty line is a null (--filter 'NAME IS NOT NULL' drops them)")
+    dialect = Dialect(
+        used.delimiter.decode(),
+        tuple(names),
+        head[first.start : first.stop] if header else None,
+        used.quoting,
+        used.skip_spaces,
+        spare,
+        bare_nulls=_WRITTEN_NULLS if reading.quotes_all_text else ("\\N", "NULL") if underlined else ("\\N",),
+        escapes=options.quoting == "escaped",
+        stray_quotes=not options.quoting and used.quoting == "double" and used.delimiter.decode() not in _ALWAYS_QUOTED,
+        underlined=underlined,
+        line_end=line_end,
+    )
+    if not options.quoting and used.delimiter == b"\t" and b"\\" in head and re.search(rb"\\[tnr\\]", head):
+        guesses.append("its backslashes stay as typed (--quoting escaped reads \\t, \\n and \\\\ as PostgreSQL does)")
     texts = (head[record.start : record.stop] for record in reading.records)
     multiline = any(b"\n" in text or b"\r" in text for text in texts)
-    return Detected(dialect, skipped + comments + (first.stop if header else first.start), tuple(guesses), multiline)
+    return Detected(dialect, skipped + comments + start, tuple(guesses), multiline)
 
 
 def _best_reading(
@@ -158,7 +235,7 @@ def _best_reading(
         if aligned or (lines and re.search(rb"[^\w\s.\x80-\xff-]", lines[0])):
             guesses.append("no separator was found, so there is one column (--delimiter names one)")
     if not options.quoting:
-        if reading.grammar.plain_length(head) is None:
+        if b'"' in head and (reading.grammar.plain_length(head) is None or reading.grammar.delimiter == b"\t"):
             reading = read(reading.grammar.delimiter.decode(), None)
         if reading.grammar.quoting != "double":
             meaning = "are plain text" if reading.grammar.quoting == "none" else "are escaped with a backslash"
@@ -175,20 +252,26 @@ def _is_spaced_table(reading: _Reading) -> bool:
 
 def _grammar(head: bytes, delimiter: str, options: ReadOptions, most: int | None, *, whole: bool) -> Grammar:
     """How the first `most` records treat spaces and quotes."""
-    usual = grammar(delimiter, options.quoting or "double", _has_spaces(head, delimiter, whole=whole))
+    quoting = "none" if options.quoting == "escaped" else options.quoting or "double"
+    usual = grammar(delimiter, quoting, _has_spaces(head, delimiter, whole=whole))
     if options.quoting or b'"' not in head:
         return usual
-    faults = [record.fault for record in _records(usual, head, most, whole=whole) if record.fault]
-    if not faults:
+    records = _records(usual, head, most, whole=whole)
+    faults = [record.fault for record in records if record.fault]
+    if not faults and delimiter in _ALWAYS_QUOTED:
         return usual
     escaped, literal = (grammar(delimiter, quoting, usual.skip_spaces) for quoting in ("backslash", "none"))
-    if b'\\"' in head and not any(record.fault for record in _records(escaped, head, most, whole=whole)):
+    if faults and b'\\"' in head and not any(record.fault for record in _records(escaped, head, most, whole=whole)):
         return escaped
-    rows = [record.fields or [] for record in _records(literal, head, most, whole=whole)]
-    enclosed = sum(re.fullmatch(rb'"(?:[^"]|"")*+"', field) is not None for row in rows for field in row)
-    # Tab-separated files often have no quoting at all. In others, a quote with no partner is more likely damage.
-    unquoted = enclosed <= len(faults) if delimiter == "\t" else not enclosed and UNCLOSED not in faults
-    return literal if unquoted and len(set(map(len, rows))) == 1 else usual
+    lines = _records(literal, head, most, whole=whole)
+    if len({len(line.fields or ()) for line in lines}) != 1:
+        return usual
+    seen = head[: lines[-1].stop]
+    enclosed, stray = usual.enclosed_and_stray(seen)
+    # Tab-separated files often have no quoting at all. With commas, a quote with no partner is more likely damage.
+    if delimiter in _ALWAYS_QUOTED:
+        return literal if not enclosed and UNCLOSED not in faults else usual
+    return literal if stray >= max(1, enclosed) and (faults or len(lines[0].fields or ()) > 1) else usual
 
 
 def _has_spaces(head: bytes, delimiter: str, *, whole: bool) -> bool:

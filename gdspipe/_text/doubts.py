@@ -19,6 +19,14 @@ _BY_SPELLING = {
     "digits": Doubt(
         "holds whole numbers too large for 64 bits, so it stays text", "--type 'NAME=decimal(38, 0)' parses them"
     ),
+    "long decimal": Doubt(
+        "has more digits than float64 keeps, so it is decimal(38, 18)", "--type NAME=float64 rounds them, and is faster"
+    ),
+    "long number": Doubt("has numbers that float64 would change, so it stays text", "--type NAME=float64 rounds them"),
+    "amount": Doubt(
+        "has numbers with a currency sign or unit, so it stays text",
+        "a --pipeline step parses them, as in derive: {NAME: \"regexp_replace(NAME, '[^0-9.-]', '', 'g')::DOUBLE\"}",
+    ),
     "1.234": Doubt(
         "has numbers such as 1.234 beside ones with commas, so it stays text", "--decimal says which mark it is"
     ),
@@ -42,8 +50,9 @@ def settle_decimal_mark(family: str, found: Shapes, options: ReadOptions) -> Sha
     if options.decimal:
         return dict(found)
     chosen = {values.first(shape) for shape in found.values() if isinstance(shape, frozenset)}
-    commas = family not in ("csv,", FOLDERS) and "float" not in chosen
-    thousands = "float" not in chosen and chosen & {"float,", "1,234", "1,234.5"}
+    points = chosen & {"float", "long decimal", "long number"}
+    commas = family not in ("csv,", FOLDERS) and not points
+    thousands = not points and chosen & {"float,", "1,234", "1,234.5"}
     ruled_out = (set() if thousands else {"1.234"}) | (set() if commas else {"float,"})
     return {name: shape - ruled_out if isinstance(shape, frozenset) else shape for name, shape in found.items()}
 

@@ -16,8 +16,9 @@ Row = list[bytes]
 
 NUMBER = re.compile(rb"[+-]?(?:\d[\d.,]*|\.\d+)(?:[eE][+-]?\d+)?")
 _TYPED = re.compile(NUMBER.pattern + rb"|\d{1,4}[-/.:]\w+[-/.:]\d[\w :.+-]*|(?i:true|false|nan|-?inf)")
+_ID = re.compile(rb"\{?(?:0x)?(?=.*\d)[\da-fA-F][\da-fA-F:-]{11,}\}?|\S+@\w\S*\.\w+|\w+://\S+")
 _YEAR = re.compile(rb"(?:19|20)\d\d(?:-\d\d(?:-\d\d)?)?")
-_NO_NAMES = {token.encode() for token in (*MISSING, "null", "None", "n/a", "#N/A", "?", "-", ".")}
+_NO_NAMES = {token.encode() for token in (*MISSING, "None", "n/a", "#N/A", "?", "-", ".")}
 _TITLE_ROWS = 20
 
 
@@ -41,6 +42,21 @@ def _labels(row: Row, below: list[Row]) -> list[bytes]:
     """The words of a row that stand above columns of numbers or dates."""
     pairs = zip(row, _typed_columns(below, len(row)), strict=True)
     return [field for field, typed in pairs if typed and is_word(field)]
+
+
+def _is_like_the_rest(field: bytes, column: list[bytes]) -> bool:
+    """Whether a word is a code of the same make as most below it: a UUID, a hash, an address, or `U1042`."""
+    if _ID.fullmatch(field):
+        return 2 * sum(1 for other in column if _ID.fullmatch(other)) >= len(column)
+    make, *makes = (re.sub(rb"\d", b"0", word) for word in (field, *column))
+    return b"00" in make and 2 * makes.count(make) > len(makes)
+
+
+def is_underline(line: bytes, names: Row) -> bool:
+    """Whether a line is the dashes that a database's shell prints below the header."""
+    dashes = re.findall(rb"[-=]+", line)
+    ruled = re.fullmatch(rb"[-=+|:;,\s]+", line) and len(dashes) == len(list(filter(None, names)))
+    return bool(ruled) and (max(map(len, dashes), default=0) > 2 or list(map(len, dashes)) == list(map(len, names)))
 
 
 def comment_length(head: bytes, separators: list[bytes]) -> int:
@@ -82,7 +98,14 @@ def has_header(row: Row, body: list[Row], options: ReadOptions) -> tuple[bool, b
     nulls = {token.encode() for token in options.null}
     row = [b"" if field in nulls else field for field in row]
     typed, words, labels = list(filter(is_typed, row)), list(filter(is_word, row)), _labels(row, body)
+    below = [[line[place] for line in body[:12] if len(line) == len(row)] for place in range(len(row))]
+    if not labels and any(map(_is_like_the_rest, row, below)):
+        return False, bool(body)
     if typed:
+        pairs = zip(row, below, strict=True)
+        over_words = [field for field, column in pairs if len(column) > 1 and all(map(is_word, column))]
+        if words and set(typed) <= set(over_words) and all(map(_YEAR.fullmatch, typed)):
+            return True, False
         years = all(map(_YEAR.fullmatch, typed)) and typed == sorted(set(typed))
         if years and body and not any(map(_YEAR.fullmatch, body[0])):
             return len(typed) > 1 or bool(labels), False
@@ -110,16 +133,20 @@ def _numbers_columns(row: Row, body: list[Row]) -> bool:
     return len(body) > 1 and not any(field.lstrip(b"-").isdigit() for line in body for field in line)
 
 
-def column_names(given: list[str], body: list[Row], options: ReadOptions, *, header: bool) -> tuple[list[str], int]:
-    """Unique names, and how many of the last were never given."""
+def column_names(
+    given: list[str], body: list[Row], delimiter: str, options: ReadOptions, *, header: bool
+) -> tuple[list[str], int]:
+    """Unique names, and how many of the last stand only for a separator at the end of each line."""
     if len(given) > MAX_COLUMNS:
         raise DataError(f"it has more columns than the limit of {MAX_COLUMNS:,} (is --delimiter right?)")
+    closed = bool(given) and not given[-1] and not any(line[-1] for line in body if line)
     if options.names:
-        return list(options.names), 0
+        spare = int(closed and len(given) == len(options.names) + 1)
+        return [*options.names, *[f"column_{len(options.names)}"] * spare], spare
     if not header:
         widths = Counter(width for width in (len(given), *map(len, body)) if 0 < width <= MAX_COLUMNS) or Counter([1])
         count = max(widths) if options.short_rows else widths.most_common(1)[0][0]
-        return [f"column_{place}" for place in range(count)], 0
+        return [f"column_{place}" for place in range(count)], int(closed and delimiter == "|" and count == len(given))
     names: dict[str, None] = {}
     reserved, copies = set(given), Counter[str]()
     for place, name in enumerate(given):

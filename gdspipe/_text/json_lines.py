@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,15 @@ import pyarrow.json
 from gdspipe._errors import DataError
 from gdspipe._model import Layout, ReadOptions, Reject
 from gdspipe._text import values
-from gdspipe._text.delimited import misfit
+from gdspipe._text.delimited import misfit, placed
+from gdspipe._text.encodings import decode_text, is_utf8
+from gdspipe._text.floats import SAFE_DIGITS, rounded_rows
 from gdspipe._text.records import MAX_COLUMNS, after_last_line_end
 from gdspipe._text.shapes import (
     MAX_DEPTH,
     MAX_FIELDS,
+    SLOW_BYTES,
+    SPARSE_KEYS,
     TEXT,
     TOO_MANY_KEYS,
     Block,
@@ -29,11 +34,14 @@ from gdspipe._text.shapes import (
     inferred_rule,
     leaves,
 )
-from gdspipe._text.stream import block_encoding, decode_text, is_utf8, shown
+from gdspipe._text.stream import block_encoding, shown
 from gdspipe._text.values import Rule
 
-_NUMBERS = frozenset({"int64", "uint64", "digits", "float", "text"})
+_NUMBERS = frozenset({"int64", "uint64", "digits", "float", "long decimal", "long number", "text"})
 _NOT_FOR_STRINGS = (_NUMBERS - TEXT) | {"empty", "bool", "frozen int", "float,", "1.234", "1,234", "1,234.5"}
+_WHOLE = frozenset({"int64", "uint64", "digits", "1.234"})
+_NOT_FINITE = frozenset({"NaN", "Infinity", "-Infinity"})
+_IN_NUMBER = np.isin(np.arange(256), list(b"0123456789.eE+-"))
 
 Record = dict[str, Any]
 
@@ -44,6 +52,10 @@ class _Number(str):
     __slots__ = ()
 
 
+_BARE_NAN = _Number("NaN")
+"""Python writes it for whatever pandas lacks, so it is a number only among numbers, and otherwise null."""
+
+
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
@@ -51,7 +63,11 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
-_parse = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_Number, object_pairs_hook=_object)
+def _constant(text: str) -> _Number:
+    return _BARE_NAN if text == "NaN" else _Number(text)
+
+
+_parse = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_constant, object_pairs_hook=_object)
 
 
 def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patient: bool = True) -> Block:
@@ -60,12 +76,15 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patie
     if (table := _decode_plain(data, encoding, schema)) is not None:
         return Block(table, table.num_rows, stop, [])
 
-    records, spans, rejects = _records(data, encoding, schema.options.null)
+    pause = data.find(b"\n", SLOW_BYTES) + 1 or stop
+    records, spans, rejects = _records(data[:pause], layout, schema.options.null)
     options = for_json(schema.options)
     columns, outgrown = {}, {}
     reasons: dict[int, str] = {}
     known = schema.shapes.keys()
     strangers = [] if schema.projected else [row for row, record in enumerate(records) if not record.keys() <= known]
+    if not schema.projected and is_sparse(records, len(set(known).union(*records))):
+        raise DataError(SPARSE_KEYS)
     if strangers and not schema.frozen:
         raise Outgrown(
             _shapes([{k: v for k, v in records[row].items() if k not in known} for row in strangers], options)
@@ -82,37 +101,64 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patie
             reasons |= {row: misfit(name, _text(column[row]), rule) for row in broken}
     if outgrown:
         raise Outgrown(outgrown)
-    rejects += [Reject(spans[row].start, why, shown(data[spans[row]], encoding)) for row, why in reasons.items()]
-    rejects.sort(key=lambda reject: reject.offset or 0)
-    table = pa.table(columns)
-    if reasons and columns:
-        table = table.filter(~np.isin(np.arange(len(records)), list(reasons)))
-    return Block(table, len(records) - len(reasons), stop, rejects, one_by_one=True)
+    rejects += [Reject(spans[row].start, why, shown(data[spans[row]], layout)) for row, why in reasons.items()]
+    keep = ~np.isin(np.arange(len(records)), list(reasons))
+    rejects = placed(rejects, np.array([span.start for span in spans], np.int64)[keep])
+    table = pa.table(columns).filter(keep) if reasons and columns else pa.table(columns)
+    return Block(table, len(records) - len(reasons), pause, rejects, one_by_one=True, paused=pause < stop)
 
 
-def sample(data: bytes, layout: Layout, options: ReadOptions) -> Shapes:
-    """Evidence from whole records, which may come from several files."""
-    records = _records(data.replace(b"\r", b"\n"), block_encoding(layout), options.null)[0]
-    return _shapes(records, for_json(options))
+def is_sparse(records: list[Record], keys: int) -> bool:
+    """Whether the keys are data, such as ids, so that a table of them would cost far more than the text."""
+    return keys > MAX_FIELDS and 100 * sum(map(len, records)) < keys * len(records)
+
+
+def sample(data: bytes, layout: Layout, options: ReadOptions) -> tuple[Shapes, dict[str, str], bool]:
+    """Evidence from whole records of several files, the words found among numbers, and whether the keys are sparse."""
+    records = _records(data.replace(b"\r", b"\n"), layout, options.null)[0]
+    found, strays = _shapes(records, for_json(options)), {}
+    for name, column in _by_key(records).items():
+        if found[name] == TEXT:
+            words = [value for value in column if type(value) is str]
+            if 0 < len(set(words)) <= 3 and sum(isinstance(value, _Number) for value in column) >= len(words):
+                strays[name] = words[0]
+    return found, strays, is_sparse(records, len(found))
+
+
+def first_record(data: bytes, layout: Layout) -> Record:
+    first = re.search(rb"[^ \t\r\n][^\r\n]*", data)
+    return next(iter(_records(first[0], layout, ())[0]), {}) if first else {}
+
+
+def keys_among(data: bytes, wanted: frozenset[str]) -> frozenset[str]:
+    """Which of these keys some text seems to have, at any depth. It is only searched, since parsing is slow."""
+    if not wanted:
+        return wanted
+    found = set(re.findall(rb'"((?:[^"\\]++|\\.)*+)"\s*:', data[: 64 << 10]))
+    return frozenset(key for key in wanted if found & {key.encode(), json.dumps(key)[1:-1].encode()})
 
 
 def first_fault(data: bytes, layout: Layout) -> str | None:
     """What is wrong with the first record, and on which line, if a file that starts so has a bad one."""
     first = re.search(rb"[^ \t\r\n][^\r\n]*", data)
-    if not first or not (rejects := _records(first[0], block_encoding(layout), ())[2]):
+    if not first or not (rejects := _records(first[0], layout, ())[2]):
         return None
     place = f"line {len(data[: first.start() + 1].splitlines())}" if layout.format == "jsonl" else "record 1"
     return f"{place}: {rejects[0].reason}"
 
 
-def is_wrapped_table(data: bytes) -> bool:
-    """Whether all of a file is one object around what looks like the table: an API's reply, or pandas' default."""
-    if len(data) > 1 << 20 or b"\n" in data.strip() or data.count(b"{") < 3:
-        return False
-    records = _records(data, "cp1252", ())[0]
-    parts = list(records[0].values()) if records else []
+def wrapped_table(record: Record) -> str | None:
+    """A notice, if a file's only record is an object around what looks like the table."""
+    if {"columns", "data"} <= record.keys() and isinstance(record["data"], list):
+        return (
+            'it is one JSON object, as pandas writes with orient="split", and so one row '
+            '(save it with orient="records" for a row each)'
+        )
+    parts = list(record.values())
     tables = any(isinstance(part, list) and len(part) > 1 and isinstance(part[0], dict) for part in parts)
-    return tables or (bool(parts) and all(isinstance(part, dict) for part in parts))
+    if tables or (len(parts) > 1 and all(isinstance(part, dict) for part in parts)):
+        return "it is one JSON object, and so one row (for more, save its records as an array or lines)"
+    return None
 
 
 def for_json(options: ReadOptions) -> ReadOptions:
@@ -120,8 +166,8 @@ def for_json(options: ReadOptions) -> ReadOptions:
     return ReadOptions(date_format=options.date_format)
 
 
-def _records(data: bytes, encoding: str, nulls: tuple[str, ...]) -> tuple[list[Record], list[slice], list[Reject]]:
-    records, spans, rejects = [], [], []
+def _records(data: bytes, layout: Layout, nulls: tuple[str, ...]) -> tuple[list[Record], list[slice], list[Reject]]:
+    records, spans, rejects, encoding = [], [], [], block_encoding(layout)
     for match in re.finditer(rb"[^ \t\n][^\n]*", data):
         line = match[0]
         try:
@@ -138,12 +184,12 @@ def _records(data: bytes, encoding: str, nulls: tuple[str, ...]) -> tuple[list[R
             fault = "the record is not valid UTF-8 (--encoding names another encoding)"
         except ValueError as error:
             cause = f"{error.msg} at character {error.pos + 1}" if isinstance(error, json.JSONDecodeError) else error
-            fault = f"the line is not a JSON record: {cause} (--format json reads records that span lines)"
+            fault = f"the line is not a JSON record: {cause} (--format json reads records that span or share lines)"
         else:
             records.append({k: None if v in nulls else v for k, v in record.items()} if nulls else record)
             spans.append(slice(*match.span()))
             continue
-        rejects.append(Reject(match.start(), fault, shown(line, encoding)))
+        rejects.append(Reject(match.start(), fault, shown(line, layout)))
     return records, spans, rejects
 
 
@@ -180,10 +226,13 @@ def _fields(records: list[Record], options: ReadOptions, room: int, *, nested: b
 
 
 def _shape(column: list[Any], options: ReadOptions, *, nested: bool = False) -> Shape:
-    present = [value for value in column if value is not None]
+    present = [value for value in column if value is not None and value is not _BARE_NAN]
     kinds = set(map(type, present))
     if not kinds:
-        return values.allowed(options)
+        return values.allowed(options) - (_WHOLE if any(value is _BARE_NAN for value in column) else set())
+    if kinds <= {_Number, str} and all(isinstance(value, _Number) or value in _NOT_FINITE for value in present):
+        numbers = [value for value in column if value is not None]
+        return values.narrow(_NUMBERS, pa.array(numbers, pa.string()), options)
     if kinds == {list}:
         return [_shape([item for items in present for item in items], options, nested=True)]
     if kinds == {dict}:
@@ -191,8 +240,6 @@ def _shape(column: list[Any], options: ReadOptions, *, nested: bool = False) -> 
         return TEXT if fields is None else fields
     if kinds == {bool}:
         return TEXT | {"bool"}
-    if kinds == {_Number}:
-        return values.narrow(_NUMBERS, pa.array(present, pa.string()), options)
     if kinds == {str} and not nested:
         return values.narrow(values.allowed(options) - _NOT_FOR_STRINGS, pa.array(present, pa.string()), options)
     return TEXT
@@ -211,9 +258,15 @@ def _text(value: Any, *, quote: bool = False) -> str:
 
 def _build(column: list[Any], rule: Rule, options: ReadOptions) -> tuple[pa.Array, set[int]]:
     """The typed column, and the rows that break the rule."""
+    if not (pa.types.is_floating(rule.dtype) or (pa.types.is_integer(rule.dtype) and not rule.fixed)):
+        column = [None if value is _BARE_NAN else value for value in column]
     if rule.spelling not in ("list", "struct"):
         native = rule.spelling in _NOT_FOR_STRINGS
-        texts = pa.array([None if value is None else _text(value, quote=native) for value in column], pa.string())
+
+        def spelled(value: Any) -> str:
+            return _text(value, quote=native and not (isinstance(value, str) and value in _NOT_FINITE))
+
+        texts = pa.array([None if value is None else spelled(value) for value in column], pa.string())
         array, mask = values.convert(texts, rule, options)
         return array, set() if mask is None else set(pc.indices_nonzero(mask).to_pylist())
 
@@ -261,7 +314,34 @@ def _decode_plain(data: bytes, encoding: str, schema: TextSchema) -> pa.Table | 
         return None
     options = for_json(schema.options)
     columns = {name: _finish(table[name].combine_chunks(), rule, options) for name, rule in schema.rules.items()}
-    return None if table.num_rows != records or any(c is None for c in columns.values()) else pa.table(columns)
+    if table.num_rows != records or any(column is None for column in columns.values()):
+        return None
+    floats = [leaf for name, rule in schema.rules.items() for leaf in _guessed_floats(columns[name], rule)]
+    if floats and len(rounded := _rounded_numbers(data)) and any(pc.any(pc.is_in(f, rounded)).as_py() for f in floats):
+        return None
+    return pa.table(columns)
+
+
+def _guessed_floats(array: pa.Array, rule: Rule) -> Iterator[pa.Array]:
+    if rule.spelling == "float" and rule.dtype == pa.float64():
+        yield array
+    children = [array.values] if rule.spelling == "list" else array.flatten() if rule.children else []
+    for child, (_, inner) in zip(children, rule.children, strict=True):
+        yield from _guessed_floats(child, inner)
+
+
+def _rounded_numbers(data: bytes) -> pa.Array:
+    """What Arrow makes of the numbers, anywhere in the text, that float64 does not give back as typed."""
+    inside = _IN_NUMBER[np.frombuffer(data, np.uint8)]
+    borders = np.flatnonzero(np.diff(inside, prepend=False, append=False)).astype(np.int32)
+    long = np.flatnonzero(borders[1::2] - borders[::2] > SAFE_DIGITS)
+    if not len(long):
+        return pa.array([], pa.float64())
+    runs = pa.Array.from_buffers(pa.string(), len(borders) - 1, [None, pa.py_buffer(borders), pa.py_buffer(data)])
+    texts = runs.take(2 * long)
+    texts = texts.filter(pc.match_substring_regex(texts, r"^-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?$"))
+    numbers = texts.cast(pa.float64())
+    return numbers.take(rounded_rows(texts, numbers))
 
 
 def _parsed_type(rule: Rule) -> pa.DataType:

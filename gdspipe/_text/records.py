@@ -21,6 +21,9 @@ _QUOTED = {
 }
 LINE_END = re.compile(rb"[\r\n]")
 UNCLOSED = "a quote is never closed"
+JOINED_ROWS = "quotes join lines that are each a whole row"
+ROW_COUNT = re.compile(rb"\(\d+ rows?(?: affected)?\)\s*")
+"""What a database's shell prints below a table."""
 
 
 class Record(NamedTuple):
@@ -54,7 +57,7 @@ class Grammar:
         `patient`, a quote that more data might close ends the records with an `UNCLOSED` one whose stop is its start.
         """
         plain = self._plain_record(width) if width and not self.skip_spaces and self.quoting != "backslash" else None
-        start = 0
+        start, failed = 0, dict[int, str]()
         while True:
             filler = self._filler.match(data, start)
             assert filler
@@ -62,30 +65,50 @@ class Grammar:
                 return
             start = max(start, data.rfind(b"\n", start, filler.end()) + 1, data.rfind(b"\r", start, filler.end()) + 1)
             match = plain and plain.match(data, start)
-            record = Record(start, match.end(), None) if match else self._record(data, start)
+            record = Record(start, match.end(), None) if match else self._record(data, start, failed)
             if not last and (record.stop == len(data) or (record.fault == UNCLOSED and patient)):
                 yield Record(start, start, None, UNCLOSED)
                 return
             yield record
             start, patient = record.stop, True
 
-    def _record(self, data: bytes, start: int) -> Record:
+    def _record(self, data: bytes, start: int, failed: dict[int, str]) -> Record:
+        """`failed` has the fields from which a record ended in a fault, so that no later one walks them again."""
         line_end = LINE_END.search(data, start)
         line_stop = line_end.start() if line_end else len(data)
         if self.quoting == "none" or data.find(b'"', start, line_stop) < 0:
             fields = data[start:line_stop].split(self.delimiter, MAX_COLUMNS)
             return Record(start, line_stop, [field.lstrip(b" ") for field in fields] if self.skip_spaces else fields)
-        fields, place = [], start
-        while match := self._field.match(data, place):
+        fields, starts, fault = [], [start], UNCLOSED
+        while starts[-1] not in failed and (match := self._field.match(data, starts[-1])):
             fields.append(match[1] or match[2])
-            place = match.end()
-            following = data[place : place + 1]
+            following = data[match.end() : match.end() + 1]
             if following in (b"", b"\r", b"\n"):
-                return Record(start, place, fields)
-            if following != self.delimiter:
-                return Record(start, line_stop, None, "text follows a closing quote")
-            place += 1
-        return Record(start, line_stop, None, UNCLOSED)
+                return Record(start, match.end(), fields)
+            if following != self.delimiter or len(fields) > MAX_COLUMNS:
+                fault = (
+                    "text follows a closing quote" if following != self.delimiter else "its quotes never end the row"
+                )
+                break
+            starts.append(match.end() + 1)
+        fault = failed.get(starts[-1], fault)
+        if starts[-1] > line_stop:
+            if starts[-1] not in failed:
+                failed.clear()
+            failed.update(dict.fromkeys(starts, fault))
+        return Record(start, line_stop, None, fault)
+
+    def joins_rows(self, record: bytes, width: int) -> bool:
+        """Whether a record is several lines, each of which has all its fields if quotes are taken as text."""
+        lines = [line for line in record.splitlines() if line]
+        return len(lines) > 1 and width > 1 and all(line.count(self.delimiter) == width - 1 for line in lines)
+
+    def enclosed_and_stray(self, data: bytes) -> tuple[int, int]:
+        """With every separator taken as one: how many fields are properly quoted, and how many only start so."""
+        border = re.escape(self.delimiter) + rb"\r\n"
+        opened = re.findall(rb'(?<![^%b])"[^%b]*' % (border, border), data) if b'"' in data else []
+        enclosed = sum(re.fullmatch(rb'"(?:[^"]|"")*+"', field) is not None for field in opened)
+        return enclosed, len(opened) - enclosed
 
     def unquoted(self, field: bytes) -> bytes:
         if self.quoting == "none" or not field.startswith(b'"'):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -12,11 +13,18 @@ from gdspipe._model import ReadOptions, Reject
 from gdspipe._text import dates
 from gdspipe._text.records import MAX_COLUMNS
 from gdspipe._text.values import ANYTHING, UNDECIDED, Evidence, Rule, first, is_text, spelling
+from gdspipe._types import Path, leaf_types
 
 MAX_DEPTH = 48
 MAX_FIELDS = 2000
 """A nested object with more keys than this has data for keys, such as IDs, and stays JSON text."""
 TOO_MANY_KEYS = f"its records have more keys than the limit of {MAX_COLUMNS:,} columns"
+SPARSE_KEYS = (
+    f"its records have over {MAX_FIELDS:,} different keys, and each record under 1% of them, so nearly every value "
+    "would be null (--columns picks the keys to read)"
+)
+SLOW_BYTES = 8 << 20
+"""The most that is read record by record at a time, since that takes many times its size in memory."""
 TEXT: Evidence = frozenset({"text"})
 
 Shape = Any
@@ -44,7 +52,8 @@ class Block:
     consumed: int
     rejects: list[Reject]
     one_by_one: bool = False  # it took the slow path
-    repeated_headers: int = 0
+    left_out: Counter[str] = field(default_factory=Counter)  # lines that are not data, by what they are
+    paused: bool = False  # it stopped before the last whole record, to bound its memory
 
 
 class Outgrown(Exception):
@@ -84,6 +93,27 @@ def leaves(shape: Shape) -> int:
 
 def undecided(shape: Shape) -> bool:
     return isinstance(shape, frozenset) and first(shape) in UNDECIDED
+
+
+def with_null_leaves(shape: Shape, dtype: pa.DataType) -> pa.DataType:
+    """A type that was made from this evidence, with the null type wherever the evidence holds no value."""
+    if isinstance(shape, list) and pa.types.is_list(dtype):
+        return pa.list_(with_null_leaves(shape[0], dtype.value_type))
+    if isinstance(shape, dict) and pa.types.is_struct(dtype):
+        fields = (field for field in dtype if field.name in shape)
+        return pa.struct([(field.name, with_null_leaves(shape[field.name], field.type)) for field in fields])
+    return pa.null() if undecided(shape) else dtype
+
+
+def untyped(schema: pa.Schema, evidence: Mapping[str, Shapes]) -> frozenset[Path]:
+    """The text columns and fields in which no file of any family had a value."""
+    verdicts: dict[Path, bool] = {}
+    for column in schema:
+        stored = leaf_types(column.type, (column.name,))
+        for shape in (found[column.name] for found in evidence.values() if column.name in found):
+            for path, leaf in leaf_types(with_null_leaves(shape, column.type), (column.name,)).items():
+                verdicts[path] = verdicts.get(path, stored.get(path) == pa.string()) and pa.types.is_null(leaf)
+    return frozenset(path for path, empty in verdicts.items() if empty)
 
 
 def inferred_rule(shape: Shape, options: ReadOptions) -> Rule:

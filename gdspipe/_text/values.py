@@ -18,8 +18,9 @@ import pyarrow.compute as pc
 
 from gdspipe._model import ReadOptions
 from gdspipe._text import dates
+from gdspipe._text.floats import SAFE_DIGITS, rounded_rows
 
-MISSING = ("", "NA", "N/A", "NULL", "\\N")
+MISSING = ("", "NA", "N/A", "NULL", "null", "\\N")
 """Null in any column but a text one."""
 
 _STRING, _NAIVE, _UTC = pa.string(), pa.timestamp("us"), pa.timestamp("us", "UTC")
@@ -29,6 +30,10 @@ _ODD_FLOAT = r"[+-]?(?:nan|NaN|NAN|inf|Inf|INF|infinity|Infinity)"
 _EXPONENT = r"(?:[eE][+-]?\d+)"
 _SPACERS = " '\u00a0\u202f"  # between thousands
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+"
+_DIGITS = r"\d(?:[\d,.' ]*\d)?"
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr)"
+_UNIT = r"(?:%|°[CF]?|[kmµ]?[gmsWL]|[kMGT]i?B|[ck]m|m[l²³]|lbs?|oz|mi|ft|min|h|mph|km/h|kWh)"
+_AMOUNT = rf"\(?-?(?:{_CURRENCY} ?-?{_DIGITS}|{_DIGITS}[{_SPACERS}]?(?:{_CURRENCY}|{_UNIT}))\)?"
 
 
 def _float_pattern(mark: str, whole: str = r"(?:0|[1-9]\d*)") -> str:
@@ -71,6 +76,13 @@ def _floats(values: pa.Array, dtype: pa.DataType) -> pa.Array:
     return pc.if_else(overflowed, None, numbers)
 
 
+def _exact_floats(values: pa.Array, dtype: pa.DataType) -> pa.Array:
+    numbers = _floats(values, dtype)
+    if dtype == pa.float64() and len(rounded := rounded_rows(pc.replace_substring(values, ",", "."), numbers)):
+        return pc.if_else(np.isin(np.arange(len(values)), rounded), None, numbers)
+    return numbers
+
+
 def _decimals(values: pa.Array, dtype: pa.DataType) -> pa.Array:
     plain = pc.replace_substring_regex(pc.replace_substring(values, ",", "."), r"(\.\d*?)0*$", r"\1")
     return _matching(plain, rf"[+-]?0*\d{{0,{dtype.precision - dtype.scale}}}(?:\.\d{{0,{dtype.scale}}})?").cast(dtype)
@@ -84,7 +96,7 @@ def _instants(values: pa.Array, dtype: pa.DataType) -> pa.Array:
     if pa.types.is_date(dtype):
         return values.cast(dtype)
     if dtype.tz:
-        values = pc.replace_substring_regex(pc.replace_substring(values, " UTC", "Z"), " ([+-])", r"\1")
+        values = pc.replace_substring_regex(pc.replace_substring_regex(values, "UTC|GMT", "Z"), " ([Z+-])", r"\1")
     if dtype.unit == "ns":
         values = pc.if_else(pc.and_(pc.greater(values, "1678"), pc.less(values, "2262")), values, _NO_TEXT)
     elif dtype.unit == "ms":
@@ -113,9 +125,11 @@ _TABLE = {  # in order of preference
     "uint64": Spelling(pa.uint64(), _WHOLE, _integers),
     "digits": Spelling(_STRING, _WHOLE),  # too large for either, and never passed through a float
     "1.234": Spelling(_STRING, f"{_WHOLE}|{_GROUPED.format('.')}"),  # beside decimal commas, may be thousands
-    "float": Spelling(pa.float64(), _float_pattern("."), _floats),
+    "float": Spelling(pa.float64(), _float_pattern("."), _exact_floats),
+    "long decimal": Spelling(pa.decimal128(38, 18), rf"{_WHOLE}|[+-]?(?:0|[1-9]\d*)\.\d*", _decimals),
     "1,234": Spelling(_STRING, f"{_WHOLE}|{_GROUPED.format(',')}"),
-    "float,": Spelling(pa.float64(), _float_pattern(","), _floats),
+    "float,": Spelling(pa.float64(), _float_pattern(","), _exact_floats),
+    "long number": Spelling(_STRING, _float_pattern(".")),
     "1,234.5": Spelling(_STRING, rf"{_WHOLE}|(?:{_WHOLE}|{_GROUPED.format(',.' + _SPACERS)})(?:[.,]\d+)?"),
     "date": Spelling(pa.date32(), dates.ISO_DATE, _instants),
     "time": Spelling(_NAIVE, f"{dates.ISO_DATE}(?:{dates.iso_time(6)})?", _instants),
@@ -126,6 +140,7 @@ _TABLE = {  # in order of preference
     **{name: _spelled(pattern, pa.date32()) for name, pattern in dates.SPELLINGS.items()},
     **{f"{name} time": _spelled(pattern + dates.CLOCK, _NAIVE) for name, pattern in dates.SPELLINGS.items()},
     "like a date": Spelling(_STRING, r"\d{1,4}[/.-](?:\d\d?|[A-Za-z]{3})[/.-]\d{2,4}(?:[ T].*)?"),
+    "amount": Spelling(_STRING, _AMOUNT),
     "text": Spelling(_STRING, "(?s:.*)"),
 }
 _DECLARED = {  # never inferred
@@ -139,7 +154,8 @@ _DECLARED = {  # never inferred
 }
 ORDER = ("empty", "missing", "--date-format", *list(_TABLE)[2:])
 _RIVALS = ("--date-format", "either order", "d/m/y", "m/d/y", "1.234", "1,234", "float")
-ONLY_TEXT = frozenset({"1,234.5", "like a date"})
+_NUMBERS = ("int64", "uint64", "digits", "1.234", "float")
+ONLY_TEXT = frozenset({"long number", "1,234.5", "like a date", "amount"})
 """Spellings that only explain why a column is text. Nothing but text comes after them, so reading need not check."""
 UNDECIDED = frozenset({"empty", "missing"})
 Evidence = frozenset[str]
@@ -156,7 +172,7 @@ def spelling(name: str, date_format: str | None = None) -> Spelling:
 
 def allowed(options: ReadOptions) -> Evidence:
     """The spellings that the options leave open."""
-    closed = {".": {"float,"}, ",": {"float"}}.get(options.decimal or "", set())
+    closed = {".": {"float,"}, ",": {"float", "long decimal", "long number"}}.get(options.decimal or "", set())
     if options.decimal:
         closed |= {"1.234", "1,234", "1,234.5"}
     return ANYTHING - closed - (set() if options.date_format else {"--date-format"})
@@ -206,6 +222,8 @@ def narrow(evidence: Evidence, values: pa.Array, options: ReadOptions) -> Eviden
     while not _fits(values, left[0], options):
         del left[0]
     rivals = [name for name in left[1:] if name.startswith(_RIVALS)] if left[0].startswith(_RIVALS) else []
+    if left[0] in _NUMBERS and (pc.max(pc.binary_length(values)).as_py() > SAFE_DIGITS or left[0] == "float"):
+        rivals += [name for name in ("float", "long decimal") if name in left[1:]]  # neither holds all of the other's
     return frozenset(left) - {name for name in rivals if not _fits(values, name, options)}
 
 
@@ -271,4 +289,6 @@ def _plain_numbers(values: pa.Array, rule: Rule) -> pa.Array | None:
         numbers = values.cast(rule.dtype)
     except pa.ArrowInvalid:
         return None
-    return numbers if whole or pc.all(pc.is_finite(numbers), min_count=0).as_py() else None
+    if not (whole or pc.all(pc.is_finite(numbers), min_count=0).as_py()):
+        return None
+    return None if rule.spelling == "float" and len(rounded_rows(values, numbers)) else numbers

@@ -4,7 +4,7 @@ Everything is read once, by `read_host`, into plain values that can be sent to t
 """
 
 from gdspipe._topology.distance import tier
-from gdspipe._topology.host import Host, Storage, read_host, survey
+from gdspipe._topology.host import Host, Storage, mount_of, read_host, survey
 from gdspipe._topology.model import Controller, Disk, Gpu, Mount, Nic, Place
 from gdspipe._topology.sysroot import Sysroot
 
@@ -18,6 +18,7 @@ __all__ = [
     "Place",
     "Storage",
     "Sysroot",
+    "mount_of",
     "read_host",
     "survey",
     "tier",

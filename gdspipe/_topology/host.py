@@ -1,5 +1,6 @@
 """A host, and the storage under each of its paths."""
 
+import os
 import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -113,6 +114,12 @@ def read_host(sysroot: Path | None = None) -> Host:
         mounts=mounts,
         disks={point: disk for point, mount in mounts.items() if (disk := disks.under(mount))},
     )
+
+
+def mount_of(path: str) -> Mount:
+    """The mount that holds a path on this host. Much quicker than `read_host`."""
+    mounts = visible_mounts(Sysroot(None).text("/proc/self/mountinfo"))
+    return next((mounts[above] for above in ancestors(os.path.realpath(path)) if above in mounts), _NO_MOUNT)
 
 
 def survey(paths: Sequence[str], sysroot: Path | None = None) -> tuple[Host, dict[str, Storage]]:

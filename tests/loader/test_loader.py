@@ -1,4 +1,5 @@
 import gc
+import itertools
 import json
 import os
 import shutil
@@ -183,7 +184,30 @@ def test_a_state_resumes_exactly_on_another_rank_and_copy(data, tmp_path, device
     resumed.set_epoch(3)
     assert resumed.state_dict() == state
     assert ids(resumed) == whole[taken:]
+    resumed.set_epoch(3)
     assert ids(resumed) == whole
+
+
+def test_a_whole_pass_moves_to_the_next_epoch_and_a_partial_one_does_not(data):
+    def order(epoch):
+        other = Loader(data, 12, COLUMNS)
+        other.set_epoch(epoch)
+        return ids(other)
+
+    loader = Loader(data, 12, COLUMNS)
+    assert order(0) != order(1)
+    assert [ids(loader), ids(loader)] == [order(0), order(1)]
+    next(iter(loader))
+    assert ids(itertools.islice(loader, len(loader))) == order(2)
+    assert ids(loader) == order(3)
+    loader.set_epoch(3)
+    assert ids(loader) == order(3)
+
+
+@pytest.mark.parametrize("name", ["shuffle", "drop_last"])
+def test_a_switch_given_as_text_is_refused(data, name):
+    with pytest.raises(UsageError, match=name):
+        Loader(data, 12, COLUMNS, **{name: "false"})
 
 
 def test_another_epoch_starts_at_its_beginning(data):

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gdspipe._output.folder import Folder
+from gdspipe._output.journal_file import JournalFile
 from tests.support import read_output, write_files
 
 _clock = itertools.count(1_700_000_000)
@@ -45,12 +46,18 @@ class Dataset:
         """What a reader finds, whether or not the run finished."""
         return [n for part in self.parts() for n in pq.read_table(part)["n"].to_pylist()]
 
+    def column(self, part, name):
+        return pq.ParquetFile(part).read([name])[name].to_pylist()
+
     def parts(self):
         return sorted(self.out.glob("*.parquet"))
 
     def rejects(self):
         files = sorted((self.out / "_gdspipe/rejects").glob("*.jsonl"))
         return [json.loads(line) for file in files for line in file.read_text().splitlines()]
+
+    def last_record(self):
+        return json.loads((self.out / "_gdspipe/journal.jsonl").read_text().splitlines()[-1])["record"]
 
     def snapshot(self):
         return {str(path.relative_to(self.out)): path.read_bytes() for path in self.out.rglob("*") if path.is_file()}
@@ -60,7 +67,7 @@ class Dataset:
 
         It stops as Ctrl-C does, or without `tidy` as SIGKILL does: with nothing renamed or swept afterwards.
         """
-        append, stop_short, left = Folder._append, Folder._stop_short, itertools.count(records - 1, -1)
+        append, stop_short, left = JournalFile._append, Folder._stop_short, itertools.count(records - 1, -1)
 
         def appending(folder, record):
             append(folder, record)
@@ -71,10 +78,10 @@ class Dataset:
             if tidy or not isinstance(sys.exception(), KeyboardInterrupt):
                 stop_short(folder, **how)
 
-        Folder._append, Folder._stop_short = appending, stopping
+        JournalFile._append, Folder._stop_short = appending, stopping
         try:
             with contextlib.suppress(KeyboardInterrupt):
                 return bool(self.run(source, **options))
             return False
         finally:
-            Folder._append, Folder._stop_short = append, stop_short
+            JournalFile._append, Folder._stop_short = append, stop_short

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from gdspipe import GdspipeError
+from gdspipe import GdspipeError, UsageError
 
 
 class Model:
@@ -13,6 +13,7 @@ class Model:
         self.present = {}  # the rows of each file
         self.broken = set()
         self.settled = {}  # as of the last success
+        self.publishing = False
         self.offered = {}  # versions that unfinished runs have seen since
 
     def attempted(self):
@@ -29,7 +30,7 @@ class Model:
             assert found.get(name, []) in ([self.present[name]] if name in self.present else gone), name
         kept = [name for name in found if name in self.settled]
         assert kept == [name for name in self.settled if name in found] == list(found)[: len(kept)], "runs append"
-        self.settled, self.offered = found, {}
+        self.settled, self.offered, self.publishing = found, {}, False
 
 
 @pytest.mark.parametrize("seed", range(14))
@@ -39,11 +40,9 @@ def test_any_history_gives_every_row_once(data, seed):
     def file_name(name):
         return f"{name}.{'parquet' if name % 4 == 3 else 'csv'}"
 
-    def write(name, *, broken=False, longer=False):
-        """`longer` is for a move, which takes files of equal size to be the same."""
+    def write(name, *, broken=False):
         start = 1_000_000 * name + 1000 * next(versions)
-        sizes = [len(model.present[name]) + 20] if longer else [1, 2, 3, 25, 60]
-        rows = model.present[name] = list(range(start, start + rng.choice(sizes)))
+        rows = model.present[name] = list(range(start, start + rng.choice([1, 2, 3, 25, 60])))
         model.broken = model.broken | {name} if broken else model.broken - {name}
         if name % 4 == 3:
             data.put(file_name(name), b"PAR1\0\0 cut short" if broken else rows)
@@ -61,10 +60,21 @@ def test_any_history_gives_every_row_once(data, seed):
         size = rng.choice([200, 2000])
         try:
             finished = data.cut_short(records, tidy=rng.random() < 0.5, shard_size=size, **options)
+        except UsageError as error:  # the model knows that a file in a deleted one's place is that file
+            assert "--new-source" in str(error) and not options
+            options["new_source"] = "more" if "Every file" in str(error) else "moved"
+            try:
+                return run(records)
+            finally:
+                options.clear()
         except GdspipeError as error:
             assert any(file_name(name) in str(error) for name in model.broken), error
             finished = False
-        assert (data.out / "_SUCCESS").exists() == finished
+        if not finished and (data.out / "_SUCCESS").exists():
+            assert data.numbers() == [n for rows in model.settled.values() for n in rows], "the last output stays whole"
+        elif not finished and model.settled:
+            assert data.last_record() == "finish" or model.publishing, "only the renames go without _SUCCESS"
+            model.publishing = True
         if finished:
             assert not model.broken
             model.succeeded(data.numbers())
@@ -82,7 +92,7 @@ def test_any_history_gives_every_row_once(data, seed):
             data.source = data.source.rename(data.source.with_name(f"in{step}"))
             options["new_source"] = "moved"
             if len(model.present) > 1:
-                write(min(model.present), broken=rng.random() < 0.5, longer=True)
+                write(min(model.present), broken=rng.random() < 0.5)
             run(1)
             run(rng.choice([2, 3, 1000]))
             options.clear()

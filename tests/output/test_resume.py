@@ -84,8 +84,7 @@ def test_old_rows_outlive_a_broken_replacement(data, then):
     data.put("a.csv", range(200, 300), tail=BROKEN)
     with pytest.raises(GdspipeError, match=r"a\.csv"):
         data.run(shard_size=256)
-    assert not (data.out / "_SUCCESS").exists()
-    assert data.visible() == [*range(100), 500]
+    assert data.numbers() == [*range(100), 500]
     data.put("a.csv", range(300, 400)) if then == "mended" else data.remove("a.csv")
     data.run(shard_size=256)
     assert data.numbers() == [*(range(300, 400) if then == "mended" else range(100)), 500]
@@ -247,7 +246,7 @@ def test_data_that_the_frozen_schema_cannot_hold_is_an_error(data, name, content
     data.put(name, content)
     with pytest.raises(GdspipeError, match=column):
         data.run()
-    assert not (data.out / "_SUCCESS").exists()
+    assert read_output(data.out) == pa.table({"n": [1], "x": [0.5]})
     data.remove(name)
     data.run()
     assert pq.read_table(data.out) == pa.table({"n": [1], "x": [0.5]})

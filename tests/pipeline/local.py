@@ -7,7 +7,8 @@ from pathlib import Path
 import cloudpickle
 import pyarrow as pa
 
-from gdspipe._pipeline import Pipeline, Position, bind, fit, restore
+from gdspipe._frame import ROW_KEY
+from gdspipe._pipeline import Pipeline, SourceFacts, bind, fit, restore
 
 
 def shipped(value):
@@ -29,12 +30,14 @@ class LocalRunner:
         self.passes, self.tasks = 0, 0
 
     def batches(self, shard):
-        for row in range(0, len(self.shards[shard]), self.batch_rows):
-            yield self.compute.from_host(self.shards[shard][row : row + self.batch_rows]), Position(shard, row)
+        table, first = self.shards[shard], sum(map(len, self.shards[:shard]))
+        table = table.append_column(ROW_KEY, pa.array(range(first, first + len(table)), pa.uint64()))
+        for row in range(0, len(table), self.batch_rows):
+            yield self.compute.from_host(table[row : row + self.batch_rows])
 
     def over_shards(self, fn):
         self.passes += 1
-        return [shipped(shipped(fn)(self.compute, self.batches(shard))) for shard in range(len(self.shards))]
+        return [shipped(shipped(fn)(self.compute, None, self.batches(shard))) for shard in range(len(self.shards))]
 
     def each(self, fns):
         self.tasks += len(fns)
@@ -44,7 +47,7 @@ class LocalRunner:
         """As the runtime does: fit in one folder, move it, and restore from there."""
         pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline)
         self.out, staging = Path(tempfile.mkdtemp(dir=self.folder)), Path(tempfile.mkdtemp(dir=self.folder))
-        fit(bind(pipeline, self.schema), self, staging)
+        fit(bind(pipeline, self.schema), self, staging, SourceFacts())
         (self.out / "_gdspipe").mkdir()
         self.fitted = staging.rename(self.out / "_gdspipe" / "fitted")
         return restore(self.fitted, self.schema, pipeline)
@@ -52,8 +55,8 @@ class LocalRunner:
     def apply(self, program):
         parts, self.unseen = {name: [] for name in program.subsets}, {}
         for shard in range(len(self.shards)):
-            for frame, position in self.batches(shard):
-                applied = shipped(program).apply(self.compute, frame.select(program.needs), position)
+            for frame in self.batches(shard):
+                applied = shipped(program).apply(self.compute, frame.select([*program.needs, ROW_KEY]))
                 for name, output in applied.frames.items():
                     assert output.schema == program.schema
                     parts[name].append(self.compute.to_host(output))

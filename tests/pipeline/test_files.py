@@ -5,7 +5,7 @@ import pytest
 
 from gdspipe import ops
 from gdspipe._errors import UsageError
-from gdspipe._pipeline import Pipeline, bind, fingerprint, source_options
+from gdspipe._pipeline import Pipeline, bind, fingerprints, source_options
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ shuffle: {seed: 7}
     steps += [ops.Categorify(["on"], 2, 10**6), ops.Drop("one")]
     split = {"fractions": {"train": 0.9, "valid": 0.1}, "by": "no", "seed": 7}
     assert source_options(loaded) == source
-    assert fingerprint(loaded) == fingerprint(Pipeline(steps, split=split, shuffle={"seed": 7}, source=source))
+    assert fingerprints(loaded) == fingerprints(Pipeline(steps, split=split, shuffle={"seed": 7}, source=source))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 
 from gdspipe import ops
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._pipeline import Pipeline, bind, fingerprint, input_schema, is_fitted, restore, storage
+from gdspipe._pipeline import Pipeline, bind, fingerprints, fit_of, restore, storage
 from tests.pipeline.local import encoded, ranked
 
 
@@ -27,7 +27,7 @@ def test_the_vocabulary_is_exact_under_any_budget(runner, skewed, min_count, max
     local = runner(skewed, shards=3, batch_rows=1500, memory_budget=memory_budget)
     program = local.fit([ops.Categorify("*", min_count, max_size)])
     result = local.apply(program)[""]
-    assert local.tasks == 4 if memory_budget == 2**30 else local.tasks > 10
+    assert local.tasks == 2 if memory_budget == 2**30 else local.tasks > 6
     assert len(cloudpickle.dumps(program)) < 5000
     for name, values in skewed.items():
         ids = ranked(values, min_count, max_size)
@@ -99,11 +99,11 @@ def test_the_stored_form(fitted):
     assert sorted(path.name for path in fitted.fitted.iterdir()) == ["pipeline.json", "step-2-0.arrow"]
     assert storage.read_arrow(fitted.fitted / "step-2-0.arrow").to_pydict() == {"value": ["b", "a"], "count": [2, 1]}
     manifest = json.loads((fitted.fitted / "pipeline.json").read_text())
-    assert manifest["version"] == 1
+    assert manifest["version"] == 2
     assert manifest["statistics"]["step-1-0"] == {"column": "x", "count": 3, "mean": 2, "std": 1}
     loaded = Pipeline.load(fitted.out)
-    assert is_fitted(loaded) and input_schema(loaded) == fitted.schema
-    assert not is_fitted(Pipeline()) and input_schema(Pipeline()) is None
+    assert fit_of(loaded).inputs == fitted.schema
+    assert fit_of(Pipeline()) is None
 
 
 def test_a_fit_of_format_version_1_still_loads():
@@ -154,7 +154,7 @@ def test_files_of_another_fit_are_refused(runner, fitted):
         fitted.apply(restore(fitted.fitted, fitted.schema))
 
 
-@pytest.mark.parametrize(("text", "message"), [('{"version": 2, "hash_version": 1}', "Upgrade"), ("{", "Cannot read")])
+@pytest.mark.parametrize(("text", "message"), [('{"version": 3, "hash_version": 1}', "Upgrade"), ("{", "Cannot read")])
 def test_a_manifest_from_the_future_or_a_damaged_one(tmp_path, text, message):
     (tmp_path / "pipeline.json").write_text(text)
     with pytest.raises(GdspipeError, match=message):
@@ -178,6 +178,6 @@ def test_the_fingerprint_follows_what_decides_the_rows():
         plain = [Pipeline(), Pipeline([ops.Clip("x", 0)]), Pipeline([ops.Clip("x", 1)]), Pipeline(shuffle=True)]
         return [*plain, scaled(2), scaled(3), Pipeline([ops.Map(lambda frame: frame)]), halves(*"ab"), halves(*"ba")]
 
-    digests = list(map(fingerprint, variants()))
-    assert digests == list(map(fingerprint, variants()))
+    digests = [str(fingerprints(pipeline)) for pipeline in variants()]
+    assert digests == [str(fingerprints(pipeline)) for pipeline in variants()]
     assert len(set(digests)) == len(digests)

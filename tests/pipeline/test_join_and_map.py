@@ -8,7 +8,7 @@ import pytest
 from gdspipe import ingest, ops
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._frame import ORIGIN
-from gdspipe._pipeline import Pipeline, Position, bind, fingerprint, restore
+from gdspipe._pipeline import Pipeline, bind, restore
 
 
 @pytest.fixture
@@ -81,17 +81,16 @@ def test_doubts_about_the_joined_columns_are_told(cpu_client, table, tmp_path):
     pq.write_table(pa.table({"id": [1]}), tmp_path / "a.parquet")
     pipeline = Pipeline([ops.Join(path, "id", columns=["price", "day"])])
     price, day = ingest(tmp_path / "a.parquet", tmp_path / "out", cpu_client, pipeline)["notices"]
-    assert price.startswith(f"Column 'price' of {path} has only numbers such as 1.234, and the point is taken as")
-    assert day.startswith(f"Column 'day' of {path} has dates that may be day first or month first")
+    assert price.startswith(
+        f"In the table {path}: Column 'price' has only numbers such as 1.234, and the point is taken as"
+    )
+    assert day.startswith(f"In the table {path}: Column 'day' has dates that may be day first or month first")
 
 
 def test_the_table_is_stored_with_the_fit(runner, table):
     local, path = runner({"id": [1]}), table("id,v\n1,a\n")
     pipeline = Pipeline([ops.Join(path, "id"), ops.Categorify("v")])
     local.fit(pipeline)
-    before = fingerprint(pipeline)
-    table("id,v\n1,changed\n")
-    assert fingerprint(pipeline) != before
     path.unlink()
     assert local.apply(restore(local.fitted, local.schema))[""].to_pylist() == [{"id": 1, "v": 2}]
 
@@ -103,8 +102,8 @@ def test_the_table_is_stored_with_the_fit(runner, table):
         ("Id,v\n1,a\n", "no column 'id'. Did you mean 'Id'"),
         ("id,x\n1,a\n", "Both sides of the join have 'x'"),
         ("id,v\nabc,a\n", "key of .* does not suit the data"),
-        ("id,v\n1,a,b\n", "Cannot read"),
-        ("", "Cannot read"),
+        ("id,v\n1,a,b\n", "line 2.*3 fields"),
+        ("", "no columns"),
     ],
 )
 def test_a_bad_table_fails_before_any_data_is_read(table, content, message):
@@ -148,15 +147,14 @@ def test_statistics_are_fitted_on_what_a_function_returns(run):
     assert run({"x": [-9, -9, -9, 1, 2, 3]}, *steps).to_pydict() == {"x": [-1, 0, 1], "y": [1, 1, 1]}
 
 
-@pytest.mark.parametrize(("least", "names"), [(0, ["x", ORIGIN]), (1, ["x"])])
-def test_origin_is_hidden_from_a_function_and_lost_with_rows(compute, least, names):
+def test_origin_is_hidden_from_a_function_and_lost_since_it_may_reorder_rows(compute):
     def keep(frame):
         assert list(frame.columns) == ["x"]
-        return frame[frame["x"] > least]
+        return frame[::-1]
 
     table = pa.table({"x": [1, 2], ORIGIN: pa.array([0, 1], pa.int32())})
-    applied = bind(Pipeline([ops.Map(keep)]), table.schema).apply(compute, compute.from_host(table), Position(0, 0))
-    assert applied.frames[""].schema.names == names
+    applied = bind(Pipeline([ops.Map(keep)]), table.schema).apply(compute, compute.from_host(table))
+    assert applied.frames[""].schema.names == ["x"]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 from gdspipe import ops
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._frame import ORIGIN
-from gdspipe._pipeline import Pipeline, Position, bind
+from gdspipe._pipeline import Pipeline, bind
 from tests.compute.lane import reference_hash, same
 from tests.pipeline.local import encoded, ranked
 
@@ -27,7 +27,7 @@ def test_filter_derive_select_and_drop(run):
 
 
 def test_a_filter_may_leave_nothing(run):
-    result = run({"a": [1, 2], "c": ["x", "y"]}, ops.Filter("a > 5"), ops.Normalize("a"), ops.Categorify("c"))
+    result = run({"a": [1, 2], "c": ["x", "y"]}, ops.Filter("a > 5"), ops.Log1p("a"), ops.HashBucket("c", 9))
     assert result == pa.schema([("a", pa.float64()), ("c", pa.int32())]).empty_table()
 
 
@@ -56,7 +56,6 @@ def test_a_filter_may_leave_nothing(run):
         (pa.array([0.7, NAN, math.inf], "f4"), ops.Bucketize("x", [0.7, 1]), pa.array([1, None, 2], "i4")),
         (pa.array(["a|b", "", None, "|"]), ops.SplitText("x", "|"), pa.array([["a", "b"], [""], None, ["", ""]])),
         (pa.array([0.1] * 7), ops.Normalize("x"), pa.array([0.0] * 7)),
-        (pa.array([None, None], "f8"), ops.Normalize("x"), pa.array([None, None], "f8")),
     ],
     ids=lambda value: type(value).__name__,
 )
@@ -73,6 +72,8 @@ def test_one_column(run, values, operator, expected):
         ([1e300], ops.Cast("x", "float32"), "'x' has values too large for float32"),
         ([1, 300], ops.Cast("x", "int8"), "300 does not fit int8"),
         ([1.0, math.inf], ops.Normalize("x"), "Cannot normalize 'x'"),
+        (pa.array([None, NAN], "f8"), ops.Normalize("x"), "no value in x"),
+        (pa.array([None, None], "str"), ops.Categorify("x"), "no value in x"),
     ],
 )
 def test_values_that_would_become_nonsense_fail(run, values, operator, message):
@@ -157,8 +158,8 @@ def test_layouts_that_the_gpu_does_not_hold(runner):
 def test_origin_follows_its_rows_and_stays_last(compute):
     table = pa.table({"x": [1, 2, 3], ORIGIN: pa.array([7, 8, 9], pa.int32())})
     steps = [ops.Filter("x > 1"), ops.Derive({"y": "x"}), ops.Cast("*", "float32"), ops.Drop("x")]
-    program = bind(Pipeline(steps, split={"fractions": {"all": 1}}), table.schema)
-    result = compute.to_host(program.apply(compute, compute.from_host(table), Position(0, 0)).frames["all"])
+    program = bind(Pipeline(steps, split={"fractions": {"all": 1}, "by": "x"}), table.schema)
+    result = compute.to_host(program.apply(compute, compute.from_host(table)).frames["all"])
     assert list(result.to_pydict().items()) == [("y", [2, 3]), (ORIGIN, [8, 9])]
 
 

@@ -52,7 +52,7 @@ def test_a_row_of_nothing_but_nulls(fitted):
     assert served.isna().iloc[0].to_dict() == {"x": True, "item": False, "user": False, "share": True, "hour": True}
 
 
-@pytest.mark.parametrize("wrong", [{"item": 1.5}, {"item": "20"}, {"at": "yesterday"}, {"x": 2**70}])
+@pytest.mark.parametrize("wrong", [{"item": 1.5}, {"item": "twenty"}, {"at": "yesterday"}, {"x": 2**70}])
 def test_a_value_of_the_wrong_type_names_its_column(fitted, wrong):
     with pytest.raises(GdspipeError, match=f"The column '{next(iter(wrong))}'"):
         fitted.transform(pd.DataFrame([ROW | wrong]))

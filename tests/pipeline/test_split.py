@@ -37,7 +37,7 @@ def test_a_split_by_keys_never_changes(runner, shards):
 @pytest.mark.parametrize("batch_rows", [ROWS, 333])
 def test_a_split_by_row_does_not_depend_on_batches(runner, batch_rows):
     result = runner(DATA, shards=2, batch_rows=batch_rows).run(Pipeline(split={"fractions": FRACTIONS}))
-    words = [mix(row * GOLDEN + mix(mix(GOLDEN) ^ shard)) for shard in range(2) for row in range(ROWS // 2)]
+    words = [mix(row * GOLDEN + mix(GOLDEN)) for row in range(ROWS)]
     assert subsets(result) == list(map(subset_of, words))
     assert len(result["train"]) == pytest.approx(ROWS / 2, rel=0.06)
 

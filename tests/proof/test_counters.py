@@ -14,7 +14,7 @@ from gdspipe._proof.counters import CufileCounts, level3_buffer, parse_level3, p
 def filled(version, level1_size, gpus):
     """A buffer laid out field by field, as cufile.h declares it; each GPU is (p2p, nvfs, posix) reads."""
     level1 = struct.pack("=13Q", *[7] * 12, 4096).ljust(level1_size, b"\x07")
-    records = [struct.pack("=16s8Q", b"uuid", 9, 9, 9, 9, sum(reads), *reads).ljust(248, b"\x09") for reads in gpus]
+    records = [struct.pack("=16s9Q", b"uuid", 9, 9, 9, 9, sum(reads), *reads, 2).ljust(248, b"\x09") for reads in gpus]
     content = level1 + b"\x01" * 512 + struct.pack("=I4x", len(gpus)) + b"".join(records).ljust(16 * 248, b"\0")
     buffer = level3_buffer(version)
     buffer[: len(content)] = content
@@ -24,7 +24,7 @@ def filled(version, level1_size, gpus):
 @pytest.mark.parametrize(("version", "level1_size"), [(1150, 512), (1180, 512), (1190, 624), (1200, 624)])
 def test_both_layouts_are_read(version, level1_size):
     buffer = filled(version, level1_size, [(1, 20, 300), (4000, 0, 5)])
-    assert parse_level3(buffer, version) == CufileCounts(read_bytes=4096, direct_reads=4021, posix_reads=305)
+    assert parse_level3(buffer, version) == CufileCounts(4096, direct_reads=4021, posix_reads=305, unaligned_reads=4)
 
 
 @pytest.mark.parametrize(("version", "level1_size"), [(1140, 512), (1150, 624), (1200, 512), (1300, 632)])

@@ -46,6 +46,7 @@ def test_totals_by_path_worker_drive_and_run():
         "kvikio_gds_bytes": 574_000_000,
         "cufile_direct_reads": 0,
         "cufile_posix_reads": 138,
+        "cufile_unaligned_reads": None,
         "nvidia_fs_mib": None,
         "causes": [],
     }

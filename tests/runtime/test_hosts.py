@@ -209,7 +209,7 @@ def test_a_lost_host_is_an_error_that_names_its_files_and_never_a_deletion(two):
 def test_a_host_that_restarts_takes_its_old_place(two):
     gate = Gate(two.put("b", tens(1000)) / "1000.csv")
     with dask.config.set({"gdspipe.timeouts.lost-host": "120s"}), ThreadPoolExecutor() as pool:
-        run = pool.submit(two.run)
+        run = pool.submit(two.run, allow_empty=True)
         with open(f"/proc/{until(gate.holder, 'the run')}/ns/mnt"):  # or the new namespace may get the same number
             two.lose("b")
             gate.open()
@@ -218,7 +218,7 @@ def test_a_host_that_restarts_takes_its_old_place(two):
     assert numbers(two.out) == list(range(1000, 1010))
 
 
-def test_a_host_that_joins_after_the_listing_is_pointed_out(two, caplog):
+def test_a_host_that_joins_after_the_listing_with_files_of_its_own_fails_the_run(two, caplog):
     caplog.set_level("WARNING")  # the shared local cluster silences every handler on Dask's logger, and so this one
     two.lose("b")
     gate = Gate(two.put("a", tens(1000)) / "1000.csv")
@@ -231,6 +231,19 @@ def test_a_host_that_joins_after_the_listing_is_pointed_out(two, caplog):
             until(lambda: "node-b joined after" in caplog.text, "the notice")
         finally:
             gate.open()
-        run.result()
-    two.run()
+        with pytest.raises(GdspipeError, match=r"node-b joined after.*1010\.csv"):
+            run.result()
+    assert not (two.out / "_SUCCESS").exists()
+    assert two.run().shards_reused
     assert numbers(two.out) == list(range(1000, 1020))
+
+
+@pytest.mark.parametrize("mount_point", [False, True])
+def test_a_host_without_the_source_stops_the_run_until_that_is_allowed(two, mount_point):
+    two.put("a", tens(1000))
+    if mount_point:
+        (two.home / "b" / two.source.name).mkdir()
+    with pytest.raises(GdspipeError, match="no data files on node-b"):
+        two.run()
+    assert any("node-b" in notice for notice in two.run(allow_empty=True).notices)
+    assert numbers(two.out) == list(range(1000, 1010))

@@ -1,7 +1,6 @@
 """Detection and decoding in this process, with no cluster, so that a test can afford thousands of files."""
 
 from dataclasses import dataclass
-from unittest import mock
 
 import pyarrow as pa
 
@@ -9,9 +8,10 @@ from gdspipe._engines.cpu import CpuLane
 from gdspipe._engines.outcomes import Amend, BadData, Widen
 from gdspipe._engines.reader import ShardReader
 from gdspipe._errors import GdspipeError
-from gdspipe._job.catalog import Catalog
+from gdspipe._job.binding import bind
 from gdspipe._job.options import check_options
-from gdspipe._model import SourceFile
+from gdspipe._model import Copy, SourceFile
+from gdspipe._sources.catalog import Catalog
 from gdspipe._sources.cutting import cut
 from gdspipe._sources.inspect import inspect_files
 from gdspipe._sources.listing import list_sources
@@ -24,31 +24,28 @@ class Result:
     notices: list
 
 
-def _inspect(session, wanted, options):
-    return [(list(wanted), inspect_files([file for file, _ in wanted.values()], options))]
-
-
-@mock.patch("gdspipe._job.survey.inspect", _inspect)
 def read(path, block_bytes=1 << 23, **given):
-    options, notices = check_options(path, given), []
+    options = check_options(path, given)
     entries = list_sources({0: str(path)}, None).entries
-    files = {n: SourceFile(e.path, e.path, e.size, (("", e.mtime_ns),)) for n, e in enumerate(entries)}
-    catalog = Catalog(None, options, files, dict.fromkeys(files, ()), notices.append)
-    catalog.inspect(files)
+    files = {n: SourceFile(e.path, e.path, e.size, (Copy("", e.mtime_ns),)) for n, e in enumerate(entries)}
+    catalog = Catalog(files, options.read, lambda some: [(list(some), inspect_files([*some.values()], options.read))])
+    catalog.study(files)
     for _ in range(20):
-        binding, source = catalog.bind({}, None)
-        catalog.require_readable(files)
+        source = catalog.schema({}, None)
+        binding = bind(options, catalog, source, None, None)
+        if not options.quarantine:
+            catalog.require_readable(files)
         try:
             tables, rejects = _read_shards(catalog, binding, options.shard_size, block_bytes)
         except Amend as amend:
-            files[amend.file] = amend.amended
-            catalog.inspect([amend.file])
+            files |= amend.files
+            catalog.inspect(amend.files)
         except Widen as widen:
             catalog.learn(widen.shapes)
         except BadData as bad:
             raise GdspipeError(*bad.args) from None
         else:
-            catalog.tell_guesses(binding, source)
+            notices = list(catalog.notices(source, binding.reading.schema.names))
             return Result(pa.concat_tables([binding.schema.empty_table(), *tables]), rejects, notices)
     raise AssertionError("the plan never settles")
 

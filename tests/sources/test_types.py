@@ -19,7 +19,7 @@ COLUMNS = {
     "one word": (["1.50", "+2", "x", "1e3"], TEXT),
     "hex": (["0x10", "1", "2", "3"], TEXT),
     "phones": (["+4917012345", "+4917012346", "+4917012347", "+4917012348"], TEXT),
-    "tokens": (["NA", "NULL", "\\N", "Chad"], TEXT),
+    "tokens": (["NA", "NULL", "null", "Chad"], TEXT),
     "bool": (["true", "FALSE", "\\N", "True"], [True, False, None, True]),
     "date": (["2024-02-29", "NULL", "0001-01-01", "9999-12-31"], [date(2024, 2, 29), None, date.min, date.max]),
     "no date": (["2024-02-29", "2023-02-29", "2024-01-01", "2024-13-45"], TEXT),

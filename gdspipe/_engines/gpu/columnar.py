@@ -51,16 +51,17 @@ def read_parquet(parts: Sequence[Selection], schema: pa.Schema, stream: Any, lim
     if len(schema) < len(layout.schema):
         options.set_column_indices([layout.schema.get_field_index(name) for name in schema.names])
     options.set_row_groups([list(part.groups) for part in parts])
+    names = layout.stored(schema.names)
     missing = sum(part.source.contents.groups[group].rows for part in parts for group in part.groups)
     if limit is None:
-        frame = _frame(plc.io.parquet.read_parquet(options, stream=stream), schema)
+        frame = _frame(plc.io.parquet.read_parquet(options, stream=stream), schema, names)
         if frame.num_rows != missing:
             raise Misread(f"{frame.num_rows} rows, not {missing}")
         yield frame
         return
     reader = plc.io.parquet.ChunkedParquetReader(options, stream=stream, chunk_read_limit=limit, pass_read_limit=limit)
     while reader.has_next():
-        frame = _frame(reader.read_chunk(), schema)
+        frame = _frame(reader.read_chunk(), schema, names)
         missing -= frame.num_rows
         yield frame
         del frame
@@ -69,24 +70,28 @@ def read_parquet(parts: Sequence[Selection], schema: pa.Schema, stream: Any, lim
 
 
 def read_orc(part: Selection, schema: pa.Schema, stream: Any) -> Frame:
+    assert part.source.contents.layout
+    names = part.source.contents.layout.stored(schema.names)
     options = plc.io.orc.OrcReaderOptions.builder(plc.io.SourceInfo([part.source.file.path])).build()
-    options.set_columns(schema.names)
+    options.set_columns(names)
     options.set_stripes([list(part.groups)])
-    options.set_decimal128_columns([field.name for field in schema if pa.types.is_decimal(field.type)])
+    pairs = list(zip(names, schema.types, strict=True))
+    options.set_decimal128_columns([name for name, dtype in pairs if pa.types.is_decimal(dtype)])
     result = plc.io.orc.read_orc(options, stream=stream)
     found = dict(zip(result.column_names(), result.columns, strict=True))
-    for field in schema:
-        if pa.types.is_date(field.type) and field.name in found:  # they come as timestamps, for NumPy's sake
-            found[field.name] = plc.unary.cast(found[field.name], cudf_type(field.type), stream=stream)
-    return _checked(found, result.tbl.num_rows(), schema)
+    for name, dtype in pairs:
+        if pa.types.is_date(dtype) and name in found:  # they come as timestamps, for NumPy's sake
+            found[name] = plc.unary.cast(found[name], cudf_type(dtype), stream=stream)
+    return _checked(found, result.tbl.num_rows(), schema, names)
 
 
-def _frame(result: plc.io.TableWithMetadata, schema: pa.Schema) -> Frame:
-    return _checked(dict(zip(result.column_names(), result.columns, strict=True)), result.tbl.num_rows(), schema)
+def _frame(result: plc.io.TableWithMetadata, schema: pa.Schema, names: list[str]) -> Frame:
+    return _checked(dict(zip(result.column_names(), result.columns, strict=True)), result.tbl.num_rows(), schema, names)
 
 
-def _checked(found: dict[str, plc.Column], rows: int, schema: pa.Schema) -> Frame:
-    for field in schema:
-        if field.name not in found or not has_type(found[field.name], field.type):
+def _checked(found: dict[str, plc.Column], rows: int, schema: pa.Schema, names: list[str]) -> Frame:
+    """`names` are the file's own for the schema's columns."""
+    for field, name in zip(schema, names, strict=True):
+        if name not in found or not has_type(found[name], field.type):
             raise Misread(f"column {field.name!r} did not come as {field.type}")
-    return Frame(schema, tuple(found[name] for name in schema.names), rows)
+    return Frame(schema, tuple(found[name] for name in names), rows)

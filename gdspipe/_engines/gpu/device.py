@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import os
-import queue
 import resource
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import cupy
 import kvikio
 import kvikio.defaults
 import pylibcudf as plc
 import rmm
-from cuda.bindings import runtime
+from cuda.bindings import driver, runtime
 from rmm.allocators.cupy import rmm_cupy_allocator
-from rmm.pylibrmm.stream import CudaStreamFlags, Stream
+from rmm.pylibrmm.stream import Stream
 
 from gdspipe import _proof
 from gdspipe._engines.gpu.lane import GpuLane
 from gdspipe._engines.gpu.pool import Pool
+from gdspipe._engines.gpu.streams import Streams
 from gdspipe._proof.settings import is_on, settle_reader_threads
 
 _MOST_BATCH_BYTES = 3 << 30
@@ -32,6 +32,12 @@ _DESCRIPTORS, _SPARE_DESCRIPTORS = 16384, 512
 def pci_address() -> str:
     """Of this process's GPU. CUDA and NVML may number GPUs differently."""
     return cupy.cuda.Device().pci_bus_id.lower()[-12:]
+
+
+def _uuid() -> bytes:
+    """Of this process's GPU, or of its MIG slice, which CUDA 12 gives only by the newer call."""
+    ask = getattr(driver, "cuDeviceGetUuid_v2", driver.cuDeviceGetUuid)
+    return bytes(ask(driver.cuDeviceGet(cupy.cuda.Device().id)[1])[1].bytes)
 
 
 def is_broken() -> bool:
@@ -53,11 +59,12 @@ def _yield_while_waiting() -> None:
 class Device:
     def __init__(self, lanes: int, folder: str) -> None:
         self._lanes, self._folder, self.pci = lanes, folder, pci_address()
+        self.uuid, self._streams = _uuid(), Streams(lanes)
         self._free = rmm.mr.available_device_memory()[0]
         self._resource = rmm.mr.get_current_device_resource()
         self.pool: Pool | None = None
         if isinstance(self._resource, rmm.mr.CudaMemoryResource):  # otherwise the worker's owner chose one
-            self.pool = Pool(int(self._free * _USABLE), lambda: self._streams.qsize() < lanes)
+            self.pool = Pool(int(self._free * _USABLE), lambda: self._streams.busy)
             self._resource = self.pool.resource
         elif isinstance(self._resource, rmm.mr.PoolMemoryResource):
             self._free += self._resource.pool_size()
@@ -65,10 +72,6 @@ class Device:
         _yield_while_waiting()
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
-        # Streams live as long as the process, since buffers that outlive a task are freed on theirs.
-        self._streams: queue.LifoQueue[Stream] = queue.LifoQueue()
-        for _ in range(lanes):
-            self._streams.put(Stream(flags=CudaStreamFlags.NON_BLOCKING))
         self._turnstile = threading.Lock()
         self._settings: tuple[str, int | None] | None = None
         self.budget = int(self._free * _USABLE)
@@ -100,13 +103,9 @@ class Device:
         self.monitor = _proof.Monitor(use_cufile=io != "compat")
 
     @contextlib.contextmanager
-    def _every_stream(self) -> Iterator[Stream]:
-        streams = [self._streams.get() for _ in range(self._lanes)]
-        try:
-            yield streams[0]
-        finally:
-            for stream in streams:
-                self._streams.put(stream)
+    def _every_stream(self, abandoned: Callable[[], bool] = lambda: False) -> Iterator[Stream]:
+        with contextlib.ExitStack() as stack:
+            yield [stack.enter_context(self._streams.lend(abandoned)) for _ in range(self._lanes)][-1]
 
     @property
     def batch_bytes(self) -> int:
@@ -118,15 +117,11 @@ class Device:
         return max(1, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS) // (2 * self._lanes))
 
     @contextlib.contextmanager
-    def lane(self, shrink: int = 1) -> Iterator[GpuLane]:
+    def lane(self, shrink: int = 1, abandoned: Callable[[], bool] = lambda: False) -> Iterator[GpuLane]:
         """With `shrink`, batches are that much smaller and no other lane runs meanwhile."""
         with contextlib.ExitStack() as stack:
             with self._turnstile:
-                if shrink > 1:
-                    stream = stack.enter_context(self._every_stream())
-                else:
-                    stream = self._streams.get()
-                    stack.callback(self._streams.put, stream)
+                stream = stack.enter_context((self._every_stream if shrink > 1 else self._streams.lend)(abandoned))
             if self.pool:
                 stack.callback(self.pool.touch)
             with cupy.cuda.Stream.from_external(stream):

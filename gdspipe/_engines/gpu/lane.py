@@ -21,15 +21,18 @@ from gdspipe._engines import cpu
 from gdspipe._engines.gpu import columnar, writer
 from gdspipe._engines.gpu.nodes import Unsupported
 from gdspipe._engines.gpu.text import FINE, ODD, DeviceText, Parsed, parser_for
+from gdspipe._engines.gpu.types import leaves
 from gdspipe._engines.lane import Batch, Selection, Usage, Window
 from gdspipe._errors import DataError
 from gdspipe._frame import Frame
 from gdspipe._model import Layout, Reject, Source
+from gdspipe._sources.columnar import metadata_bytes
 from gdspipe._text import json_lines, values
 from gdspipe._text.shapes import Block, TextSchema
 
 _PAGE = 4096
 _FOOTER_BYTES = 64 << 10  # cuDF's first read of a file
+_TINY_FILE_BYTES = 1 << 20  # all of such a file is allowed for, rather than opening it once more
 _SMALL_READ = 16 << 10  # KvikIO's threshold for cuFile
 _MOST_ODD_ROWS = 2000
 _BLOCK_BYTES = 256 << 20
@@ -140,9 +143,13 @@ class GpuLane:
             yield from self._on_host(part, place, schema, f"cuDF could not decode them ({cause})", done)
 
     def _allow_metadata(self, part: Selection, schema: pa.Schema) -> None:
-        groups = part.source.contents.groups
-        small = sum(min(groups[group].stored_bytes, _SMALL_READ * len(schema)) for group in part.groups)
-        self.usage.metadata_bytes += _FOOTER_BYTES + 256 * len(groups) * len(schema) + small
+        """For one call of cuDF, which reads the whole footer and every page index, whichever columns it decodes."""
+        file, contents = part.source.file, part.source.contents
+        assert contents.layout
+        chunks = sum(len(leaves(field.type)) for field in schema)
+        small = sum(min(contents.groups[group].stored_bytes, _SMALL_READ * chunks) for group in part.groups)
+        footer = file.size if file.size <= _TINY_FILE_BYTES else metadata_bytes(file.path, contents.layout, file.size)
+        self.usage.metadata_bytes += _FOOTER_BYTES + footer + small
 
     def _on_host(self, part: Selection, place: int, schema: pa.Schema, reason: str, skip: int) -> Iterator[Batch]:
         layout = part.source.contents.layout
@@ -179,6 +186,13 @@ class GpuLane:
             parser = parser_for(layout, schema)
             text = chunk if isinstance(chunk, DeviceText) else self._to_device(chunk)
             parsed = parser.parse(text, last=last)
+            if (
+                parsed
+                and layout.dialect
+                and (end := layout.dialect.line_end)
+                and _skips_lines(parsed, text, end, last=last)
+            ):
+                raise Unsupported("empty lines in a file of one column")
             if parsed and (result := self._settle(parsed, text, layout, schema)):
                 return result
             del parsed, text
@@ -232,24 +246,34 @@ def _total(part: Selection, measure: str) -> int:
     return sum(getattr(part.source.contents.groups[group], measure) for group in part.groups)
 
 
+def _skips_lines(parsed: Parsed, text: DeviceText, line_end: bytes, *, last: bool) -> bool:
+    """The kernels pass over empty lines, which are rows in a file of one column."""
+    ends = text.data[text.begin : text.begin + parsed.consumed] == line_end[0]
+    closed = bool(ends[-1])
+    lines = int(cupy.count_nonzero(ends)) + (not closed)
+    return bool(parsed.blank) or lines != parsed.frame.num_rows or not (closed or last)
+
+
 def _only_bad_rows(parsed: Parsed, text: DeviceText, layout: Layout, schema: TextSchema, block: Block) -> bool:
     """Show the host just the odd rows. If none is data, add them to `block`, and the rest stay on the GPU."""
     if parsed.odd > _MOST_ODD_ROWS:
         return False
-    rows = np.flatnonzero(parsed.statuses.get() == ODD)
+    statuses = parsed.statuses.get()
+    rows, good_before = np.flatnonzero(statuses == ODD), np.cumsum(statuses == FINE)
     ends = parsed.ends.get().astype(np.int64) - text.begin
     lines = [text.to_host(int(ends[row]), int(ends[row + 1])).lstrip(b"\r\n") for row in rows]
     if any(b"\n" in line or b"\r" in line for line in lines):  # the host may take a stray quote's lines apart
         return False
     found = cpu.decode_block(b"\n".join(lines), layout, schema, last=True)
-    if found.rows or len(found.rejects) + found.repeated_headers != len(rows):
+    if found.rows or found.paused or len(found.rejects) + found.left_out.total() != len(rows):
         return False
     starts = [0, *itertools.accumulate(len(line) + 1 for line in lines)]
 
     def moved(reject: Reject) -> Reject:
         assert reject.offset is not None
         place = bisect.bisect_right(starts, reject.offset) - 1
-        return replace(reject, offset=int(ends[rows[place] + 1]) - len(lines[place]) + reject.offset - starts[place])
+        offset = int(ends[rows[place] + 1]) - len(lines[place]) + reject.offset - starts[place]
+        return replace(reject, offset=offset, rows_before=int(good_before[rows[place]]))
 
-    block.rejects, block.repeated_headers = list(map(moved, found.rejects)), found.repeated_headers
+    block.rejects, block.left_out = list(map(moved, found.rejects)), found.left_out
     return True

@@ -51,6 +51,10 @@ def plan_nodes(layout: Layout, schema: TextSchema) -> Nodes:
     dialect = layout.dialect
     if dialect and dialect.quoting == "backslash":
         raise Unsupported("quotes are escaped with a backslash")
+    if dialect and dialect.underlined and len(dialect.names) == 1:
+        raise Unsupported("a count of rows cannot be told from a value")
+    if not dialect and any(rule.spelling == "long decimal" for rule in schema.rules.values()):
+        raise Unsupported("JSON numbers are read as decimals")
     tokens = [token.encode() for token in schema.options.null]
     if any(len(token) > 255 for token in tokens):
         raise Unsupported("a --null token is very long")
@@ -75,9 +79,10 @@ def plan_nodes(layout: Layout, schema: TextSchema) -> Nodes:
 
     header = dialect.header if dialect and dialect.header and len(dialect.names) > 1 else b""
     listed = b"".join(bytes([len(token)]) + token for token in tokens)
-    nulls_at = len(words) + len(header)
+    total = (dialect and dialect.total) or b""
+    nulls_at = len(words) + len(header) + len(total)
     nodes = Nodes(
-        np.array(rows, NODE), rules, names, np.array(spaces), lists, words + header + listed + b"\n",
+        np.array(rows, NODE), rules, names, np.array(spaces), lists, words + header + total + listed + b"\n",
         (nulls_at, nulls_at + len(listed)),
     )  # fmt: skip
     if dialect:
@@ -85,7 +90,8 @@ def plan_nodes(layout: Layout, schema: TextSchema) -> Nodes:
             ord(dialect.delimiter), -1 if dialect.quoting == "none" else ord('"'), dialect.skip_spaces,
             stream.block_encoding(layout) == "utf-8",
             len(dialect.names), len(dialect.names) - dialect.spare, bool(schema.options.short_rows),
-            len(words), len(header),
+            len(words), len(header), len(words) + len(header), len(total),
+            "NA" in dialect.bare_nulls, "NULL" in dialect.bare_nulls, dialect.stray_quotes,
         ]  # fmt: skip
     return nodes
 

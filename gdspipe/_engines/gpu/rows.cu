@@ -18,8 +18,22 @@ __device__ inline void conclude(Status status, u32 row, int rows, const u8* data
 struct Dialect {
   int delimiter, quote, skip_spaces, utf8;
   int fields, fewer_fields, pad;  // a row has one of those two counts, or with `pad` any up to the first
-  int header_at, header_size;
+  int header_at, header_size, total_at, total_size;
+  int bare_na, bare_null;  // whether NA and NULL, like \N, are null in any column unless quoted
+  int stray_quotes;
 };
+
+__device__ inline bool is_bare_null(const u8* p, int size, const Dialect& d) {
+  if (size == 2) return is_word(p, 2, "\\N") || (d.bare_na && is_word(p, 2, "NA"));
+  return d.bare_null && is_word(p, size, "NULL");
+}
+
+// Whether quoted text has a line end and a separator, as it does if two stray quotes have joined whole rows.
+__device__ inline bool may_join_rows(const u8* p, const u8* end, int delimiter) {
+  bool lines = false, fields = false;
+  for (; p < end; p++) lines |= is_line_end(*p), fields |= *p == delimiter;
+  return lines && fields;
+}
 
 __device__ Status parse_fields(const u8* data, u32 at, u32 end, u32 row, Dialect d, const Node* nodes, Arenas arenas,
                                Words words, const u64* fives) {
@@ -27,6 +41,7 @@ __device__ Status parse_fields(const u8* data, u32 at, u32 end, u32 row, Dialect
   while (filler < end && (data[filler] == d.delimiter || data[filler] == ' ' || data[filler] == '\t')) filler++;
   if (filler == end) return BLANK;
   if (end - at == d.header_size && same(data + at, words.bytes + d.header_at, d.header_size)) return ODD;
+  if (end - at == d.total_size && same(data + at, words.bytes + d.total_at, d.total_size)) return ODD;
   if (data[at] == 0xEF && data[at + 1] == 0xBB) return ODD;  // a byte order mark, as before a repeated header
 
   for (int field = 1;; field++, at++) {
@@ -48,8 +63,10 @@ __device__ Status parse_fields(const u8* data, u32 at, u32 end, u32 row, Dialect
     }
     const u32 stop = at;
     if (quoted && (at++ >= end || (at < end && data[at] != d.delimiter))) return ODD;
+    if (quoted && d.stray_quotes && may_join_rows(data + start, data + stop, d.delimiter)) return ODD;
+    if (field == 1 && at >= end && d.fields > 1 && data[start] == '(') return ODD;  // as in "(5 rows)"
     const Node& node = nodes[field];
-    if (node.kind != SKIP && (quoted || stop > start) &&
+    if (node.kind != SKIP && (quoted || (stop > start && !is_bare_null(data + start, stop - start, d))) &&
         !store(data, start, stop, stop - start - doubled, node, row, arenas, words, fives))
       return ODD;
     if (at >= end) return field == d.fields || field == d.fewer_fields || d.pad ? FINE : ODD;

@@ -32,6 +32,7 @@ struct Words {
   int nulls_at, nulls_end;
 };
 
+const u64 SAFE_DIGITS = 1000000000000000ULL;  // float64 gives back any fewer
 const u32 ESCAPED = 0x80000000u;  // in a text's start
 
 __device__ inline bool is_digit(int c) { return c >= '0' && c <= '9'; }
@@ -84,21 +85,28 @@ __device__ inline bool parse_integer(const u8* p, const u8* end, const Node& nod
   return true;
 }
 
-// `fives` holds the leading 128 bits of 5 to each power from -342 to 308.
-__device__ inline double scaled(u64 digits, int exponent, const u64* fives) {
+// `fives` holds the leading 128 bits of 5 to each power from -342 to 308. `same` says whether the result, printed with
+// as many digits, gives them back: see gdspipe/_text/floats.py.
+__device__ inline double scaled(u64 digits, int exponent, const u64* fives, bool& same) {
+  for (; digits >= SAFE_DIGITS && digits % 10 == 0; exponent++) digits /= 10;
+  same = !digits || exponent >= -307;
   if (!digits || exponent < -342) return 0.0;
   if (exponent > 308) return __longlong_as_double(0x7FF0000000000000LL);
-  if (digits < (1ULL << 53) && exponent >= -22 && exponent <= 22) {  // both are exact, so one rounding
+  if (digits < SAFE_DIGITS && exponent >= -22 && exponent <= 22) {  // both are exact, so one rounding
     double power = 1.0;
     for (int i = exponent < 0 ? -exponent : exponent; i; i--) power *= 10.0;
     return exponent < 0 ? digits / power : digits * power;
   }
+  const u64 typed = digits;
   const int shift = __clzll(digits);
   digits <<= shift;
   const u64* five = fives + 2 * (exponent + 342);
   const u64 low = digits * five[0], rest = low + __umul64hi(digits, five[1]);
   const u64 high = __umul64hi(digits, five[0]) + (rest < low);
-  return ldexp((double)(high | (rest != 0)), ((217706 * exponent) >> 16) + 1 - shift);
+  const double nearest = (double)(high | (rest != 0));
+  const i64 lost = nearest < 18446744073709551616.0 ? high - (u64)nearest : high;
+  same = same && fabs(lost + ldexp((double)rest, -64)) * typed <= 0.5000000005 * nearest;
+  return ldexp(nearest, ((217706 * exponent) >> 16) + 1 - shift);
 }
 
 __device__ inline bool parse_float(const u8* p, const u8* end, const Node& node, const u64* fives, u64& out) {
@@ -113,7 +121,7 @@ __device__ inline bool parse_float(const u8* p, const u8* end, const Node& node,
     const u8* start = p;
     u64 digits = 0;
     int exponent = 0, seen = 0;
-    bool fraction = false;
+    bool fraction = false, dropped = false, same;
     if (!node.lenient && end - p > 1 && p[0] == '0' && is_digit(p[1])) return false;
     for (; p < end && (is_digit(*p) || (*p == node.detail && !fraction)); p++) {
       if (!is_digit(*p)) {
@@ -122,6 +130,7 @@ __device__ inline bool parse_float(const u8* p, const u8* end, const Node& node,
       }
       const bool room = digits < 1000000000000000000ULL;
       if (room) digits = digits * 10 + (*p - '0');
+      dropped |= !room && *p != '0';
       exponent += !room - fraction;
       seen++;
     }
@@ -138,7 +147,8 @@ __device__ inline bool parse_float(const u8* p, const u8* end, const Node& node,
       }
       exponent += down ? -power : power;
     }
-    value = scaled(digits, exponent, fives);
+    value = scaled(digits, exponent, fives, same);
+    if (!node.lenient && node.width == 8 && (dropped || !same)) return false;
     if (value > (node.width == 4 ? 3.4028234e38 : 1.7976931348623e308)) return false;
   }
   if (negative) value = -value;
@@ -188,8 +198,8 @@ __device__ inline bool parse_instant(const u8* p, const u8* end, const Node& nod
       }
     }
   }
-  if (node.kind == UTC && !is_word(p, end - p, "Z") && !is_word(p, end - p, " UTC")) {
-    p += p < end && *p == ' ';
+  p += node.kind == UTC && p < end && *p == ' ';
+  if (node.kind == UTC && !is_word(p, end - p, "Z") && !is_word(p, end - p, "UTC") && !is_word(p, end - p, "GMT")) {
     const int size = end - p;
     if ((size != 3 && size != 5 && (size != 6 || p[3] != ':')) || (*p != '+' && *p != '-')) return false;
     const int hours = two_digits(p + 1, end, 23), minutes = size == 3 ? 0 : two_digits(end - 2, end, 59);
@@ -223,8 +233,9 @@ __device__ inline bool store(const u8* data, u32 start, u32 stop, int size, cons
     while (p < end && *p == ' ') p++;
     while (p < end && end[-1] == ' ') end--;
     const int n = end - p;
-    const bool token = n && (*p == 'N' || *p == '\\') &&
-                       (is_word(p, n, "NA") || is_word(p, n, "N/A") || is_word(p, n, "NULL") || is_word(p, n, "\\N"));
+    const bool token = n && *p > '9' &&
+                       (is_word(p, n, "NA") || is_word(p, n, "N/A") || is_word(p, n, "NULL") || is_word(p, n, "null") ||
+                        is_word(p, n, "\\N"));
     if (!n || (node.kind != EMPTY && (token || is_null_token(p, n, words)))) {
       if (node.width) return true;
     } else if (!(node.kind == BOOL                       ? parse_bool(p, n, node, value)

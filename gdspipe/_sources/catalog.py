@@ -3,45 +3,44 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-import pyarrow as pa
-
-from gdspipe import _pipeline
-from gdspipe._engines.reader import bad_file
-from gdspipe._errors import GdspipeError
-from gdspipe._job import survey
-from gdspipe._job.binding import Binding, bind
-from gdspipe._job.options import Options
-from gdspipe._job.survey import Routes
-from gdspipe._model import FOLDERS, Contents, Layout, Piece, Source, SourceFile
-from gdspipe._runtime.session import Session
-from gdspipe._sources.inspect import PACKED
-from gdspipe._sources.listing import partition_of
-from gdspipe._sources.schema import SourceSchema, disputed_columns, fix_schema, missing_columns
+from gdspipe._errors import GdspipeError, bad_file
+from gdspipe._model import FOLDERS, Contents, Layout, Piece, ReadOptions, Source, SourceFile
+from gdspipe._sources.inspect import Inspection
+from gdspipe._sources.partitions import partition_of
+from gdspipe._sources.schema import Frozen, SourceSchema, column_names, disputed_columns, fix_schema, missing_columns
 from gdspipe._text import shapes, values
 from gdspipe._text.dialect import GUESSED_HEADER
-from gdspipe._text.shapes import Shape, Shapes
+from gdspipe._text.shapes import MAX_FIELDS, SPARSE_KEYS, Shape, Shapes
 from gdspipe._words import counted, listed
+
+Inspect = Callable[[Mapping[int, SourceFile]], Iterable[tuple[list[int], Inspection]]]
+"""Inspects files wherever they can be read, and gives each finding with the ids of its files."""
 
 
 class Catalog:
-    def __init__(
-        self,
-        session: Session,
-        options: Options,
-        files: dict[int, SourceFile],
-        routes: dict[int, Routes],
-        notice: Callable[[str], None],
-    ) -> None:
-        self._session, self._options, self._notice = session, options, notice
-        self.files, self.routes = files, routes
+    def __init__(self, files: dict[int, SourceFile], options: ReadOptions, inspect: Inspect) -> None:
+        self.files, self._options, self._inspect_files = files, options, inspect
         self.contents: dict[int, Contents] = {}
-        self.evidence: dict[str, Shapes] = {}
         self.layouts: dict[Layout, str] = {}  # each with its first file
-        self._guesses: dict[str, list[str]] = defaultdict(list)
-        self._strays: dict[str, str] = {}
-        self._bad_start: str | None = None
+        self.sidecars: set[int] = set()  # JSON files that describe the data
+        self.first_rows: dict[Piece, int] = {}  # see `Source.first_row`
+        self._found = Inspection()
+
+    def study(self, ids: Iterable[int], known: Collection[str] = ()) -> None:
+        """Inspect these files for the first time. `known` are the columns of the files that were read before."""
+        ids = list(ids)
+        self.inspect(ids)
+        columns = {name for layout in self.layouts for name in column_names(layout) or ()}
+        columns = columns.union(known, *self._found.json_keys)
+        lone = ((id, self._found.lone_objects.get(self.files[id].path)) for id in ids if self._found.lone_objects)
+        self.sidecars = {
+            id for id, keys in lone if keys and columns and 2 * len(keys & columns) < min(len(keys), len(columns))
+        }
+        if self.sidecars:  # their keys and values are mixed into the evidence by now
+            self.contents, self._found = dict.fromkeys(self.sidecars, Contents()), Inspection()
+            self.inspect(id for id in ids if id not in self.sidecars)
 
     def inspect(self, ids: Iterable[int]) -> None:
         self._inspect({id: self.files[id] for id in ids})
@@ -50,14 +49,16 @@ class Catalog:
             self._inspect({id: self.files[id]._replace(disputed=disputed) for id in parquet})
 
     def _inspect(self, files: Mapping[int, SourceFile]) -> None:
-        wanted = {id: (file, self.routes[id]) for id, file in files.items()}
-        for chunk, found in survey.inspect(self._session, wanted, self._options.read):
+        total = self._found
+        for chunk, found in self._inspect_files(files) if files else ():
             self.contents.update(zip(chunk, found.contents, strict=True))
             self.learn(found.shapes)
-            self._strays |= found.strays
-            self._bad_start = self._bad_start or found.bad_start
+            total.strays |= found.strays
+            total.lone_objects |= found.lone_objects
+            total.json_keys = total.json_keys | found.json_keys | total.json_keys
+            total.bad_start, total.sparse = total.bad_start or found.bad_start, total.sparse or found.sparse
             for guess, paths in found.guesses.items():
-                self._guesses[guess] += paths
+                total.guesses[guess] += paths
         self.layouts, seen = {}, set()
         for file_id, file in self.files.items():
             layout = file_id in self.contents and self.contents[file_id].layout
@@ -66,76 +67,78 @@ class Catalog:
                 self.layouts.setdefault(layout, file.path)
 
     def learn(self, found: Mapping[str, Shapes]) -> None:
-        self.evidence = shapes.merge_families(self.evidence, found)
+        self._found.shapes = shapes.merge_families(self._found.shapes, found)
 
     def source(self, piece: Piece) -> Source:
         file = self.files[piece.file]
-        return Source(piece, file, self.contents[piece.file], partition_of(file.path, file.name))
+        return Source(
+            piece, file, self.contents[piece.file], partition_of(file.path, file.name), self.first_rows.get(piece, 0)
+        )
 
-    def bind(self, remembered: Mapping[str, Shapes], frozen: pa.Schema | None) -> tuple[Binding, SourceSchema]:
+    def schema(self, remembered: Mapping[str, Shapes], frozen: Frozen | None) -> SourceSchema:
+        """`remembered` is the evidence of earlier runs."""
         self._refuse_mixtures()
         self._refuse_false_headers()
         folders: dict[str, dict[str | None, str]] = defaultdict(dict)
         for id, file in self.files.items():
             for key, text in partition_of(file.path, file.name) if id in self.contents else ():
                 folders[key].setdefault(text, file.path)
-        pipeline = self._options.pipeline
-        expected = frozen if frozen is not None else pipeline and _pipeline.input_schema(pipeline)
         evidence = {family: found for family, found in remembered.items() if family != FOLDERS}
-        evidence = (shapes.merge_families if frozen is None else _recall)(evidence, self.evidence)
-        source = fix_schema(self.layouts, evidence, folders, self._options.read, expected, keep=frozen is not None)
-        if not source.types or not (self.layouts or frozen is not None):
+        sampled, keep = self._found.shapes, bool(frozen and frozen.keep)
+        if frozen and not keep:  # a fit's evidence must not conjure up columns that these files lack
+            evidence = {
+                family: {name: shape for name, shape in evidence.get(family, {}).items() if name in found}
+                for family, found in sampled.items()
+            }
+        evidence = (_recall if frozen else shapes.merge_families)(evidence, sampled)
+        json_keys = {*self._found.json_keys, *self._found.lone_objects.values()}
+        source = fix_schema(self.layouts, evidence, folders, json_keys, self._options, frozen)
+        if not source.types or not (self.layouts or keep):
             faulty = next((id for id, contents in self.contents.items() if contents.fault), None)
             if faulty is not None:
                 raise GdspipeError(bad_file(self.files[faulty].path, str(self.contents[faulty].fault)))
             paths = listed((file.path for file in self.files.values()), 3)
-            hint = " A JSON record is an object, on a line of its own or in one array." * ("json" in self.evidence)
-            cause = self._bad_start or f"There are no columns or rows in {paths}"
+            hint = " A JSON record is an object, on a line of its own or in one array." * ("json" in sampled)
+            cause = self._found.bad_start or f"There are no columns or rows in {paths}"
             raise GdspipeError(f"{cause}.\nCheck SOURCE and --format.{hint}")
-        return bind(self._options, source, frozen), source
-
-    def skips(self, binding: Binding, id: int) -> bool:
-        if not (binding.reading.filter and binding.reading.folders):
-            return False
-        file, layout = self.files[id], self.contents[id].layout
-        return binding.skips(partition_of(file.path, file.name), set(self._names(layout)) if layout else set())
+        return source
 
     def require_readable(self, ids: Iterable[int]) -> None:
         faults = [(self.files[id].path, fault) for id in ids if (fault := self.contents[id].fault)]
-        if faults and not self._options.quarantine:
+        if faults:
             others = f"\nAlso unreadable: {listed((path for path, _ in faults[1:]), 3)}." if faults[1:] else ""
             raise GdspipeError(bad_file(*faults[0]) + others)
 
-    def tell_guesses(self, binding: Binding, source: SourceSchema) -> None:
-        for guess, paths in self._guesses.items():
+    def require_dense(self, names: Collection[str]) -> None:
+        if self._found.sparse and len(names) > MAX_FIELDS:
+            raise GdspipeError(f"{self._found.sparse}: {SPARSE_KEYS}.")
+
+    def notices(self, source: SourceSchema, names: list[str]) -> Iterator[str]:
+        """The guesses that could matter to a job that reads these columns."""
+        for guess, paths in self._found.guesses.items():
             more = f" and {counted(len(set(paths)) - 1, 'other file')}" if len(set(paths)) > 1 else ""
-            self._notice(f"{paths[0]}{more}: {guess}.")
-        names = binding.reading.schema.names
+            yield f"{paths[0]}{more}: {guess}."
         doubts: dict[str, list[str]] = defaultdict(list)
+        strays = self._found.strays
         for name in names:
             if name in source.notices:
                 doubts[source.notices[name]].append(repr(name))
-            elif name in self._strays and name not in source.declared:
-                why = f"has {self._strays[name][:40]!r} among its numbers, so it is text (--null names a missing value)"
+            elif name in strays and name not in source.declared:
+                why = f"has {strays[name][:40]!r} among its numbers, so it is text (--null names a missing value)"
                 doubts[why].append(repr(name))
         for doubt, columns in doubts.items():
-            self._notice(f"{'Column' if len(columns) == 1 else 'Each of'} {listed(columns, 10)} {doubt}.")
-        for doubt in binding.program.doubts if binding.program else ():
-            self._notice(doubt)
-        if lacking := missing_columns(self.layouts, source, names):
-            self._notice(lacking)
-        every = {file.path for file in self.files.values()}
-        if twins := sorted(path for path in every if path.endswith(PACKED) and path.rpartition(".")[0] in every):
-            self._notice(f"These lie beside unpacked files of the same name, and both are read: {listed(twins, 3)}.")
+            yield f"{'Column' if len(columns) == 1 else 'Each of'} {listed(columns, 10)} {doubt}."
+        if lacking := missing_columns(self.layouts, self._found.json_keys, source, names):
+            yield lacking
+        if sidecars := sorted(self.files[id].path for id in self.sidecars):
+            yield f"Not read as data, as each is one JSON object with keys unlike the rows': {listed(sidecars, 3)}."
         if empty := [
             file.path for file in self.files.values() if not file.size and file.path.endswith((".parquet", ".orc"))
         ]:
-            self._notice(f"These have no bytes, as if their writer died, and add no rows: {listed(empty, 3)}.")
+            yield f"These have no bytes, as if their writer died, and add no rows: {listed(empty, 3)}."
 
-    def _names(self, layout: Layout) -> Iterable[str]:
-        if layout.schema is not None:
-            return layout.schema.names
-        return layout.dialect.names if layout.dialect else self.evidence.get(layout.family, ())
+    def names(self, layout: Layout) -> Iterable[str]:
+        return column_names(layout) or self._found.shapes.get(layout.family, ())
 
     def _refuse_mixtures(self) -> None:
         """Files that share no column, and are of different kinds, are not one dataset."""
@@ -144,7 +147,7 @@ class Catalog:
             kind = "JSON" if layout.format.startswith("json") else layout.format.upper()
             if layout.dialect:
                 kind = "text with no header" if layout.dialect.header is None else "text with a header"
-            kinds.setdefault(kind, (set(), path))[0].update(self._names(layout))
+            kinds.setdefault(kind, (set(), path))[0].update(self.names(layout))
         for kind, (names, path) in kinds.items():
             others = [(other, found) for other, found in kinds.items() if other != kind and found[0]]
             if names and others and not any(names & found[0] for _, found in others):
@@ -155,7 +158,7 @@ class Catalog:
 
     def _refuse_false_headers(self) -> None:
         """Files of nothing but words, whose first rows have no word in common, may well have no header."""
-        guessed = set(self._guesses.get(GUESSED_HEADER, ()))
+        guessed = set(self._found.guesses.get(GUESSED_HEADER, ()))
         rows = {path: layout.dialect.names for layout, path in self.layouts.items() if layout.dialect}
         if len(rows) > 1 and rows.keys() <= guessed and not set.intersection(*map(set, rows.values())):
             raise GdspipeError(

@@ -1,0 +1,69 @@
+"""Number a file's rows from its start, so that a row's subset does not depend on shards, filters or other files."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+from collections import deque
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from gdspipe._compute import Column, Compute
+from gdspipe._engines.lane import Selection
+from gdspipe._model import Reject, Source
+from gdspipe._sources.partitions import split_name
+
+Run = tuple[int, int]
+"""The key of a row, and how many rows follow on from it without a gap."""
+_ENDLESS = 1 << 62
+
+
+class RowKeys:
+    """Hands out the keys of one piece's rows, in order."""
+
+    def __init__(self, source: Source, selection: Selection | None = None) -> None:
+        name = source.file.first_name or split_name(source.file.path, source.file.name)
+        first = int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:8]) >> 2
+        self._runs = deque([(first + source.first_row, _ENDLESS)])
+        if selection and not needs_counting(source):
+            groups = source.contents.groups
+            starts = list(itertools.accumulate((group.rows for group in groups), initial=first))
+            self._runs = deque((starts[group], groups[group].rows) for group in selection.groups)
+
+    def take(self, rows: int) -> list[Run]:
+        taken = []
+        while rows:
+            start, count = self._runs.popleft()
+            if count > rows:
+                self._runs.appendleft((start + rows, count - rows))
+            taken.append((start, min(count, rows)))
+            rows -= taken[-1][1]
+        return taken
+
+    def take_around(self, rows: int, rejects: Iterable[Reject]) -> list[Run]:
+        """A bad row uses up its number, so that mending it moves no other row."""
+        taken, done = [], 0
+        for reject in rejects:
+            taken += self.take(reject.rows_before - done)
+            done = reject.rows_before
+            self.take(1)
+        return taken + self.take(rows - done)
+
+
+def needs_counting(source: Source) -> bool:
+    """Whether only reading can tell how many rows come before a piece. A Parquet footer has that."""
+    return bool(source.contents.layout and source.contents.layout.format != "parquet")
+
+
+def key_column(compute: Compute, runs: Sequence[Run]) -> Column:
+    starts, counts = np.array(runs, np.int64).T
+    xp, shifts = compute.xp, starts - (np.cumsum(counts) - counts)
+    if (shifts == shifts[0]).all():
+        shift = shifts[0]
+    else:
+        places = compute.repeat(np.arange(len(runs), dtype=np.int32), counts)
+        shift = xp.asarray(shifts)[compute.values(places, pa.int32())]
+    return compute.column((xp.arange(int(counts.sum()), dtype=np.int64) + shift).view(np.uint64), None, pa.uint64())

@@ -1,0 +1,103 @@
+"""Give the listed files their fingerprints, and leave out compressed copies of others."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+
+from gdspipe._errors import GdspipeError
+from gdspipe._job.survey import Survey, on_each
+from gdspipe._model import SourceFile
+from gdspipe._output.journal import Journal
+from gdspipe._output.resume import untouched
+from gdspipe._runtime.session import Session
+from gdspipe._sources.fingerprints import END_BYTES, take_fingerprints
+from gdspipe._sources.partitions import partition_of
+from gdspipe._text.packing import unpacked_name
+from gdspipe._words import listed
+
+_WHOLE_BYTES = 64 << 20  # shared among a run's new files: more would read through the host what the GPU reads directly
+_ALL = 1 << 62
+
+
+def identify(session: Session, survey: Survey, journal: Journal | None, notice: Callable[[str], None]) -> None:
+    """A file that is untouched since the journal saw it is not opened. With no journal, only likely copies are."""
+    files, known = survey.files, list(journal.files.values()) if journal else []
+    recorded = defaultdict(list)
+    for file in known:
+        if file.fingerprint:
+            recorded[file.path].append(file)
+    for place, file in enumerate(files if recorded else ()):
+        if same := next((old for old in recorded.get(file.path, ()) if untouched(old, file)), None):
+            files[place] = file._replace(fingerprint=same.fingerprint)
+
+    def take(limits: dict[int, int], lengths: frozenset[int] = frozenset()) -> None:
+        wanted = {
+            place: ((files[place].path, most), files[place].path, survey.routes[place])
+            for place, most in limits.items()
+        }
+        for places, taken in on_each(session, "gdspipe-identify", wanted, take_fingerprints, lengths):
+            for place, (fingerprint, starts) in zip(places, taken, strict=True):
+                files[place] = files[place]._replace(fingerprint=fingerprint)
+                survey.starts[files[place].path] |= starts
+
+    namesakes = _namesakes(files)
+    unknown = [
+        p
+        for p in (range(len(files)) if journal else [p for group in namesakes for p in group])
+        if not files[p].fingerprint
+    ]
+    paths, prints = (
+        {file.path for file in files} if known else set(),
+        [(f, f.fingerprint) for f in known if f.fingerprint],
+    )
+    comparable = {file.size for file, found in prints if found.whole}
+    missing = [found for file, found in prints if file.path not in paths]
+    share = max(2 * END_BYTES, _WHOLE_BYTES // max(1, len(unknown)))
+    short = frozenset(found.length for found in missing if found.length and found.length < END_BYTES)
+    take({place: _ALL if files[place].size in comparable else share for place in unknown}, short)
+
+    packings = defaultdict(set)
+    for other in filter(None, [*(files[place].fingerprint for group in namesakes for place in group), *missing]):
+        packings[other.head].add(other.packing)
+    doubtful = {*unknown, *(place for group in namesakes for place in group)}
+    partial = {place: found for place in sorted(doubtful) if (found := files[place].fingerprint) and not found.whole}
+    take({place: _ALL for place, found in partial.items() if packings.get(found.head, set()) - {found.packing}})
+
+    copies = {place for group in namesakes for place in _copies(group, files)}
+    if copies:
+        survey.copies = [files[place] for place in sorted(copies)]
+        survey.routes = [routes for place, routes in enumerate(survey.routes) if place not in copies]
+        survey.files = [file for place, file in enumerate(files) if place not in copies]
+        notice(
+            f"Not read, since each is a compressed copy of another file: {listed((f.path for f in survey.copies), 3)}."
+        )
+
+
+def _namesakes(files: list[SourceFile]) -> list[list[int]]:
+    """Groups such as `a.csv`, `a.csv.gz` and `old/a.zip`, whose names differ in how they are packed."""
+    suffixes = [file.path[len(unpacked_name(file.path)) :] for file in files]
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for place, file in enumerate(files if len(set(suffixes)) > 1 else ()):
+        stem = os.path.basename(file.path).partition(".")[0]
+        groups[stem, partition_of(file.path, file.name), file.copies[0].host].append(place)
+    return [group for group in groups.values() if len({suffixes[place] for place in group}) > 1]
+
+
+def _copies(group: list[int], files: list[SourceFile]) -> list[int]:
+    """Those that hold the same bytes as another, packed in another way. A plain file is the one to keep."""
+    prints = {place: found for place in group if (found := files[place].fingerprint)}
+    originals: dict[str, str | None] = {}
+    by_name: dict[str, int] = {}
+    copies = []
+    for place, found in sorted(prints.items(), key=lambda pair: pair[1].packing or ""):
+        first = by_name.setdefault(unpacked_name(files[place].path), place)
+        if found.whole and originals.setdefault(found.whole, found.packing) != found.packing:
+            copies.append(place)
+        elif first != place and (not found.whole or found.whole != prints[first].whole):
+            raise GdspipeError(
+                f"{files[first].path} and {files[place].path} are named as one file and its compressed copy, but "
+                "differ, so one may be unfinished or out of date.\nRemove one, or rename one if both are data."
+            )
+    return copies

@@ -1,0 +1,111 @@
+"""Whether a command may go on with what its output folder holds. Each refusal leaves the folder as it is."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+from gdspipe import _pipeline
+from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._job.options import Options, flag
+from gdspipe._output.folder import Folder
+from gdspipe._output.journal import Journal
+from gdspipe._types import parse_type
+from gdspipe._words import counted, listed
+
+_WAYS_OUT = "Repeat the earlier options, start afresh with --overwrite, or choose another --out."
+
+
+def choose_journal(folder: Folder, options: Options) -> bool:
+    """Whether to start afresh. A command that fits only an unfinished overwrite goes on with that."""
+    try:
+        afresh = starts_afresh(folder.journal, options)
+    except UsageError:
+        unfinished = folder.unfinished_overwrite()
+        if unfinished.options is None or _why_not(unfinished, options):
+            raise
+        folder.continue_overwrite()
+        afresh = False
+    for path in _pipeline.files_read(options.pipeline, fit=afresh) if options.pipeline else ():
+        if folder.removes(path):
+            raise UsageError(f"The pipeline needs {path}, which this run would delete.\nChoose another --out.")
+    return afresh
+
+
+def starts_afresh(journal: Journal, options: Options) -> bool:
+    """Whether to ignore what the folder holds. Refuses a command that would mix two datasets in it."""
+    if options.overwrite or not (journal.commits or journal.frozen):
+        return True
+    if reason := _why_not(journal, options):
+        raise UsageError(f"{options.out} was written {reason}")
+    return False
+
+
+def _why_not(journal: Journal, options: Options) -> str | None:
+    before, now = _as_now(journal, options), options.deciding_rows
+    if changed := [name for name in before | now if before.get(name) != now.get(name)]:
+        name = changed[0]
+        if name == "map_settings":
+            return f"when a value that its ops.Map reads was different, and this would mix two results.\n{_WAYS_OUT}"
+        detail = "" if name == "pipeline" else f" (then {before.get(name, 'unset')!r}, now {now.get(name, 'unset')!r})"
+        return f"with another {flag(name)}{detail}, and this would change its rows.\n{_WAYS_OUT}"
+    if set(journal.sources) != set(options.sources) and not options.new_source:
+        return (
+            f"from {listed(journal.sources, 3)}, and this is another SOURCE.\nSay --new-source more to add its rows, "
+            "--new-source moved if it is the same data, or --overwrite."
+        )
+    return None
+
+
+def _as_now(journal: Journal, options: Options) -> dict[str, Any]:
+    """The journal's options, but for differences that change no stored row."""
+    before, now = dict(journal.options or {}), options.deciding_rows
+    if journal.version == 1 and options.pipeline:
+        before |= _pipeline.upgraded_fingerprints(options.pipeline, before.get("pipeline"))
+    stored = {field.name: field.type for field in journal.schema or ()}
+
+    def retyping(types: list[list[str]]) -> list[list[str]]:
+        return [pair for pair in types if pair in before.get("types", ()) or stored.get(pair[0]) != parse_type(pair[1])]
+
+    if "types" in now and retyping(now["types"]) == before.get("types", []):  # declaring the type that a column has
+        before["types"] = now["types"]
+    return before
+
+
+def require_sound_replacements(journal: Journal, options: Options) -> None:
+    """Good rows are not given up for a file that has become empty, cut short or damaged."""
+    old_shards, new_shards = ([journal.shards[id] for id in ids] for ids in (journal.retiring, journal.replacing))
+    good, rejected = journal.good_rows(old_shards), Counter[int]()
+    good_now = journal.good_rows(new_shards)
+    for shard in (shard for shard in (*old_shards, *new_shards) if shard.id in journal.commits):
+        rejected.update(
+            dict(zip((piece.file for piece in shard.pieces), journal.commits[shard.id].rejected, strict=True))
+        )
+    successors = {
+        (journal.files[id].path, copy.host): id
+        for id in good_now
+        if id not in good
+        for copy in journal.files[id].copies
+    }
+    for id, rows in good.items():
+        old = journal.files[id]
+        new = next((successors[key] for copy in old.copies if (key := (old.path, copy.host)) in successors), None)
+        if id in good_now or new is None or good_now[new] >= rows:
+            continue
+        before, now = old.fingerprint, journal.files[new].fingerprint
+        if not good_now[new]:
+            cause, way_out = journal.files[new].fault or "it has no good row now", "Mend or delete it"
+        elif before and now and before.closed and not now.closed and now.length:
+            cause, way_out = "it is shorter now, and stops in the middle of a line", "Mend it, or end its last line"
+        elif rejected[new] > rejected[id] and options.max_rejects is None:
+            cause, way_out = (
+                "it has fewer good rows now, and more bad ones",
+                "Mend it, or allow that with --max-rejects",
+            )
+        else:
+            continue
+        journal.mark("undo")
+        raise GdspipeError(
+            f"{old.path} has changed, and {cause}. The {counted(rows, 'row')} that it gave before stay in the output.\n"
+            f"{way_out}. Only --overwrite gives those rows up."
+        )
