@@ -169,3 +169,8 @@ def test_a_worker_lost_while_reading_is_made_up_for_and_one_lost_later_is_an_err
         time.sleep(0.05)
     with pytest.raises(gdspipe.GdspipeError, match="lost with the worker"):
         gathered(client, frame)
+
+
+def test_describe_works_on_integers_with_and_without_nulls(read, client):
+    described = gathered(client, read({"a.csv": "id,x\n1,10\n2,\n3,30\n"}).describe())
+    assert [float(described[name].loc[row]) for row in ("mean", "50%") for name in ("id", "x")] == [2, 20, 2, 20]

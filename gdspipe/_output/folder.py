@@ -256,7 +256,9 @@ class Folder:
         journal = self.journal
         filled = {output.subset for shard in journal.live for output in journal.commits[shard.id].outputs}
         empty = [part_name((0,), 0, subset) for subset in subsets if subset not in filled]
-        self._require_free([*empty, *(output.name for id in journal.held - journal.retiring for output in journal.commits[id].outputs)])
+        self._require_free(
+            [*empty, *(output.name for id in journal.held - journal.retiring for output in journal.commits[id].outputs)]
+        )
         with writing(self.path):
             if journal.held and (self._file.home / "held").exists():
                 sync(self._file.home / "held")

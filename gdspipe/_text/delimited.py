@@ -98,7 +98,7 @@ def sample(data: bytes, layout: Layout, options: ReadOptions) -> tuple[Shapes, d
     assert layout.dialect
     names = list(layout.dialect.names)
     fields = _split_plain(data, layout, names, last=True) or _split_each(
-        data, layout, names, options, last=True, pause=None
+        data, layout, names, options, last=True, whole=True
     )
     found, strays = {}, {}
     for name, column in zip(names, fields.table.columns, strict=True):
@@ -192,9 +192,12 @@ def _split_each(
     *,
     last: bool,
     patient: bool = True,
-    pause: int | None = SLOW_BYTES,
+    whole: bool = False,
 ) -> _Fields:
-    """Walk the records up to byte `pause`, set the bad ones aside, and hand Arrow the rest in standard form."""
+    """Walk the records, set the bad ones aside, and hand Arrow the rest in standard form.
+
+    Unless the data is wanted `whole`, this pauses after `SLOW_BYTES`.
+    """
     dialect, encoding = layout.dialect, block_encoding(layout)
     assert dialect
     used, width, header, line_end = _grammar(dialect), len(dialect.names), _repeats(dialect), dialect.line_end
@@ -211,7 +214,7 @@ def _split_each(
             spans.extend([(passed, passed)] * count)
 
     for start, stop, parts, fault in used.records(data, last=last, width=width, patient=patient):
-        paused = start < stop and start > (pause or len(data))
+        paused = start < stop and start > SLOW_BYTES and not whole
         if start == stop or paused or stop > consumed:
             consumed = min(start, consumed)
             break

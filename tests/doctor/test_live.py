@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import json
 import os
 import re
@@ -13,7 +14,7 @@ import pytest
 from gdspipe._doctor import Diagnosis, examine
 from gdspipe._doctor.examine import weigh
 from gdspipe._doctor.model import blocker
-from gdspipe._doctor.real_read import judge, run_briefly, sample_file, scratch_base
+from gdspipe._doctor.real_read import judge, judge_both, run_briefly, sample_file, scratch_base
 from gdspipe._proof import Evidence
 from tests.support import cli
 
@@ -117,3 +118,14 @@ def test_a_real_read_of_tmpfs_is_never_direct(tmp_path, mode, words):
     assert (done.returncode, read["severity"]) == (1, "blocker"), read
     assert re.search(words, read["evidence"]), read
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize(("posix_reads", "verdict"), [(0, "direct"), (4, "compat")])
+def test_a_read_at_an_odd_offset_must_be_direct_too(posix_reads, verdict):
+    def result(**counts):
+        return {"evidence": dataclasses.asdict(Evidence(cufile_bytes=4096, **counts)), "refusal": "", "intact": True}
+
+    unaligned = result(direct_reads=4 - posix_reads, posix_reads=posix_reads, unaligned_reads=4)
+    read = judge_both("a file", {"aligned": result(direct_reads=4, posix_reads=0), "unaligned": unaligned})
+    assert Diagnosis("", "", tuple(weigh([], read))).verdict == verdict
+    assert "4 of them unaligned" in read.evidence

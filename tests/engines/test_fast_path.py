@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gdspipe
+from gdspipe._report.tally import Tally
 from tests.support import read_output, write_files
 
 WORDS = ["", "a", "x y", 'say "hi"', "a,b", "two\nlines", "cr\r\nlf", "é", "日本語", "🙂", "back\\slash", "NA", " pad "]
@@ -291,3 +292,19 @@ def test_gpu_workers_yield_their_cores_while_they_wait(gpu_client, tmp_path):
     gdspipe.ingest(write_files(tmp_path, {"a.csv": "n\n1\n"}), client=gpu_client)
     ((found, wanted),) = set(gpu_client.run(schedule).values())
     assert found == wanted
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shard_size", [None, "4MB"])
+def test_a_narrow_read_of_a_wide_file_is_allowed_all_the_metadata_that_cudf_reads(
+    gpu_client, tmp_path, monkeypatch, shard_size
+):
+    """Otherwise those bytes, which are never read directly, would make a healthy GDS host `mixed`."""
+    columns = {"s": [str(n % 9) for n in range(100_000)]} | {f"c{n}": range(n, n + 100_000) for n in range(30)}
+    pq.write_table(pa.table(columns), tmp_path / "a", 25_000, write_page_index=True, max_rows_per_page=100)
+    allowed, add = [], Tally.add
+    monkeypatch.setattr(Tally, "add", lambda *args: allowed.append(args[3].metadata_bytes) or add(*args))
+    report = gdspipe.ingest(tmp_path / "a", client=gpu_client, columns="s,c1", shard_size=shard_size)
+    evidence = report.workers[0]["evidence"]
+    beyond_the_columns = evidence["kvikio_posix_bytes"] + evidence["kvikio_gds_bytes"] - report.bytes_read
+    assert sum(allowed) / 2 < beyond_the_columns <= sum(allowed)

@@ -1,15 +1,21 @@
 """The command with no scheduler: its own cluster, its terminal and its disk."""
 
+import asyncio
 import json
 import os
 import signal
+import ssl
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import dask
+import distributed
 import pytest
 
 import gdspipe
+from gdspipe._runtime.security import throwaway_security
 from tests.runtime.gates import PRELOAD, Gate
 from tests.runtime.hosts import UNSHARE, commits, needs_namespaces, numbered, numbers, until
 
@@ -156,3 +162,78 @@ print(json.dumps(found))
     first, second = sorted(os.sched_getaffinity(0))[:2]
     found = json.loads(subprocess.check_output([sys.executable, "-c", script]))
     assert found == [[[first]] * 3, [[second]] * 3, [[first, second]] * 3]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_ctrl_z_and_fg_lose_nothing(site, source, workers):
+    """Every deadline passes while the command and its workers are stopped."""
+    gate, out = Gate(source / "9.csv"), site.home / "out"
+    site.env |= PRELOAD | {"DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "2s"}
+    options = "--engine", "cpu", "--workers", workers, "--shard-size", 80
+    run = site.ingest(source, "--out", out, *options, silent_worker="4s", lost_host="4s")
+    run.reach(out, 9)
+    until(gate.holder, "the last shard")
+    os.killpg(run.pid, signal.SIGSTOP)
+    time.sleep(6)
+    os.killpg(run.pid, signal.SIGCONT)
+    time.sleep(1)
+    gate.open()
+    assert run.report()["notices"] == []
+    assert (numbers(out), commits(out)) == (ROWS, 10)
+
+
+@pytest.mark.parametrize("credentials", ["none", "another cluster's"])
+def test_a_local_cluster_refuses_a_client_without_its_credentials(client, credentials):
+    addresses = [client.scheduler.address, *client.nthreads()]
+    security = distributed.Security() if credentials == "none" else throwaway_security()
+
+    async def ask(address, arguments):
+        async with distributed.core.rpc(address, connection_args=arguments, timeout=2) as remote:
+            return await remote.identity()
+
+    for address in addresses:
+        assert address.startswith("tls://127.0.0.1:")
+        assert asyncio.run(ask(address, client.security.get_connection_args("client")))
+        arguments = security.get_connection_args("client")
+        if arguments["ssl_context"]:
+            arguments["ssl_context"].verify_mode = ssl.CERT_NONE  # so that only the cluster's own check can refuse it
+        with pytest.raises(OSError):
+            asyncio.run(ask(address if arguments["ssl_context"] else address.replace("tls", "tcp"), arguments))
+
+
+@pytest.mark.parametrize("who", ["the scheduler", "worker"])
+def test_no_code_is_sent_to_another_python(cpu_client, source, monkeypatch, who):
+    scheduler, sent = cpu_client.cluster.scheduler, []
+    other = {"packages": {"python": "3.99.0.final.0"}}
+    if who == "worker":
+        for state in scheduler.workers.values():
+            monkeypatch.setattr(state, "versions", other)
+    else:
+        monkeypatch.setitem(scheduler.handlers, "versions", lambda: other)
+        monkeypatch.setattr(cpu_client, "_run_on_scheduler", lambda *arguments: sent.append(arguments))
+    monkeypatch.setattr(cpu_client, "submit", lambda *arguments, **options: sent.append(arguments))
+    with pytest.raises(gdspipe.GdspipeError, match=rf"{who}.* has Python 3\.99"):
+        gdspipe.ingest(source, client=cpu_client)
+    assert not sent
+
+
+def test_a_worker_whose_threads_are_all_taken_is_named(cpu_client, source):
+    release = distributed.Event("release", cpu_client)
+    others = [cpu_client.submit(release.wait, pure=False) for _ in range(sum(cpu_client.nthreads().values()))]
+    try:
+        with dask.config.set({"gdspipe.timeouts.workers": "1s"}), pytest.raises(gdspipe.GdspipeError, match="no free"):
+            gdspipe.ingest(source, client=cpu_client)
+    finally:
+        release.set()
+        cpu_client.gather(others)
+
+
+@pytest.mark.gpu
+def test_workers_that_share_a_gpu_are_named(site, source):
+    site.env |= {"CUDA_DEVICE_MAX_CONNECTIONS": "8"}
+    site.start_scheduler()
+    for _ in range(2):
+        site.start_worker(engine="gpu")
+    report = gdspipe.ingest(source, client=site.client, workers=2)
+    (notice,) = [notice for notice in report.notices if "all use GPU" in notice]
+    assert all(worker["name"] in notice for worker in report.workers)

@@ -1,10 +1,15 @@
 import gzip
 import json
+from unittest import mock
 
 import pyarrow as pa
 import pytest
 
 from gdspipe import GdspipeError
+from gdspipe._engines import text_reader
+from gdspipe._text import delimited, json_lines
+from gdspipe._text.records import Grammar
+from tests.sources.local import read
 from tests.sources.test_dialects import zipped
 
 GOOD = [f"{n},é{n},{n}\n".encode() for n in range(60)]
@@ -99,3 +104,20 @@ def test_a_bad_file_is_refused_or_set_aside_whole(rows_of, tmp_path, name):
     assert [(r["file"].rpartition("/")[2], r["offset"]) for r in rejects(tmp_path)] == [(name, None)]
     with pytest.raises(GdspipeError, match=rf"(?s){name}: .*--on-error quarantine"):
         rows_of(files)
+
+
+def test_quotes_that_reopen_on_every_line_are_walked_once():
+    data, used = b'5","wide\n' * 3000, Grammar(",", "double", skip_spaces=False)
+    used._field = mock.Mock(wraps=used._field)
+    assert sum(bool(record.fault) for record in used.records(data, last=True)) == 3000
+    assert used._field.match.call_count < 4 * 3000
+
+
+@pytest.mark.parametrize("form", ["{},a\n", '{{"id": {}, "s": "a"}}\n'], ids=["csv", "json"])
+def test_irregular_text_is_read_a_little_at_a_time_and_loses_nothing(tmp_path, monkeypatch, form):
+    for module in (delimited, json_lines, text_reader):
+        monkeypatch.setattr(module, "SLOW_BYTES", 100)
+    rows = [form.format(n) if n % 50 != 49 else '"open\n' if n == 249 else "x,y,z\n" for n in range(300)]
+    (tmp_path / "a").write_text("id,s\n" * ("," in form[:3]) + "".join(rows))
+    result = read(tmp_path / "a", on_error="quarantine")
+    assert (result.table["id"].to_pylist(), len(result.rejects)) == ([n for n in range(300) if n % 50 != 49], 6)
