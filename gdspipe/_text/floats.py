@@ -44,7 +44,7 @@ def _compare_last_digits(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which numbers are right, and for which that is known. Up to 19 digits, only the last four can differ."""
     ends, powers = stops.copy(), np.zeros(len(stops), np.int64)
-    for back in range(2, 6):
+    for back in range(2, 6) if (data[starts[0] : stops[-1]] > ord("9")).any() else ():  # exponents
         rows = np.flatnonzero(data[stops - back] | 32 == ord("e"))
         ends[rows] = stops[rows] - back
         exponents = _number(data, stops[rows], back - 1)

@@ -53,7 +53,7 @@ class _Number(str):
 
 
 _BARE_NAN = _Number("NaN")
-"""Python writes it for whatever pandas lacks, so it is a number only among numbers, and otherwise null."""
+"""Python writes it for whatever pandas lacks, so it is a number only among floats, and otherwise null."""
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -228,11 +228,11 @@ def _fields(records: list[Record], options: ReadOptions, room: int, *, nested: b
 def _shape(column: list[Any], options: ReadOptions, *, nested: bool = False) -> Shape:
     present = [value for value in column if value is not None and value is not _BARE_NAN]
     kinds = set(map(type, present))
+    not_whole = _WHOLE if any(value is _BARE_NAN for value in column) else frozenset()
     if not kinds:
-        return values.allowed(options) - (_WHOLE if any(value is _BARE_NAN for value in column) else set())
+        return values.allowed(options) - not_whole
     if kinds <= {_Number, str} and all(isinstance(value, _Number) or value in _NOT_FINITE for value in present):
-        numbers = [value for value in column if value is not None]
-        return values.narrow(_NUMBERS, pa.array(numbers, pa.string()), options)
+        return values.narrow(_NUMBERS - not_whole, pa.array(present, pa.string()), options)
     if kinds == {list}:
         return [_shape([item for items in present for item in items], options, nested=True)]
     if kinds == {dict}:
@@ -258,7 +258,7 @@ def _text(value: Any, *, quote: bool = False) -> str:
 
 def _build(column: list[Any], rule: Rule, options: ReadOptions) -> tuple[pa.Array, set[int]]:
     """The typed column, and the rows that break the rule."""
-    if not (pa.types.is_floating(rule.dtype) or (pa.types.is_integer(rule.dtype) and not rule.fixed)):
+    if not (pa.types.is_floating(rule.dtype) or rule.spelling in _WHOLE):
         column = [None if value is _BARE_NAN else value for value in column]
     if rule.spelling not in ("list", "struct"):
         native = rule.spelling in _NOT_FOR_STRINGS

@@ -127,8 +127,12 @@ class Grammar:
         """With escaped quotes doubled instead, if that is all that sets the data apart from RFC 4180. No byte moves."""
         first = data.find(b'"')
         opens = data[first - 1 : first] in (b"", self.delimiter, b"\r", b"\n")
-        simple = self.quoting == "backslash" and opens and b"\\\\" not in data
-        return data.replace(b'\\"', b'""') if simple else data
+        if self.quoting != "backslash" or not opens or b"\\\\" in data or b'\\"' not in data:
+            return data
+        padded = np.frombuffer(b"\n" + data, np.uint8)
+        escaped = padded[np.flatnonzero(padded[1:] == ord('"'))] == ord("\\")
+        inside = np.cumsum(~escaped)[escaped] % 2  # outside quotes, a backslash is text
+        return data.replace(b'\\"', b'""') if inside.all() else data
 
     def plain_length(self, data: bytes) -> int | None:
         """Bytes up to the last line end outside quotes, or None if the quotes need reading one by one."""

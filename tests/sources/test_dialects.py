@@ -93,6 +93,11 @@ def test_backslash_escapes(rows_of):
     assert table["t"].to_pylist() == ['say "hi", twice', "a\\b"]
 
 
+def test_a_backslash_escapes_nothing_outside_quotes(rows_of):
+    table, _ = rows_of({"a.csv": 'id,t\n1,"a \\"b\\""\n2,\\"\n3,\\"\\"\n'}, quoting="backslash")
+    assert table["t"].to_pylist() == ['a "b"', '\\"', '\\"\\"']
+
+
 def test_a_quoted_line_end_beyond_the_sample_looks_like_rows(rows_of):
     texts = ["plain"] * 200 + ["\n".join(f"{n},inner" for n in range(300))] + ["plain"] * 20
     text = "id,t\n" + "".join(f'{n},"{t}"\n' for n, t in enumerate(texts))
