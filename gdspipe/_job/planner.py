@@ -158,7 +158,7 @@ class Planner:
         change.shards += places.append(self._cut(self._new))
         planned = {piece.file for shard in change.shards for piece in shard.pieces}
         begun = {piece.file for id in journal.commits for piece in journal.shards[id].pieces}
-        for id, file in match.files.items():
+        for id, file in match.files.items() if folder else ():
             if not (file.first_name or id in begun):
                 match.files[id] = file._replace(first_name=split_name(file.path, file.name))
         change.files = match.carried | {

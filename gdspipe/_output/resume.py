@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from gdspipe._errors import UsageError
 from gdspipe._model import SourceFile
 from gdspipe._output.journal import Journal
-from gdspipe._sources.partitions import partition_of, split_name
+from gdspipe._sources.partitions import partition_of
 from gdspipe._text.packing import unpacked_name
 
 _FORMAT = re.compile(r"(?i)(?:\.snappy)?\.(?:[ct]sv|txt|jsonl?|ndjson|parquet|parq|pq|orc)$")
@@ -56,8 +56,8 @@ def match_files(
             file = file._replace(copies=tuple(sorted(file.copies + elsewhere)), first_name=old.first_name)
             file = file._replace(uncut=old.uncut, encoding=old.encoding, fault=old.fault, quoting=old.quoting)
         else:
-            file = file._replace(first_name=(old and old.first_name) or split_name(file.path, file.name))
             if old and id is not None:
+                file = file._replace(first_name=old.first_name)
                 match.changed[id] = fresh
                 match.unproved |= {id} if _content(old) == _content(file) and not _differ(old, file) else set()
                 match.carried[id] = _placed(old, file.path, file.name, file)  # an undo must find it under this name

@@ -96,7 +96,8 @@ def why_no_gpu() -> str | None:
 
 def greet(setup: Setup) -> Greeting:
     worker = distributed.get_worker()
-    worker.metrics["gdspipe_rows"] = _rows_so_far
+    # A new dict, since a heartbeat may be going through the old one, and Dask closes a worker whose heartbeat fails.
+    worker.metrics = worker.metrics | {"gdspipe_rows": _rows_so_far}
     threads, gpu, gpu_uuid, reason = worker.state.nthreads, None, None, None
     total = worker.memory_manager.memory_limit or psutil.virtual_memory().total
     each = min(1 << 30, total // (4 * threads))

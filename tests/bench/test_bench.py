@@ -166,7 +166,14 @@ def test_advice_follows_the_proof_and_suits_ingest(cufile, io, words):
 @pytest.mark.gpu
 def test_gpu_paths_run_on_a_worker_or_say_why_not(gpu_client, tmp_path):
     write_files(tmp_path, {"a.bin": noise(64 * MIB)})
-    result = bench(tmp_path, "--seconds", 1, "--scheduler", gpu_client.scheduler.address)
+    security = gpu_client.security
+    tls = {
+        "CA_FILE": security.tls_ca_file,
+        "CLIENT__CERT": security.tls_client_cert,
+        "CLIENT__KEY": security.tls_client_key,
+    }
+    env = os.environ | {f"DASK_DISTRIBUTED__COMM__TLS__{name}": pem for name, pem in tls.items()}
+    result = bench(tmp_path, "--seconds", 1, "--scheduler", gpu_client.scheduler.address, env=env)
     (worker,) = result["workers"]
     rows = [row for row in worker["measurements"] if row["path"].startswith("compat")]
     assert worker["gpu"], worker["unavailable"]

@@ -6,7 +6,7 @@ import bisect
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -119,14 +119,13 @@ class GpuLane:
                 (frame,) = columnar.read_parquet(list(parts.values()), schema, self.stream, None)
         except (RuntimeError, ValueError, columnar.Misread):
             return []
-        for part in parts.values():
-            self._allow_metadata(part, schema)
+        self._allow_metadata(parts.values(), schema)
         return [(frame, first, [_total(parts[p], "rows") if p in parts else 0 for p in range(first, max(parts) + 1)])]
 
     def _alone(self, part: Selection, place: int, schema: pa.Schema, share: float) -> Iterator[Batch]:
         layout, done = part.source.contents.layout, 0
         assert layout
-        self._allow_metadata(part, schema)
+        self._allow_metadata([part], schema)
         large = self._careful or _total(part, "decoded_bytes") * share > self.batch_bytes
         try:
             with _io(part.source.file.path):
@@ -142,14 +141,15 @@ class GpuLane:
             cause = re.sub(r"CUDF failure at: ?\S+ ", "", str(error))[:100]
             yield from self._on_host(part, place, schema, f"cuDF could not decode them ({cause})", done)
 
-    def _allow_metadata(self, part: Selection, schema: pa.Schema) -> None:
+    def _allow_metadata(self, parts: Iterable[Selection], schema: pa.Schema) -> None:
         """For one call of cuDF, which reads the whole footer and every page index, whichever columns it decodes."""
-        file, contents = part.source.file, part.source.contents
-        assert contents.layout
-        chunks = sum(len(leaves(field.type)) for field in schema)
-        small = sum(min(contents.groups[group].stored_bytes, _SMALL_READ * chunks) for group in part.groups)
-        footer = file.size if file.size <= _TINY_FILE_BYTES else metadata_bytes(file.path, contents.layout, file.size)
-        self.usage.metadata_bytes += _FOOTER_BYTES + footer + small
+        small_reads = _SMALL_READ * sum(len(leaves(dtype)) for dtype in schema.types)
+        for part in parts:
+            file, layout, groups = part.source.file, part.source.contents.layout, part.source.contents.groups
+            assert layout
+            footer = file.size if file.size <= _TINY_FILE_BYTES else metadata_bytes(file.path, layout, file.size)
+            small = sum(min(groups[group].stored_bytes, small_reads) for group in part.groups)
+            self.usage.metadata_bytes += _FOOTER_BYTES + footer + small
 
     def _on_host(self, part: Selection, place: int, schema: pa.Schema, reason: str, skip: int) -> Iterator[Batch]:
         layout = part.source.contents.layout

@@ -89,7 +89,7 @@ __device__ inline bool parse_integer(const u8* p, const u8* end, const Node& nod
 // as many digits, gives them back: see gdspipe/_text/floats.py.
 __device__ inline double scaled(u64 digits, int exponent, const u64* fives, bool& same) {
   for (; digits >= SAFE_DIGITS && digits % 10 == 0; exponent++) digits /= 10;
-  same = !digits || exponent >= -307;
+  same = !digits || exponent >= -342;
   if (!digits || exponent < -342) return 0.0;
   if (exponent > 308) return __longlong_as_double(0x7FF0000000000000LL);
   if (digits < SAFE_DIGITS && exponent >= -22 && exponent <= 22) {  // both are exact, so one rounding
@@ -104,9 +104,11 @@ __device__ inline double scaled(u64 digits, int exponent, const u64* fives, bool
   const u64 low = digits * five[0], rest = low + __umul64hi(digits, five[1]);
   const u64 high = __umul64hi(digits, five[0]) + (rest < low);
   const double nearest = (double)(high | (rest != 0));
-  const i64 lost = nearest < 18446744073709551616.0 ? high - (u64)nearest : high;
-  same = same && fabs(lost + ldexp((double)rest, -64)) * typed <= 0.5000000005 * nearest;
-  return ldexp(nearest, ((217706 * exponent) >> 16) + 1 - shift);
+  const int twos = ((217706 * exponent) >> 16) + 1 - shift;
+  const double value = ldexp(nearest, twos), kept = ldexp(value, -twos);  // the smallest floats have fewer bits
+  const i64 lost = kept < 18446744073709551616.0 ? high - (u64)kept : high;
+  same = value > 0 && fabs(lost + ldexp((double)rest, -64)) * typed <= 0.5000000005 * nearest;
+  return value;
 }
 
 __device__ inline bool parse_float(const u8* p, const u8* end, const Node& node, const u64* fives, u64& out) {
