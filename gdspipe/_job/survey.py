@@ -86,25 +86,31 @@ def list_files(session: Session, options: Options, notice: Callable[[str], None]
         return shared, known.setdefault(found, found)
 
     copies: dict[str, dict[str, _Copy]] = defaultdict(dict)  # by path, then by host or shared filesystem
+    first_source: dict[str, int] = {}
     for name, view in views:
         for entry, point in _once_each(view):
             shared, reach = reached(name, entry.source, point)
-            copy = copies[entry.path].setdefault(shared or name, _Copy(entry, view, "" if shared else name, reach))
+            stamp = Copy("" if shared else name, entry.mtime_ns, entry.ctime_ns, entry.inode)
+            copy = copies[entry.path].setdefault(shared or name, _Copy(entry, view, (stamp,), reach))
             if copy.routes is not reach:
-                copy.routes = tuple(dict.fromkeys(copy.routes + reach))
+                both = tuple(dict.fromkeys(copy.routes + reach))
+                copy.routes = known.setdefault(both, both)
+            if first_source.setdefault(entry.path, entry.source) > entry.source:
+                first_source[entry.path] = entry.source
     _require_files(options, views, copies, notice)
 
     joined: dict[tuple[int, ...], Routes] = {}  # by identity, since hashing routes for every file is slow
-    order = sorted(copies, key=lambda path: (min(c.entry.source for c in copies[path].values()), path.split(os.sep)))
-    for path in order:
-        for group in _as_files(path, list(copies[path].values()), options.same_path):
-            entry, root = group[0].entry, group[0].view.roots[group[0].entry.source]
-            name = path[len(root) :].lstrip(os.sep) or os.path.basename(path)
-            stamps = tuple(sorted(Copy(c.host, c.entry.mtime_ns, c.entry.ctime_ns, c.entry.inode) for c in group))
-            if (key := tuple(id(copy.routes) for copy in group)) not in joined:
-                joined[key] = tuple(route for copy in group for route in copy.routes)
+    for path in sorted(copies, key=lambda path: (first_source[path], path.replace(os.sep, "\0"))):
+        for first, *others in _as_files(path, list(copies[path].values()), options.same_path):
+            entry, stamps, reach = first.entry, first.stamps, first.routes
+            if others:
+                stamps = tuple(sorted(stamp for copy in (first, *others) for stamp in copy.stamps))
+                if (key := tuple(id(copy.routes) for copy in (first, *others))) not in joined:
+                    joined[key] = tuple(route for copy in (first, *others) for route in copy.routes)
+                reach = joined[key]
+            name = path[len(first.view.roots[entry.source]) :].lstrip(os.sep) or os.path.basename(path)
             survey.files.append(SourceFile(path, name, entry.size, stamps))
-            survey.routes.append(joined[key])
+            survey.routes.append(reach)
     if skipped := sorted({path for _, view in views for path in view.listing.skipped}):
         notice(f"Not read as data: {listed(skipped, 10)}.")
     if empty := sorted({path for _, view in views for path in view.listing.empty} - {*options.sources}):
@@ -117,7 +123,7 @@ def list_files(session: Session, options: Options, notice: Callable[[str], None]
 class _Copy:
     entry: Entry
     view: _View
-    host: str
+    stamps: tuple[Copy, ...]
     routes: Routes
 
 

@@ -5,6 +5,7 @@ A run with no output folder keeps the same state in memory.
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -103,16 +104,14 @@ class Journal:
         self._add({"record": "run", "version": VERSION, "options": options, "sources": list(sources)})
 
     def change(self, change: Change) -> None:
-        files = [[id, *file[:-1]] for id, file in change.files.items()]
-        shards = [
-            [s.id, s.ordinal, s.stored_bytes, [[p.file, p.start, p.stop] for p in s.pieces]] for s in change.shards
-        ]
         ids = {"dropped": change.dropped, "retiring": change.retiring, "replacing": change.replacing}
-        if files or shards or any(ids.values()):
+        if change.files or change.shards or any(ids.values()):
+            files = [[id, *file[:-1]] for id, file in change.files.items()]
+            shards = [[shard.id, shard.ordinal, shard.stored_bytes, shard.pieces] for shard in change.shards]
             commits = list(map(asdict, change.commits))
-            self._add(
-                {"record": "plan", "files": files, "shards": shards, "commits": commits, "hold": change.hold} | ids
-            )
+            record = {"record": "plan", "files": files, "shards": shards, "commits": commits, "hold": change.hold} | ids
+            self.persist(record)
+            self._apply_plan(record, change.files, change.shards)
 
     def fix_schema(self, schema: pa.Schema, evidence: Mapping[str, Shapes], untyped: Collection[Path]) -> None:
         if (
@@ -152,7 +151,8 @@ class Journal:
                 self.first_version = self.version if self.options is None else self.first_version
                 self.options, self.sources = record["options"], record["sources"]
             case "plan":
-                self._apply_plan(record)
+                files = {id: _file(*fields) for id, *fields in record["files"]}
+                self._apply_plan(record, files, list(itertools.starmap(_shard, record["shards"])))
             case "schema":
                 self.schema = decode_schema(record["arrow"])
                 self.shapes = {family: shapes.from_json(found) for family, found in record["evidence"].items()}
@@ -180,19 +180,15 @@ class Journal:
             case unknown:
                 raise ValueError(f"unknown record {unknown!r}")
 
-    def _apply_plan(self, record: Record) -> None:
+    def _apply_plan(self, record: Record, files: Mapping[int, SourceFile], shards: list[Shard]) -> None:
         self._drop(record["dropped"])
-        for id, *fields in record["files"]:
-            file = SourceFile(*fields)  # format 1 has fewer fields, and the others keep their defaults
-            fingerprint = Fingerprint(*file.fingerprint) if file.fingerprint else None
-            self.files[id] = file._replace(copies=tuple(Copy(*copy) for copy in file.copies), fingerprint=fingerprint)
-            self.next_file = max(self.next_file, id + 1)
-        for id, ordinal, stored_bytes, pieces in record["shards"]:
-            self.shards[id] = Shard(id, tuple(ordinal), tuple(Piece(*piece) for piece in pieces), stored_bytes)
-            self.next_shard = max(self.next_shard, id + 1)
+        self.files.update(files)
+        self.shards.update((shard.id, shard) for shard in shards)
+        self.next_file = max(self.next_file, max(files, default=-1) + 1)
+        self.next_shard = max([self.next_shard, *(shard.id + 1 for shard in shards)])
         self.retiring.update(record["retiring"])
         self.replacing.update(record["replacing"])
-        self.held.update(record["replacing"], (shard[0] for shard in record["shards"] if record.get("hold")))
+        self.held.update(record["replacing"], (shard.id for shard in shards if record.get("hold")))
         for commit in record["commits"]:
             self._apply_commit(commit)
 
@@ -213,3 +209,13 @@ class Journal:
             self.commits.pop(shard, None)
             self.replacing.discard(shard)
             self.held.discard(shard)
+
+
+def _file(*fields: Any) -> SourceFile:
+    file = SourceFile(*fields)  # format 1 has fewer fields, and the others keep their defaults
+    fingerprint = Fingerprint(*file.fingerprint) if file.fingerprint else None
+    return file._replace(copies=tuple(Copy(*copy) for copy in file.copies), fingerprint=fingerprint)
+
+
+def _shard(id: int, ordinal: list[int], stored_bytes: int, pieces: list[Any]) -> Shard:
+    return Shard(id, tuple(ordinal), tuple(Piece(*piece) for piece in pieces), stored_bytes)

@@ -30,7 +30,7 @@ class Enclosures:
     def note(self, folder: str, names: Collection[str]) -> None:
         """Remember what a listing showed, so that no folder of a large dataset is asked twice."""
         signs = {sign for sign in _SIGNS if sign in names}
-        in_hive_table = any(_HIVE_FOLDER.fullmatch(name) for name in names if name[0] in "bd")
+        in_hive_table = any(_HIVE_FOLDER.fullmatch(name) for name in names if name.startswith(("base_", "del")))
         self._signs[folder] = signs | ({"_orc_acid_version"} if in_hive_table else set())
 
     def check(self, paths: Iterable[str]) -> dict[str, set[str]]:

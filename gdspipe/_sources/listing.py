@@ -8,7 +8,7 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -82,7 +82,7 @@ class _Walk:
         self._root = root_of(source)
         self._real_root = os.path.realpath(self._root)
         self._seen: set[tuple[str, int]] = set()
-        self._linked: deque[tuple[str, str, Sequence[str]]] = deque()  # walked last, so that a folder's own name wins
+        self._linked: deque[tuple[str, str, list[str]]] = deque()  # walked last, so that a folder's own name wins
 
     def run(self) -> None:
         pattern = [] if self._root == self._source else os.path.relpath(self._source, self._root).split(os.sep)
@@ -91,11 +91,11 @@ class _Walk:
         while self._linked:
             self._visit(*self._linked.popleft(), ())
 
-    def _visit(self, path: str, real: str, pattern: Sequence[str], siblings: Collection[str]) -> None:
+    def _visit(self, path: str, real: str, pattern: list[str], siblings: Collection[str]) -> None:
         """`pattern` is what is left of the glob below this path."""
-        if self._is_output(path, real) or (pattern and not _is_folder(path)):
+        if (self._out and self._is_output(path, real)) or (pattern and not _is_folder(path)):
             return
-        if list(pattern) == ["**"]:
+        if pattern == ["**"]:
             pattern = []
         status = os.stat(path)
         if not pattern:
@@ -111,7 +111,7 @@ class _Walk:
 
     def _is_output(self, path: str, real: str) -> bool:
         """The output may lie inside a source. Any other way into it would have the run delete what it reads."""
-        if not (self._out and (real + os.sep).startswith(self._out + os.sep)):
+        if not f"{real}{os.sep}".startswith(f"{self._out}{os.sep}"):
             return False
         if real == self._out != self._real_root and real.startswith(os.path.join(self._real_root, "")):
             return True
@@ -120,7 +120,7 @@ class _Walk:
             "files the run may replace.\nChoose another --out."
         )
 
-    def _enter(self, path: str, real: str, pattern: Sequence[str]) -> None:
+    def _enter(self, path: str, real: str, pattern: list[str]) -> None:
         if (real, len(pattern)) in self._seen:
             return
         self._seen.add((real, len(pattern)))
@@ -130,20 +130,21 @@ class _Walk:
             children = {wanted: os.path.islink(inside + wanted)} if _exists(inside + wanted) else {}
         else:
             with os.scandir(path) as scan:
-                children = dict(sorted((child.name, child.is_symlink()) for child in scan))
+                children = {child.name: child.is_symlink() for child in scan}
             self._enclosures.note(real, children)
-            if not children.keys() - {"lost+found"}:
+            if children.keys() <= {"lost+found"}:
                 self._listing.empty.append(path)
         if wanted == "**":
             self._enter(path, real, rest)
             wanted, rest = "*", pattern
-        for name, linked in children.items():
+        for name in sorted(children):
             if wanted not in ("*", name) and not fnmatch.fnmatchcase(name, wanted):
                 continue
             if name[0] != wanted[0] and _is_hidden(name, inside):
                 if not rest and name[0] == "_" and _DATA.search(name):
                     self._listing.skipped.append(inside + name)
                 continue
+            linked = children[name]
             target = os.path.realpath(really_inside + name) if linked else really_inside + name
             if linked and os.path.isdir(target):
                 self._linked.append((inside + name, target, rest))
@@ -182,7 +183,8 @@ def _is_hidden(name: str, folder: str) -> bool:
 
 
 def _is_data(name: str, size: int, siblings: Collection[str]) -> bool:
-    if not (found := _NOT_DATA.fullmatch(name)):
+    usual = name.endswith((".parquet", ".csv", ".jsonl", ".gz")) and name[0] != "~"  # the pattern is slow
+    if usual or not (found := _NOT_DATA.fullmatch(name)):
         return f"{name}.aria2" not in siblings  # aria2 keeps that file beside a download until it is whole
     if found["flag"]:
         flagged = name.rpartition(".")[0]
