@@ -81,12 +81,12 @@ def contest(name: str, pipe: Connection, out_dir: str) -> None:
             pipe.send((rows, times[1:]))
 
 
-def answer(name: str, pipe: Connection, process: BaseProcess, patience: float) -> Any:
+def answer(name: str, pipe: Connection, process: BaseProcess, timeout: float) -> Any:
     """None, with the contestant stopped, if it died or took too long."""
     with contextlib.suppress(EOFError):
-        if pipe.poll(patience):
+        if pipe.poll(timeout):
             return pipe.recv()
-    print(f"{name} failed, or took more than {patience:g} s", flush=True)
+    print(f"{name} failed, or took more than {timeout:g} s", flush=True)
     stop(process)
     return None
 
@@ -103,7 +103,7 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=[job for job in JOBS if job != "cold"])
     parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
     parser.add_argument("--out-dir", default="/dev/shm", help="where jobs write")
-    parser.add_argument("--patience", type=float, default=600, help="seconds to wait for a job and its repeats")
+    parser.add_argument("--timeout", type=float, default=600, help="seconds to wait for a job and its repeats")
     parser.add_argument("--json", type=Path, help="also save the figures here")
     args = parser.parse_args()
 
@@ -116,7 +116,7 @@ def main() -> None:
     with ThreadPoolExecutor() as pool:
         list(pool.map(functools.partial(make_data, args.data, args.jobs), {JOBS[job][0] for job in args.jobs}))
     os.sync()  # or write-back would slow whoever goes first
-    ready = {name: player for name, player in players.items() if answer(name, *player, args.patience)}
+    ready = {name: player for name, player in players.items() if answer(name, *player, args.timeout)}
 
     gpus = subprocess.check_output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"], text=True)
     gpu, figures = gpus.splitlines()[0], []
@@ -127,7 +127,7 @@ def main() -> None:
             data, count, _ = JOBS[job]
             files = sorted(map(str, (args.data / data.name).glob("*")))[:count]
             pipe.send((job, files))
-            if not (result := answer(name, pipe, process, args.patience)):
+            if not (result := answer(name, pipe, process, args.timeout)):
                 break
             rows, times = result
             if times and rows != count * data.rows and name != "read-alone":

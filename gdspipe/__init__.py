@@ -4,22 +4,36 @@ Names load on first use, so that the command line starts quickly and a server th
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from gdspipe._api import ingest, read
-    from gdspipe._pipeline import Pipeline
+    from gdspipe import ops
+    from gdspipe import torch as torch
+    from gdspipe._api.functions import ingest, read
+    from gdspipe._api.pipeline import Pipeline
+    from gdspipe._report.report import Report
 
-__all__ = ["GdspipeError", "Pipeline", "UsageError", "__version__", "ingest", "read"]
-_HOMES = {"ingest": "_api", "read": "_api", "Pipeline": "_pipeline"}
+__all__ = ["GdspipeError", "Pipeline", "Report", "UsageError", "__version__", "ingest", "ops", "read"]
+_MODULES = {
+    "ingest": "_api.functions",
+    "read": "_api.functions",
+    "Pipeline": "_api.pipeline",
+    "Report": "_report.report",
+}
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("ops", "torch"):
-        return importlib.import_module(f"gdspipe.{name}")
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"gdspipe.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'gdspipe' has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return list(__all__)  # `torch` is left out, since an editor that looked at it would import PyTorch.
+
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name in ("ops", "torch"):
+            return importlib.import_module(f"gdspipe.{name}")
+        if name in _MODULES:
+            return getattr(importlib.import_module(f"gdspipe.{_MODULES[name]}"), name)
+        raise AttributeError(f"module 'gdspipe' has no attribute {name!r}")

@@ -6,15 +6,17 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 
-def start(command: Sequence[str], variables: Mapping[str, str], log: Path, **pipes: Any) -> subprocess.Popen[bytes]:
+def start(
+    command: Sequence[str], variables: Mapping[str, str], log: Path, *, piped: bool = False
+) -> subprocess.Popen[bytes]:
     """What is not piped goes to `log`. The child finds this gdspipe, installed or not."""
     search = os.pathsep.join(filter(None, (str(Path(__file__).parents[1]), variables.get("PYTHONPATH"))))
     with log.open("wb") as sink:
-        streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": sink, "stderr": sink} | pipes
-        return subprocess.Popen(command, env={**variables, "PYTHONPATH": search}, **streams)
+        stdin, stdout = (subprocess.PIPE, subprocess.PIPE) if piped else (subprocess.DEVNULL, sink)
+        environment = {**variables, "PYTHONPATH": search}
+        return subprocess.Popen(command, env=environment, stdin=stdin, stdout=stdout, stderr=sink)
 
 
 def module(name: str, *arguments: str) -> list[str]:
@@ -29,5 +31,5 @@ def stop(child: subprocess.Popen[bytes]) -> None:
         child.wait(5)
 
 
-def last_words(log: Path) -> str:
+def last_line(log: Path) -> str:
     return log.read_text(errors="replace").strip().rpartition("\n")[2]

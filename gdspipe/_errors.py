@@ -29,3 +29,9 @@ def plain_os_errors() -> Iterator[None]:
 
 def bad_file(path: str, fault: str) -> str:
     return f"{path}: {fault}.\nMend it or leave it out, or set it aside with --on-error quarantine."
+
+
+def unreadable(path: str, error: OSError) -> GdspipeError:
+    return GdspipeError(
+        f"{path}: cannot be read: {error.strerror or error}.\nCheck that the workers' user may read it."
+    )

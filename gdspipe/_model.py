@@ -5,15 +5,19 @@ Those made for every file are tuples, which are several times quicker to build a
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-FOLDERS = "folders"
-"""The family of the values in Hive folder names."""
+METADATA_DIR = "_gdspipe"  # in an output folder
+FOLDERS, JSON = "folders", "json"  # the families of the values in Hive folder names, and in JSON files
+StrPath = str | os.PathLike[str]
+JsonObject = dict[str, Any]
+"""An object that is parsed from, or written as, JSON or YAML."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,7 @@ class Dialect:
 class Layout:
     """What files of one kind have in common."""
 
-    format: str  # parquet, orc, csv, jsonl or json
+    format: str  # its name in `gdspipe._formats`
     compression: str | None = None
     encoding: str = "utf-8"
     dialect: Dialect | None = None
@@ -105,7 +109,12 @@ class Layout:
     @property
     def family(self) -> str:
         """Text files of one family are taken to spell their numbers and dates alike."""
-        return delimited_family(self.dialect.delimiter) if self.dialect else "json"
+        return delimited_family(self.dialect.delimiter) if self.dialect else JSON
+
+    @property
+    def names(self) -> Sequence[str] | None:
+        """The columns, or None where each record has keys of its own."""
+        return self.schema.names if self.schema is not None else self.dialect.names if self.dialect else None
 
     def stored(self, names: Sequence[str]) -> list[str]:
         """What a Parquet or ORC file itself calls these columns."""
@@ -166,6 +175,16 @@ class Source(NamedTuple):
     contents: Contents
     partition: tuple[tuple[str, str | None], ...]  # from Hive folders
     first_row: int = 0  # the file's rows before the piece, where a split needs them and no footer has them
+
+    @property
+    def layout(self) -> Layout:
+        assert self.contents.layout, "an empty or faulty file is never decoded"
+        return self.contents.layout
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns of a file in a columnar format."""
+        return self.layout.schema
 
 
 @dataclass(frozen=True, slots=True)

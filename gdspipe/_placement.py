@@ -23,6 +23,9 @@ _STRAGGLER = 2.0
 _MEMORY = 0.8
 
 
+Affinity = Literal["balanced", "strict", "off"]
+
+
 @dataclass(frozen=True)
 class Route:
     """One way to reach a shard's bytes. `distances` pairs GPU addresses with how far they are; empty is unknown."""
@@ -30,6 +33,9 @@ class Route:
     host: str
     drive: str
     distances: tuple[tuple[str, float], ...]
+
+
+Routes = tuple[Route, ...]
 
 
 @dataclass(frozen=True)
@@ -141,7 +147,7 @@ class Placer:
     with nothing near it help, and keeps slow readers off the last shards. `off` ignores distance.
     """
 
-    def __init__(self, affinity: Literal["balanced", "strict", "off"]) -> None:
+    def __init__(self, affinity: Affinity) -> None:
         self._affinity = affinity
         self._workers: dict[Reader, _Worker] = {}  # Those that left too: their shards are still to be released.
         self._live: dict[Reader, int] = {}  # The order in which ties are served.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import re
 
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from gdspipe._errors import DataError, UsageError
 
-Path = tuple[str, ...]
+FieldPath = tuple[str, ...]
 _NAMED = {
     str(dtype): dtype
     for dtype in (
@@ -116,7 +117,7 @@ def _is_list(dtype: pa.DataType) -> bool:
     return pa.types.is_list(dtype) or pa.types.is_fixed_size_list(dtype)
 
 
-def leaf_types(dtype: pa.DataType, path: Path = ()) -> dict[Path, pa.DataType]:
+def leaf_types(dtype: pa.DataType, path: FieldPath = ()) -> dict[FieldPath, pa.DataType]:
     """The types inside structs and lists, each by the names that lead to it. The item of a list has no name."""
     if pa.types.is_struct(dtype):
         return {inner: leaf for field in dtype for inner, leaf in leaf_types(field.type, (*path, field.name)).items()}
@@ -182,3 +183,11 @@ def _require_same_values(before: pa.ChunkedArray, after: pa.ChunkedArray) -> Non
             same = pc.or_(same, pc.is_nan(before))
         if (row := pc.index(same, False).as_py()) >= 0:
             raise pa.ArrowInvalid(f"{before[row]} would become {after[row]}")
+
+
+def encode_schema(schema: pa.Schema) -> str:
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def decode_schema(text: str) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))

@@ -10,6 +10,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from gdspipe._model import JsonObject
+
 try:
     import torch
 except ModuleNotFoundError as error:
@@ -21,7 +23,7 @@ from gdspipe._loader.dataset import open_dataset
 from gdspipe._loader.decoder import CpuDecoder, Decoder
 from gdspipe._loader.fields import Selection
 from gdspipe._loader.schedule import Schedule, Settings
-from gdspipe._words import parse_size
+from gdspipe._messages import parse_size
 
 __all__ = ["Loader"]
 
@@ -116,7 +118,7 @@ class Loader:
         if not (self._resuming and epoch == self._epoch):
             self._epoch, self._yielded, self._resuming = epoch, 0, False
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> JsonObject:
         """The place after the last batch yielded, as plain values. Ranks in step have equal states."""
         return {"version": _STATE_VERSION, "epoch": self._epoch, "batches": self._yielded, **self._identity()}
 
@@ -136,7 +138,7 @@ class Loader:
             raise UsageError(f"The state is at batch {batches}, but an epoch has {len(self)}.")
         self._epoch, self._yielded, self._resuming = epoch, batches, True
 
-    def _identity(self) -> dict[str, Any]:
+    def _identity(self) -> JsonObject:
         return {**dataclasses.asdict(self._settings), "data": self._digest}
 
     def _iterate(self) -> Iterator[Batch]:

@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 import gdspipe
 from gdspipe._runtime.cluster import start_local
+from tests.output.dataset import Dataset
+from tests.report.browser import chromium
 from tests.support import HAS_GPU, read_output, write_files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
@@ -57,3 +59,19 @@ def rows_of(ingest, tmp_path):
         return read_output(home / "out"), report
 
     return run
+
+
+@pytest.fixture
+def data(cpu_client, tmp_path):
+    return Dataset(tmp_path, functools.partial(gdspipe.ingest, client=cpu_client, engine="cpu"))
+
+
+@pytest.fixture
+def data_on_each_engine(ingest, tmp_path):
+    return Dataset(tmp_path, ingest)
+
+
+@pytest.fixture(scope="session")
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("profile")) as browser:
+        yield browser

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from gdspipe._bench.cases import CASES, HOST, MIB, PATHS, Case
+from gdspipe._model import JsonObject
 
-Row = Mapping[str, Any]
+Row = JsonObject
 
 
-def totals(workers: Sequence[Row]) -> list[dict[str, Any]]:
+def totals(workers: Sequence[Row]) -> list[JsonObject]:
     """A row for each case and path. The workers ran at once, so rates add; latencies are the worst worker's."""
     groups: dict[tuple[Case, str], list[Row]] = defaultdict(list)
     for row in (row for worker in workers for row in worker["measurements"]):
@@ -21,7 +22,7 @@ def totals(workers: Sequence[Row]) -> list[dict[str, Any]]:
     ]
 
 
-def _total(rows: list[Row]) -> dict[str, Any]:
+def _total(rows: list[Row]) -> JsonObject:
     def every(key: str) -> list[Any]:
         return [row[key] for row in rows]
 
@@ -39,7 +40,7 @@ def _total(rows: list[Row]) -> dict[str, Any]:
     }
 
 
-def advise(rows: Sequence[Row]) -> dict[str, Any]:
+def advise(rows: Sequence[Row]) -> JsonObject:
     """From the cases that resemble `ingest`: large sequential reads, several at once, on all the GPU workers."""
     on_gpu = [row for row in rows if row["path"] != HOST]
     if not on_gpu:
@@ -70,7 +71,7 @@ def _fastest(rows: list[Row]) -> Row | None:
     return max(rows, key=lambda row: row["gib_per_second"], default=None)
 
 
-def _advice(summary: str, options: list[str], environment: dict[str, str]) -> dict[str, Any]:
+def _advice(summary: str, options: list[str], environment: dict[str, str]) -> JsonObject:
     return {"summary": summary, "options": options, "environment": environment}
 
 

@@ -13,11 +13,12 @@ from gdspipe._bench.cases import HOST, MIB, MOST_THREADS, PAGE, Case, Extent, bl
 from gdspipe._bench.measure import Bench
 from gdspipe._bench.readers import GpuReader, HostReader, Reader
 from gdspipe._errors import GdspipeError
+from gdspipe._model import JsonObject
 
 _IDLE_SECONDS = 600  # after which its client must be gone
 
 
-def _start(path: str, extents: list[Any], cache: str, folder: str) -> tuple[Bench, dict[str, Any]]:
+def _start(path: str, extents: list[Any], cache: str, folder: str) -> tuple[Bench, JsonObject]:
     extents = [Extent(*extent) for extent in extents]
     os.environ.update(_proof.environment("auto", folder))
     reader: Reader = HostReader(extents, cache) if path == HOST else GpuReader(extents, path)

@@ -16,6 +16,7 @@ import numpy as np
 from gdspipe._bench.cases import GIB, LARGEST, MIB, MOST_THREADS, Case, Extent, requests
 from gdspipe._bench.readers import Reader
 from gdspipe._errors import GdspipeError
+from gdspipe._model import JsonObject
 
 _STREAM_DEPTH = 4
 _MOST_SLOTS = 16
@@ -37,7 +38,7 @@ class Bench:
         self._reader, self._extents, self._cache = reader, extents, cache
         self._pool = ThreadPoolExecutor(MOST_THREADS)
 
-    def measure(self, case: Case, seconds: float) -> dict[str, Any]:
+    def measure(self, case: Case, seconds: float) -> JsonObject:
         size = case.request_bytes
         each = min(_MOST_SLOTS, LARGEST // size)
         memory = self._reader.memory(case.threads * each * size)
@@ -91,7 +92,7 @@ class Bench:
                     raise GdspipeError(f"{path} gave {count} of {case.request_bytes} bytes at offset {offset}")
             thread.filled.update(batch)
 
-    def _verify(self, threads: list[_Thread], size: int) -> dict[str, Any]:
+    def _verify(self, threads: list[_Thread], size: int) -> JsonObject:
         """Compare with plain reads, taking from each thread in turn."""
         held = [(slot, thread.slots[slot], *where) for thread in threads for slot, where in thread.filled.items()]
         checked = sorted(held, key=lambda one: one[0])[: _MOST_VERIFIED // size]

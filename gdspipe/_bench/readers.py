@@ -13,6 +13,7 @@ import numpy as np
 from gdspipe import _proof
 from gdspipe._bench.cases import LARGEST, MOST_THREADS, PAGE, Extent
 from gdspipe._errors import GdspipeError
+from gdspipe._model import JsonObject
 
 _POISON = 0xA5  # so that what an earlier measurement left cannot pass for this one's bytes
 
@@ -30,7 +31,7 @@ class Reader(Protocol):
 
     def to_bytes(self, memory: Any) -> bytes: ...
 
-    def proof(self, size: int) -> dict[str, Any]:
+    def proof(self, size: int) -> JsonObject:
         """How the `size` bytes that were read since the last call travelled."""
 
 
@@ -57,7 +58,7 @@ class HostReader:
     def to_bytes(self, memory: Any) -> bytes:
         return memory.tobytes()
 
-    def proof(self, size: int) -> dict[str, Any]:
+    def proof(self, size: int) -> JsonObject:
         return {"io_path": "host", "evidence": None}
 
 
@@ -110,7 +111,7 @@ class GpuReader:
     def to_bytes(self, memory: Any) -> bytes:
         return memory.get().tobytes()
 
-    def proof(self, size: int) -> dict[str, Any]:
+    def proof(self, size: int) -> JsonObject:
         earlier, self._last = self._last, self._monitor.snapshot()
         counted = self._last - earlier
         handed = size - counted.posix_bytes if self._use_cufile else 0  # KvikIO does not count cuFile's stream reads

@@ -1,22 +1,24 @@
-"""Take every station through every case, one path after another, so that all paths meet the same conditions."""
+"""Take every worker through every case, one path after another, so that all paths meet the same conditions."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from gdspipe._bench.advice import advise, totals
 from gdspipe._bench.cases import CASES, HOST, PATHS
-from gdspipe._bench.crew import Crew
-from gdspipe._bench.station import Station
+from gdspipe._bench.group import BenchGroup
+from gdspipe._bench.worker import BenchWorker
 from gdspipe._errors import GdspipeError
-from gdspipe._words import listed
+from gdspipe._messages import listed
+from gdspipe._model import JsonObject
 
 _READING = 0.7  # of the time; the rest goes to the cache and to verifying
 
 
-def bench(crew: Crew, source: str, cache: str, seconds: float, progress: Callable[[int, int], None]) -> dict[str, Any]:
-    workers = [name | found for name, found in zip(crew.names, crew.each(Station.start), strict=True)]
+def bench(
+    group: BenchGroup, source: str, cache: str, seconds: float, progress: Callable[[int, int], None]
+) -> JsonObject:
+    workers = [name | found for name, found in zip(group.names, group.each(BenchWorker.start), strict=True)]
     paths = [path for path in PATHS if any(path not in worker["unavailable"] for worker in workers)]
     if not paths:
         reasons = dict.fromkeys(f"{worker['unavailable'][HOST]} on {worker['host']}" for worker in workers)
@@ -28,8 +30,8 @@ def bench(crew: Crew, source: str, cache: str, seconds: float, progress: Callabl
         worker["measurements"] = []
     for done, (path, case) in enumerate(steps):
         progress(done, len(steps))
-        cached = crew.each(Station.prepare, path, case)
-        answers = crew.each(Station.measure, path, case, _READING * seconds / len(steps))
+        cached = group.each(BenchWorker.prepare, path, case)
+        answers = group.each(BenchWorker.measure, path, case, _READING * seconds / len(steps))
         for worker, share, answer in zip(workers, cached, answers, strict=True):
             if answer and "error" in answer:
                 kind = f"{case.pattern} {case.submission} reads of {case.request_bytes:,} bytes"

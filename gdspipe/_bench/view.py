@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
 from gdspipe._bench.cases import CASES, KIB, MIB, Case
+from gdspipe._messages import counted, listed, show_size
+from gdspipe._model import JsonObject
 from gdspipe._report.terminal import speaker, table
-from gdspipe._words import counted, listed, show_size
 
 _HEADINGS = ("Reads", "Path", ">GiB/s", ">p50 µs", ">p99 µs", ">CPU s/GB", "Proved")
 
@@ -21,7 +21,7 @@ def _name(case: Case) -> str:
     return f"{kind} {size} x{case.threads}"
 
 
-def _lines(totals: Sequence[Mapping[str, Any]]) -> Iterator[Sequence[str]]:
+def _lines(totals: Sequence[JsonObject]) -> Iterator[Sequence[str]]:
     last = None
     for row in totals:
         name = _name(Case(*(row[field] for field in Case._fields)))
@@ -37,7 +37,7 @@ def _lines(totals: Sequence[Mapping[str, Any]]) -> Iterator[Sequence[str]]:
         last = name
 
 
-def _cache(result: Mapping[str, Any]) -> str:
+def _cache(result: JsonObject) -> str:
     shares = [row["cached_share"] for row in result["totals"]]
     done = "dropped" if result["cache"] == "cold" else "filled"
     if None in shares or not shares:
@@ -49,7 +49,7 @@ def _cache(result: Mapping[str, Any]) -> str:
     )
 
 
-def print_bench(console: Console, result: Mapping[str, Any]) -> None:
+def print_bench(console: Console, result: JsonObject) -> None:
     say = speaker(console)
     workers, totals, advice = result["workers"], result["totals"], result["advice"]
     console.print(table(_HEADINGS, _lines(totals)))

@@ -18,8 +18,8 @@ import click
 
 from gdspipe._cli._common import debug_option
 from gdspipe._errors import GdspipeError, UsageError, plain_os_errors
+from gdspipe._messages import printable
 from gdspipe._version import VERSION
-from gdspipe._words import printable
 
 _interrupted = threading.Event()
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from gdspipe._words import printable
+from gdspipe._messages import printable
+from gdspipe._model import JsonObject
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -45,7 +46,7 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def print_json(document: dict[str, Any]) -> None:
+def print_json(document: JsonObject) -> None:
     click.echo(json.dumps({"version": 1} | document))
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from gdspipe._cli._common import output_options, scheduler_options, stacked
 
 if TYPE_CHECKING:
-    from gdspipe._job.options import Options
+    from gdspipe._model import JsonObject
+    from gdspipe._plan.options import Options
 
 option = click.option
 job_options = stacked(
@@ -53,11 +54,12 @@ job_options = stacked(
 )
 
 
-def checked(sources: tuple[str, ...], given: dict[str, Any]) -> Options:
+def checked(sources: tuple[str, ...], given: JsonObject) -> Options:
     from gdspipe._job.options import check_options
 
-    options = check_options(sources, {name: value for name, value in given.items() if value != ()})
-    from gdspipe._runtime.cluster import quieten
+    keywords = {name: value for name, value in given.items() if value != () and name not in ("out", "pipeline")}
+    options = check_options(sources, keywords, given["out"], given["pipeline"])
+    from gdspipe._runtime.cluster import silence_dask
 
-    quieten()
+    silence_dask()
     return options

@@ -33,24 +33,24 @@ def command(
         raise UsageError("PATH is empty. Is a shell variable unset?")
     from rich.progress import Progress
 
-    from gdspipe._bench import crew
+    from gdspipe._bench import group
     from gdspipe._bench.run import bench
     from gdspipe._bench.view import print_bench
     from gdspipe._runtime import cluster
 
-    cluster.quieten()
+    cluster.silence_dask()
     source, errors = os.path.abspath(os.path.expanduser(path)), console(stderr=True)
     with contextlib.ExitStack() as stack:
         if scheduler or scheduler_file:
             client = stack.enter_context(cluster.connect(scheduler, scheduler_file))
-            stations = stack.enter_context(crew.on_cluster(client, source, cache, seconds))
+            workers = stack.enter_context(group.on_cluster(client, source, cache, seconds))
         else:
-            stations = stack.enter_context(crew.alone(source, cache))
+            workers = stack.enter_context(group.alone(source, cache))
         bar = Progress(console=errors, transient=True, refresh_per_second=2)
         if errors.is_terminal:
             stack.enter_context(bar)
         task = bar.add_task("measuring", total=None)
-        result = bench(stations, source, cache, seconds, lambda done, of: bar.update(task, completed=done, total=of))
+        result = bench(workers, source, cache, seconds, lambda done, of: bar.update(task, completed=done, total=of))
     if as_json:
         print_json(result)
     else:

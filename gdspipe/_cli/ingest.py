@@ -14,7 +14,7 @@ def command(sources: tuple[str, ...], as_json: bool, **given: Any) -> None:
     SOURCE is a file, folder or glob, resolved on the workers. Without --out, decode everything and only report.
     """
     options = checked(sources, given)
-    from gdspipe._job.run import ingest
+    from gdspipe._job.ingest import ingest
     from gdspipe._report.terminal import TerminalWatcher, print_report
 
     with TerminalWatcher(console(stderr=True)) as watcher:

@@ -22,10 +22,10 @@ def command(folder: Path, page: Path | None, as_json: bool) -> None:
     """Show the last finished run of an output folder again."""
     import jinja2
 
+    from gdspipe._model import METADATA_DIR
     from gdspipe._report import stored
     from gdspipe._report.html import report_page
     from gdspipe._report.terminal import print_report
-    from gdspipe._stored import BOOKS
 
     report = stored.load(folder, "report.json")
     if page and _among_data(page, folder):
@@ -43,7 +43,7 @@ def command(folder: Path, page: Path | None, as_json: bool) -> None:
             notice(text)
         print_report(console(), report)
     except (KeyError, TypeError, jinja2.UndefinedError) as error:
-        raise stored.damaged(folder / BOOKS, f"its report is incomplete ({error})") from error
+        raise stored.damaged(folder / METADATA_DIR, f"its report is incomplete ({error})") from error
 
 
 def _among_data(page: Path, folder: Path) -> bool:

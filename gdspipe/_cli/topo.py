@@ -9,6 +9,7 @@ import click
 
 from gdspipe._cli._common import console, notice, output_options, print_json, scheduler_options, stacked
 from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._model import JsonObject
 
 Result = TypeVar("Result")
 
@@ -41,11 +42,11 @@ def ask_hosts(
     if scheduler or scheduler_file:
         if sysroot:
             raise UsageError("--sysroot describes one captured host, so it cannot go with a scheduler.")
-        from gdspipe._runtime.cluster import connect, on_hosts, quieten
+        from gdspipe._runtime.cluster import connect, on_hosts, silence_dask
 
-        quieten()
+        silence_dask()
         with connect(scheduler, scheduler_file) as client:
-            answers: dict[str, Any] = on_hosts(client, _in_thread, ask, paths)
+            answers: JsonObject = on_hosts(client, _in_thread, ask, paths)
         return list(answers.items())
     if sysroot and not (sysroot / "sys").is_dir():
         raise UsageError(f"{sysroot} is no capture of a host: it has no sys folder.")
@@ -63,9 +64,9 @@ def ask_hosts(
 @output_options
 def command(paths: tuple[str, ...], as_json: bool, **hosts: Any) -> None:
     """Show GPUs, drives, NICs and NUMA nodes, and the GPUs nearest each PATH."""
+    from gdspipe._messages import listed
     from gdspipe._topology import survey
     from gdspipe._topology.view import host_json, host_tree, path_json, paths_table
-    from gdspipe._words import listed
 
     surveys = ask_hosts(survey, paths, **hosts)
     for path in paths:

@@ -1,10 +1,12 @@
-"""Arrow tables to and from the pandas frames that users see."""
+"""Our frames to and from the pandas and cuDF frames that users see."""
 
 from typing import Any
 
 import pyarrow as pa
 
-from gdspipe._compute.types import simplest
+from gdspipe._compute.protocol import Compute
+from gdspipe._compute.types import gpu_holds, is_number, is_plain, simplest
+from gdspipe._frame import Frame
 
 
 def to_pandas(table: pa.Table) -> Any:
@@ -29,3 +31,54 @@ def from_pandas(frame: Any) -> pa.Table:
 
 def simplified(table: pa.Table) -> pa.Table:
     return table.cast(pa.schema([(field.name, simplest(field.type)) for field in table.schema]))
+
+
+def to_exact_pandas(table: pa.Table) -> Any:
+    """What pandas would turn into Python objects, rounding the integers inside, keeps its Arrow type."""
+    import pandas as pd
+
+    def native(dtype: pa.DataType) -> bool:
+        return dtype == pa.string() or (is_plain(dtype) and dtype != pa.date32())
+
+    frame = to_pandas(table.select([field.name for field in table.schema if native(field.type)]))
+    for place, field in enumerate(table.schema):
+        if not native(field.type):
+            frame.insert(place, field.name, pd.arrays.ArrowExtensionArray(table.column(place)))
+    return frame
+
+
+def cudf_holds(dtype: pa.DataType) -> bool:
+    """A DataFrame would show binary as text, and cuDF cannot send Dask a struct that has text or a time zone."""
+    inner = [dtype.field(place).type for place in range(dtype.num_fields)]
+    if pa.types.is_struct(dtype) and any(field == pa.string() or getattr(field, "tz", None) for field in inner):
+        return False
+    return gpu_holds(dtype) and not pa.types.is_binary(dtype) and all(map(cudf_holds, inner))
+
+
+def _self_describing(dtype: pa.DataType) -> bool:
+    """Whether cuDF can tell the type from the device column alone."""
+    if pa.types.is_list(dtype):
+        return is_number(dtype.value_type) or dtype.value_type == pa.string()
+    return dtype == pa.string() or (is_plain(dtype) and not getattr(dtype, "tz", None))
+
+
+def to_cudf(compute: Compute, frame: Frame) -> Any:
+    """`cudf.DataFrame` works on the default stream, so it gets copies that are allocated, and so freed, there."""
+    import cudf
+    import cupy
+
+    if compute.engine == "cpu":
+        return cudf.DataFrame.from_arrow(compute.to_host(frame).combine_chunks())
+    others = compute.to_host(frame.select([f.name for f in frame.schema if not _self_describing(f.type)]))
+    cupy.cuda.get_current_stream().synchronize()
+    with cupy.cuda.Stream.null:
+        try:
+            columns = {
+                field.name: cudf.Series.from_pylibcudf(column.copy())
+                if _self_describing(field.type)
+                else cudf.Series.from_arrow(others[field.name].combine_chunks())
+                for field, column in zip(frame.schema, frame.columns, strict=True)
+            }
+            return cudf.DataFrame(columns)
+        finally:
+            cupy.cuda.Device().synchronize()  # before the lane frees what was copied

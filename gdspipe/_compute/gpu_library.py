@@ -10,6 +10,8 @@ import cupy
 import pyarrow as pa
 import pylibcudf as plc
 
+from gdspipe._compute.kernels import COMPILER_OPTIONS
+
 _compiling = threading.Lock()
 
 
@@ -30,5 +32,4 @@ def compiled(source: str, name: str) -> Any:
 
 @functools.cache
 def _module(source: str) -> Any:
-    """Without fused multiply-add, so that the GPU rounds as the CPU does."""
-    return cupy.RawModule(code=source, options=("--std=c++17", "--fmad=false"))
+    return cupy.RawModule(code=source, options=COMPILER_OPTIONS)

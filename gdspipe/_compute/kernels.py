@@ -9,6 +9,7 @@ from gdspipe._compute.formula import Formula
 Shape = tuple[np.dtype, tuple[tuple[str, np.dtype, int], ...]]
 """A formula without its constants, which are arguments: columns that differ only in those share one kernel."""
 
+COMPILER_OPTIONS = ("--std=c++17", "--fmad=false")  # Without fused multiply-add, the GPU rounds as the CPU does.
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _STATEMENTS = {
     "fill": "if (!valid || {x} != {x}) {x} = {0}; valid = true;",

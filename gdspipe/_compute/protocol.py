@@ -120,6 +120,14 @@ class Compute(Protocol):
         """Run a user's function from DataFrame to DataFrame, of pandas or cuDF. NaN in its result becomes null."""
 
 
+def null_where_in(compute: Compute, column: Column, dtype: pa.DataType, rows: int, choices: pa.Array) -> Column:
+    if not (rows and len(choices)):
+        return column
+    found, valid = compute.values(compute.is_in(column, choices), pa.bool_()), compute.valid(column)
+    nulls = compute.constant(pa.scalar(None, dtype), rows)
+    return compute.choose(found if valid is None else found & valid, nulls, column)
+
+
 def on_host(
     compute: Compute, function: Callable[..., Any], *arguments: tuple[Column, pa.DataType], rows: int
 ) -> Column:

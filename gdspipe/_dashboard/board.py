@@ -2,27 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter, defaultdict, deque
 from typing import Any
 
+from gdspipe._model import JsonObject
+
 _RUNS, _SPANS = 16, 20_000
-Run = dict[str, Any]
-
-
-def receive(run: Run, spans: list[dict[str, Any]], dask_scheduler: Any) -> None:
-    """The first update installs the page, so any scheduler that is already running will do."""
-    board = dask_scheduler.extensions.get("gdspipe")
-    if board is None:
-        from gdspipe._dashboard import page
-
-        board = dask_scheduler.extensions["gdspipe"] = Board(dask_scheduler.clients)
-        page.install(dask_scheduler, board)
-        with contextlib.suppress(ImportError):  # without prometheus_client, Dask has no metrics either
-            from gdspipe._dashboard import metrics
-
-            metrics.install(board)
-    board.update(run, spans)
+Run = JsonObject
 
 
 class Board:
@@ -32,7 +18,7 @@ class Board:
         self.totals: dict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)  # by measure, then by labels
         self.io_paths: dict[tuple[str, str], str] = {}
 
-    def update(self, run: Run, spans: list[dict[str, Any]]) -> None:
+    def update(self, run: Run, spans: list[JsonObject]) -> None:
         earlier = self._runs.pop(run["id"], None)
         self._runs[run["id"]] = run | {"spans": earlier["spans"] if earlier else deque(maxlen=_SPANS)}
         self._runs[run["id"]]["spans"].extend(spans)

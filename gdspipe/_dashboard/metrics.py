@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from prometheus_client.core import REGISTRY, CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gdspipe._words import printable
-
-if TYPE_CHECKING:
-    from gdspipe._dashboard.board import Board
+from gdspipe._dashboard.board import Board
+from gdspipe._messages import printable
 
 _WORKER = ("host", "worker")
 _COUNTERS = {

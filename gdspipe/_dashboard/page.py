@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tornado import web
 
-if TYPE_CHECKING:
-    from gdspipe._dashboard.board import Board
+from gdspipe._dashboard.board import Board
+from gdspipe._runtime import dask_internals
 
 NAME = "gdspipe"
 
@@ -25,10 +24,4 @@ class _Page(web.RequestHandler):
 
 
 def install(scheduler: Any, board: Board) -> None:
-    prefix, pages = "", [NAME]
-    for application in scheduler.http_application.applications:
-        with contextlib.suppress(AttributeError, LookupError):  # Dask has no public way into its navigation bar
-            prefix = application.prefix
-            pages = application.applications["/status"].application.handlers[0]._func.args[1]["pages"]
-            pages.insert(1, NAME)
-    scheduler.http_application.add_handlers(".*$", [(f"{prefix}/{NAME}", _Page, {"board": board, "pages": pages})])
+    dask_internals.add_page(scheduler, NAME, _Page, board=board)

@@ -12,10 +12,24 @@ from typing import Any
 
 import distributed
 
-from gdspipe._dashboard.board import receive
+from gdspipe._dashboard.board import Board
+from gdspipe._model import JsonObject
 from gdspipe._report.tally import Tally
+from gdspipe._runtime import dask_internals
 
 _INTERVAL = 0.5
+
+
+def receive(run: JsonObject, spans: list[JsonObject], dask_scheduler: Any) -> None:
+    """Runs on the scheduler. The first update installs the page, so a scheduler needs no restart or plugin."""
+    board = dask_scheduler.extensions.get("gdspipe")
+    if board is None:
+        from gdspipe._dashboard import metrics, page
+
+        board = dask_scheduler.extensions["gdspipe"] = Board(dask_scheduler.clients)
+        page.install(dask_scheduler, board)
+        metrics.install(board)
+    board.update(run, spans)
 
 
 class Publisher:
@@ -38,10 +52,10 @@ class Publisher:
             update = self._deliver(self._run | self._tally.summary() | status, spans)
             self._sending = asyncio.run_coroutine_threadsafe(update, self._client.loop.asyncio_loop)
 
-    async def _deliver(self, run: dict[str, Any], spans: list[dict[str, Any]]) -> None:
+    async def _deliver(self, run: JsonObject, spans: list[JsonObject]) -> None:
         async with self._in_order:
-            with contextlib.suppress(Exception):  # no run may fail for the sake of its picture
-                await self._client._run_on_scheduler(receive, run, spans)  # the public method blocks
+            with contextlib.suppress(Exception):  # A fault of the dashboard must never fail the run.
+                await dask_internals.on_scheduler(self._client, receive, run, spans)
 
     def flush(self) -> None:
         """For a client that is about to close."""

@@ -5,9 +5,9 @@ import re
 from gdspipe._doctor.model import Case, Findings, blocker, info, known_blocker, undecided, warning
 from gdspipe._doctor.routes import on_grace
 from gdspipe._doctor.system import installed, show_version
+from gdspipe._messages import listed
 from gdspipe._proof.causes import CAUSES
 from gdspipe._topology.pci import PCI_ADDRESS
-from gdspipe._words import listed
 
 _CONSUMER = re.compile(r"GeForce|TITAN|\bCMP\b|Tegra|Orin|\bGB10\b", re.IGNORECASE)
 _BEFORE_PASCAL = re.compile(r"\b(Tesla|Quadro|GRID) [CKM][0-9]")

@@ -9,8 +9,8 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
+from gdspipe._model import JsonObject
 from gdspipe._proof import Monitor, environment
 
 _PAGE, _ODD_OFFSET = 4096, 4
@@ -29,7 +29,7 @@ def main(file: str, size: int, folder: Path) -> None:
     cupy.cuda.Device().synchronize()  # KvikIO knows nothing of the stream that allocates this
     monitor = Monitor(use_cufile=True)
 
-    def read(offset: int) -> dict[str, Any]:
+    def read(offset: int) -> JsonObject:
         buffer = room[-room.data.ptr % _PAGE :][: size - offset]
         before, refusal, intact = monitor.snapshot(), "", False
         try:

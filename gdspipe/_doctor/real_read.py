@@ -9,15 +9,15 @@ import os
 import stat
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from gdspipe import _children
 from gdspipe._doctor.model import Case, Finding, blocker, info, undecided
 from gdspipe._doctor.settings import kvikio_size
+from gdspipe._messages import show_size
+from gdspipe._model import JsonObject
 from gdspipe._proof import Evidence, fallback_cause, io_path
-from gdspipe._words import show_size
 
 _ID = "real-read"
 _TIMEOUT_SECONDS = 60
@@ -81,7 +81,7 @@ def real_read(case: Case, base: str, timeout: float = _TIMEOUT_SECONDS) -> Findi
     return judge_both(f"{show_size(size)} of {case.sample}", results)
 
 
-def judge_both(what: str, results: Mapping[str, Any]) -> Finding:
+def judge_both(what: str, results: JsonObject) -> Finding:
     """Text is read in whole pages and Parquet is not, so only both reads together prove a job's."""
     findings = []
     for kind, read in (("aligned", f"A real read of {what}"), ("unaligned", "One at an odd offset, as for Parquet,")):
@@ -102,7 +102,7 @@ def run_briefly(command: list[str], variables: dict[str, str], output: Path, tim
         return f"did not end within {timeout:g} s."
     finally:
         _children.stop(child)
-    return f"failed with status {status}: {_children.last_words(output)}" if status else None
+    return f"failed with status {status}: {_children.last_line(output)}" if status else None
 
 
 def judge(read: str, evidence: Evidence, refusal: str, intact: bool) -> Finding:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gdspipe._doctor.model import Case, Findings, blocker, info, known_blocker, undecided, warning
 from gdspipe._doctor.routes import routes
+from gdspipe._model import JsonObject
 from gdspipe._proof.settings import forcing_compat, is_on, setting, with_setting
 
 _NETWORK_FS = "mount_table rdma_dev_addr_list use_pci_p2pdma"
@@ -48,7 +49,7 @@ _KVIKIO_SIZES = {"KVIKIO_GDS_THRESHOLD": 16 << 10, "KVIKIO_TASK_SIZE": 4 << 20} 
 _STARTER = {"logging": {"level": "ERROR"}, "properties": {"allow_compat_mode": True}}
 
 
-def _entries(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _entries(section: JsonObject, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each dotted key with its value. A known key's value may itself be a table."""
     for name, value in section.items():
         if isinstance(value, dict) and prefix + name not in _KEYS:
@@ -142,7 +143,7 @@ def suggested_config(case: Case) -> Findings:
     entries = dict(_entries(config.settings))
     kept = {key: value for key, value in entries.items() if key in _KEYS and key not in forcing}
     if kept != entries:
-        suggested: dict[str, Any] = {}
+        suggested: JsonObject = {}
         for key, value in kept.items():
             suggested = with_setting(suggested, key, value)
         text = "\n".join(f"  {line}" for line in json.dumps(suggested, indent=2).splitlines())

@@ -7,9 +7,9 @@ import struct
 from shlex import quote
 
 from gdspipe._doctor.model import Case, Findings, blocker, info, undecided, warning
+from gdspipe._messages import listed
 from gdspipe._proof.settings import setting
 from gdspipe._topology import tier
-from gdspipe._words import listed
 
 _LOCAL = ("ext4", "xfs")
 _RDMA_CLIENTS = ("lustre", "beegfs", "scatefs", "gpfs", "wekafs")

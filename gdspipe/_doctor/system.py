@@ -8,8 +8,8 @@ import re
 import sys
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
+from gdspipe._model import JsonObject
 from gdspipe._proof.settings import SYSTEM_CONFIG, parse_config, users_variables
 from gdspipe._topology import Sysroot
 
@@ -41,7 +41,7 @@ class Config:
 
     path: str
     found: bool
-    settings: dict[str, Any]
+    settings: JsonObject
     fault: str = ""
 
 

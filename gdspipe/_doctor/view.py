@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gdspipe._doctor.model import Diagnosis, Finding
-from gdspipe._words import printable
+from gdspipe._messages import printable
 
 _STYLES = {"blocker": "bold red", "warning": "yellow", "info": "dim"}
 _VERDICTS = {"direct": "bold green", "compat": "bold red", "unknown": "bold yellow"}

@@ -2,45 +2,36 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from gdspipe._compute import Compute
 from gdspipe._errors import DataError
+from gdspipe._formats.columnar import Selection
 from gdspipe._frame import Frame
 from gdspipe._model import Layout, Source
+from gdspipe._proof.usage import Usage
 from gdspipe._text.shapes import Block, TextSchema
 
 Batch = tuple[Frame, int, list[int]]
 """A frame, the place of the first file that it draws on, and its rows from that file and each after it."""
 
 
-class Damaged(DataError):
+class DamagedFile(DataError):
+    """`place` says which of the files that were read together is to blame."""
+
     def __init__(self, place: int, cause: DataError) -> None:
         super().__init__(*cause.args)
         self.place = place
 
 
-class Selection(NamedTuple):
-    """The row groups or stripes to read from one file."""
-
-    source: Source
-    groups: Sequence[int]
+class PlanOutdated(Exception):
+    """Ends an attempt at a shard with the `Findings` that are its argument. The client gets them as a value."""
 
 
-@dataclass
-class Usage:
-    """What one attempt at a shard did."""
-
-    bytes_read: int = 0
-    decoded_bytes: int = 0
-    host_read_bytes: int = 0  # not through KvikIO
-    metadata_bytes: int = 0  # an allowance for KvikIO's small reads, which are never direct
-    detours: Counter[str] = field(default_factory=Counter)  # bytes that left the fast path, by reason
-    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by stage
+class BadData(Exception):
+    """A row or file is bad, unless the shard began inside a quoted value, which only the shards before it can tell."""
 
 
 class Window(Protocol):
@@ -61,13 +52,13 @@ class Lane(Protocol):
     block_bytes: int  # of text at a time
 
     def read_columnar(self, run: Sequence[Selection], names: Sequence[str]) -> Iterator[Batch]:
-        """Batches from files of one layout, in those files' types. Raises `Damaged` for a file that is."""
+        """Batches from files of one layout, in those files' types. Raises `DamagedFile`."""
 
     def open_text(self, source: Source, start: int, stop: int | None) -> AbstractContextManager[Window]: ...
 
     def decode_text(
-        self, chunk: Any, layout: Layout, schema: TextSchema, *, last: bool, patient: bool
+        self, chunk: Any, layout: Layout, schema: TextSchema, *, last: bool, can_read_more: bool
     ) -> tuple[Frame, Block]: ...
 
-    def write(self, frame: Frame, file: Any, codec: str) -> None:
+    def write(self, frame: Frame, file: BinaryIO, codec: str) -> None:
         """Encode a whole Parquet file into a binary file object."""

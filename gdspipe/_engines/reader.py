@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import itertools
-import os
 import resource
 import time
 from collections import Counter
@@ -17,20 +15,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gdspipe import _types
+from gdspipe import _formats, _types
 from gdspipe._compute import on_host
+from gdspipe._compute.protocol import null_where_in
 from gdspipe._compute.types import always_fits
-from gdspipe._engines.lane import Batch, Damaged, Lane
-from gdspipe._engines.markers import without_markers
-from gdspipe._engines.outcomes import Amend, BadData, Widen
-from gdspipe._engines.pruning import select_groups
-from gdspipe._engines.reading import Reading
+from gdspipe._engines.lane import BadData, Batch, DamagedFile, Lane, PlanOutdated
 from gdspipe._engines.row_keys import RowKeys, Run, key_column
 from gdspipe._engines.text_reader import TextReader, line_number
 from gdspipe._errors import DataError, GdspipeError, bad_file
+from gdspipe._formats.columnar import ColumnarFormat
+from gdspipe._formats.hive import folder_values
+from gdspipe._formats.reading import Findings, Reading
 from gdspipe._frame import ORIGIN, ROW_KEY, Frame
 from gdspipe._model import Reject, Source, SourceFile
-from gdspipe._sources.partitions import folder_values
+from gdspipe._store import store
+from gdspipe._text import shapes
 
 _SMALL_ROWS = 65_536
 
@@ -45,9 +44,11 @@ class Counts:
 
 class ShardReader:
     def __init__(
-        self, lane: Lane, reading: Reading, sources: Sequence[Source], set_aside: Callable[[str, Reject], None]
+        self, lane: Lane, reading: Reading, sources: Sequence[Source], progress: Callable[[int], None]
     ) -> None:
-        self._lane, self._reading, self._sources, self._set_aside = lane, reading, sources, set_aside
+        """`progress` is told the number of rows so far, after each batch."""
+        self._lane, self._reading, self._sources, self._progress = lane, reading, sources, progress
+        self.set_aside: Callable[[str, Reject], None] = lambda path, reject: None  # A sink may keep the bad rows.
         self._text = TextReader(lane, reading)
         self._at = 0
         self.counts = [Counts() for _ in sources]
@@ -59,6 +60,7 @@ class ShardReader:
         compute, reading, usage = self._lane.compute, self._reading, self._lane.usage
         batches = self._gathered(self._checked())
         kept = [*reading.kept, *[ROW_KEY] * reading.row_keys, *[ORIGIN] * origins]
+        total = 0
         while True:
             started, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_THREAD)
             batch = next(batches, None)
@@ -76,12 +78,16 @@ class ShardReader:
             mask = reading.filter.evaluate(compute, frame) if reading.filter else None
             if frame.schema.names != kept:
                 frame = frame.select(kept)
-            yield frame if mask is None else compute.filter(frame, mask)
+            frame = frame if mask is None else compute.filter(frame, mask)
+            self._progress(total := total + frame.num_rows)
+            yield frame
             del frame, mask
 
     def count(self) -> int:
         """The shard's records, bad ones included."""
-        collections.deque(self._checked(), maxlen=0)
+        for batch in self._checked():
+            del batch
+            self._progress(0)  # It also ends a task that nobody waits for.
         return sum(counts.read for counts in self.counts)
 
     def _gathered(self, batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -107,7 +113,7 @@ class ShardReader:
             yield self._lane.compute.concat(frames), start, rows
 
     def _checked(self) -> Iterator[Batch]:
-        """Whatever went wrong with a file that changed meanwhile, the change is the cause."""
+        """The batches. If a file changed while it was read, that is reported in place of any error that it caused."""
         try:
             yield from self._batches()
         except DataError as error:
@@ -122,19 +128,14 @@ class ShardReader:
             raise
         self._require_unchanged()
         if self._amended:
-            raise Amend(self._amended)
+            raise PlanOutdated(Findings(files=self._amended))
         if self._text.outgrown:
-            raise Widen(self._text.outgrown)
+            raise PlanOutdated(Findings(shapes=(self._text.outgrown,)))
 
     def _require_unchanged(self) -> None:
         for source in self._sources:
             file = source.file
-            try:
-                status = os.stat(file.path)
-                same = status.st_size == file.size and any(status.st_mtime_ns == c.mtime_ns for c in file.copies)
-            except FileNotFoundError:
-                same = False
-            if not same:
+            if store.version(file.path) not in [(file.size, copy.mtime_ns) for copy in file.copies]:
                 raise GdspipeError(
                     f"{file.path}: it changed while it was being read.\n"
                     "Repeat the command once it is complete; finished shards of other files are kept."
@@ -143,17 +144,13 @@ class ShardReader:
     def _batches(self) -> Iterator[Batch]:
         """A file that must be read in another way does not stop the search for others like it."""
         for layout, group in itertools.groupby(enumerate(self._sources), lambda pair: pair[1].contents.layout):
-            places = [place for place, _ in group]
+            places, stored = [place for place, _ in group], _formats.columnar(layout)
             while places:
                 try:
-                    yield from (
-                        self._columnar(places, layout.schema)
-                        if layout and layout.schema is not None
-                        else self._textual(places)
-                    )
+                    yield from self._columnar(places, stored) if stored else self._textual(places)
                     break
-                except Amend as amend:
-                    self._amended |= amend.files
+                except PlanOutdated as outdated:
+                    self._amended |= outdated.args[0].files
                 except DataError as error:
                     if not self._reading.quarantine:
                         raise
@@ -180,31 +177,35 @@ class ShardReader:
                     yield self._completed(frame, self._at, [frame.num_rows], runs)
                 del frame, block
 
-    def _columnar(self, places: list[int], schema: pa.Schema) -> Iterator[Batch]:
-        compute, reading = self._lane.compute, self._reading
+    def _columnar(self, places: list[int], stored: type[ColumnarFormat]) -> Iterator[Batch]:
+        reading, schema = self._reading, self._sources[places[0]].schema
         wanted = {spelling for name in reading.schema.names for spelling in reading.spelled(name)}
         names = [name for name in schema.names if name in wanted]
         run = []
         for self._at in places:
-            selection, stored, pruned = select_groups(self._sources[self._at], names, reading)
-            run.append(selection)
-            self._lane.usage.bytes_read += stored
-            self.counts[self._at].read += pruned
+            run.append(selection := stored.select(self._sources[self._at], names, reading))
+            self._lane.usage.bytes_read += selection.stored_bytes
+            self.counts[self._at].read += selection.skipped_rows
         names = [name for name in names if not pa.types.is_null(schema.field(name).type)]
         keys = [RowKeys(selection.source, selection) for selection in run] if reading.row_keys else []
         try:
             for frame, first, rows in self._lane.read_columnar(run, names):
                 if frame.num_rows and self._rows_wanted:
-                    if markers := reading.options.null:
-                        pairs = zip(frame.columns, frame.schema.types, strict=True)
-                        columns = tuple(without_markers(compute, *pair, frame.num_rows, markers) for pair in pairs)
-                        frame = Frame(frame.schema, columns, frame.num_rows)
+                    frame = self._without_markers(frame) if reading.options.null else frame
                     runs = [each for own, count in zip(keys[first:], rows, strict=False) for each in own.take(count)]
                     yield self._completed(frame, places[first], rows, runs)
                 del frame
-        except Damaged as damaged:
+        except DamagedFile as damaged:
             self._at = places[damaged.place]
             raise
+
+    def _without_markers(self, frame: Frame) -> Frame:
+        compute, markers = self._lane.compute, self._reading.options.null
+        columns = (
+            null_where_in(compute, column, dtype, frame.num_rows, shapes.typed_markers(markers, dtype))
+            for column, dtype in zip(frame.columns, frame.schema.types, strict=True)
+        )
+        return Frame(frame.schema, tuple(columns), frame.num_rows)
 
     def _reject(self, reject: Reject) -> None:
         source, counts = self._sources[self._at], self.counts[self._at]
@@ -212,7 +213,7 @@ class ShardReader:
             raise BadData(_bad_row(source, reject))
         counts.read += 1
         counts.rejected += 1
-        self._set_aside(source.file.path, reject)
+        self.set_aside(source.file.path, reject)
 
     def _completed(self, frame: Frame, first: int, rows: list[int], runs: list[Run]) -> Batch:
         """Give a frame the columns that its files lack, and the job's types."""
@@ -246,7 +247,7 @@ class ShardReader:
             if always_fits(dtype, field.type):
                 return compute.column(compute.values(column, dtype), compute.valid(column), field.type)
             if compute.engine == "gpu":
-                self._lane.usage.detours[f"column {field.name!r} was cast on the host"] += 0
+                self._lane.usage.off_fast_path[f"column {field.name!r} was cast on the host"] += 0
             declared = field.name in reading.declared
             cast = functools.partial(_types.cast_column, target=field.type, name=field.name, declared=declared)
             try:

@@ -11,10 +11,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from gdspipe import _formats
 from gdspipe._compute import Column, Compute
-from gdspipe._engines.lane import Selection
+from gdspipe._formats.columnar import Selection
+from gdspipe._formats.hive import split_name
 from gdspipe._model import Reject, Source
-from gdspipe._sources.partitions import split_name
 
 Run = tuple[int, int]
 """The key of a row, and how many rows follow on from it without a gap."""
@@ -54,8 +55,9 @@ class RowKeys:
 
 
 def needs_counting(source: Source) -> bool:
-    """Whether only reading can tell how many rows come before a piece. A Parquet footer has that."""
-    return bool(source.contents.layout and source.contents.layout.format != "parquet")
+    """Whether only reading can tell how many rows come before a piece."""
+    stored = _formats.columnar(source.contents.layout)
+    return not (stored and stored.counts_rows)
 
 
 def key_column(compute: Compute, runs: Sequence[Run]) -> Column:

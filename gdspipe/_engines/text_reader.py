@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,13 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from gdspipe._engines.lane import Lane
-from gdspipe._engines.outcomes import Amend
-from gdspipe._engines.reading import Reading
+from gdspipe._engines.lane import Lane, PlanOutdated
 from gdspipe._errors import DataError
+from gdspipe._formats.reading import Findings, Reading
+from gdspipe._formats.text import open_inflated, open_text
 from gdspipe._frame import Frame
 from gdspipe._model import Layout, Reject, Source, SourceFile
-from gdspipe._text import encodings, packing, shapes, stream, totals
+from gdspipe._store import store
+from gdspipe._text import encodings, shapes, stream, totals
 from gdspipe._text.delimited import QUOTE_ADVICE
 from gdspipe._text.records import LINE_END, MAX_COLUMNS, after_last_line_end, grammar
 from gdspipe._text.shapes import SLOW_BYTES, Block, Outgrown, Shapes
@@ -41,11 +41,10 @@ class TextReader:
 
     def blocks(self, source: Source) -> Iterator[tuple[Frame, Block]]:
         """Frames, and blocks whose rejects have offsets in the file."""
-        layout = source.contents.layout
-        assert layout
+        layout = source.layout
         position, stop = _bounds(source)
         self._lane.usage.bytes_read += (source.piece.stop or source.file.size) - source.piece.start
-        size, patient, head = self._block_bytes(layout), True, None
+        size, can_read_more, head = self._block_bytes(layout), True, None
         with self._lane.open_text(source, position, stop) as window:
             while True:
                 chunk, ended = window.peek(size)
@@ -56,27 +55,27 @@ class TextReader:
                     whole, head = position == source.contents.start, head or chunk[: 64 << 10]
                     layout = totals.with_total(layout, chunk if whole else head, chunk, whole=whole) if last else layout
                 try:
-                    frame, block = self._lane.decode_text(chunk, layout, schema, last=last, patient=patient)
+                    frame, block = self._lane.decode_text(chunk, layout, schema, last=last, can_read_more=can_read_more)
                 except Outgrown as outgrown:
                     self._widen(layout.family, outgrown.shapes)
                     size = self._block_bytes(layout)
                     continue
                 ended = ended and not block.paused
                 if ended and block.consumed < len(chunk):
-                    raise Amend({source.piece.file: source.file._replace(uncut=True)})
+                    raise _read_again(source, uncut=True)
                 if not block.consumed:
-                    if not patient:
+                    if not can_read_more:
                         raise DataError(f"the record at byte {position:,} {stream.TOO_LONG}")
-                    size, patient = min(4 * size, stream.MAX_RECORD_BYTES), size < stream.MAX_RECORD_BYTES
+                    size, can_read_more = min(4 * size, stream.MAX_RECORD_BYTES), size < stream.MAX_RECORD_BYTES
                     continue
-                self._question_guesses(source, block)
+                self._check_assumptions(source, block)
                 block.rejects = list(_located(block, chunk, position, layout))
                 position += window.advance(block.consumed)
                 del chunk
                 yield self._as_typed(frame, layout), block
                 if ended:
                     return
-                size, patient = SLOW_BYTES if block.paused else self._block_bytes(layout), True
+                size, can_read_more = SLOW_BYTES if block.paused else self._block_bytes(layout), True
 
     def _as_typed(self, frame: Frame, layout: Layout) -> Frame:
         """Put back the long separators inside quoted text, and undo backslash escapes."""
@@ -103,19 +102,22 @@ class TextReader:
         self._schemas[family] = replace(schema, shapes=merged, rules=rules)
         self.outgrown[family] = shapes.merge_columns(self.outgrown.get(family, {}), found)
 
-    def _question_guesses(self, source: Source, block: Block) -> None:
+    def _check_assumptions(self, source: Source, block: Block) -> None:
         """A file whose first bytes were ASCII, or had no quotes, was only presumed to be UTF-8 or to quote its text."""
-        file, layout = source.file, source.contents.layout
-        assert layout
+        file, layout = source.file, source.layout
         reasons = {reject.reason for reject in block.rejects}
         presumed = layout.encoding == "utf-8" and not self._schemas[layout.family].options.encoding
         if presumed and any("UTF-8" in reason for reason in reasons):
             encoding = _encoding_of(file, layout.compression)
             if encoding != "utf-8" and not file.encoding:
-                raise Amend({source.piece.file: file._replace(encoding=encoding)})
+                raise _read_again(source, encoding=encoding)
         strays = layout.dialect and layout.dialect.stray_quotes and any(QUOTE_ADVICE in reason for reason in reasons)
         if strays and _never_quotes(file, layout, source.contents.start):
-            raise Amend({source.piece.file: file._replace(quoting="none", uncut=False)})
+            raise _read_again(source, quoting="none", uncut=False)
+
+
+def _read_again(source: Source, **how: Any) -> PlanOutdated:
+    return PlanOutdated(Findings({source.piece.file: source.file._replace(**how)}))
 
 
 def _located(block: Block, chunk: Any, position: int, layout: Layout) -> Iterator[Reject]:
@@ -130,7 +132,7 @@ def _located(block: Block, chunk: Any, position: int, layout: Layout) -> Iterato
 
 @functools.lru_cache(64)
 def _encoding_of(file: SourceFile, compression: str | None) -> str:
-    with packing.open_inflated(file.path, compression) as read:
+    with open_inflated(file.path, compression) as read:
         return encodings.guess_encoding(iter(lambda: read(_SCAN_BYTES), b""))
 
 
@@ -140,7 +142,7 @@ def _never_quotes(file: SourceFile, layout: Layout, start: int) -> bool:
     assert layout.dialect
     used, marks = grammar(layout.dialect.delimiter, "double", False), len(layout.dialect.names) - 1
     enclosed, stray, rest, ended = 0, 0, b"", False
-    with stream.open_text(file.path, layout, start) as read:
+    with open_text(file.path, layout, start) as read:
         while not ended:
             data, ended = rest + (more := read(_SCAN_BYTES)), not more
             stop = len(data) if ended else after_last_line_end(data, len(data))
@@ -154,30 +156,24 @@ def _never_quotes(file: SourceFile, layout: Layout, start: int) -> bool:
 
 def _bounds(source: Source) -> tuple[int, int | None]:
     """A piece owns the lines that start in it. The stop is None where the file's size does not tell it."""
-    piece, first, layout = source.piece, source.contents.start, source.contents.layout
-    assert layout
+    piece, first, layout = source.piece, source.contents.start, source.layout
     if stream.is_sequential(layout):
         assert piece.whole, "a stream cannot be read in pieces"
         return first, None
     if piece.whole:
         return first, source.file.size
-    descriptor = os.open(source.file.path, os.O_RDONLY)
-    try:
-        stop = source.file.size if piece.stop is None else _line_start(descriptor, source, piece.stop)
-        return _line_start(descriptor, source, piece.start), stop
-    finally:
-        os.close(descriptor)
+    return _line_start(source, piece.start), source.file.size if piece.stop is None else _line_start(source, piece.stop)
 
 
-def _line_start(descriptor: int, source: Source, offset: int) -> int:
+def _line_start(source: Source, offset: int) -> int:
     """Where the first line at or after this offset begins."""
     if offset <= source.contents.start:
         return source.contents.start
-    dialect = source.contents.layout and source.contents.layout.dialect
+    dialect = source.layout.dialect
     line_end = re.compile(dialect.line_end) if dialect and dialect.line_end else LINE_END
     position = offset - 1
     while position - offset < stream.MAX_RECORD_BYTES:
-        data = os.pread(descriptor, max(4096, position - offset), position)
+        (data,) = store.read_ranges(source.file.path, (position, max(4096, position - offset)))
         if not data:
             return source.file.size
         if match := line_end.search(data):
@@ -188,11 +184,10 @@ def _line_start(descriptor: int, source: Source, offset: int) -> int:
 
 def line_number(source: Source, offset: int) -> int | None:
     """For an error message, where counting is quick."""
-    layout = source.contents.layout
-    assert layout
+    layout = source.layout
     if offset > 256 << 20:
         return None
-    with packing.open_inflated(source.file.path, layout.compression) as read:
+    with open_inflated(source.file.path, layout.compression) as read:
         before = read(offset)
     if encodings.is_transcoded(layout.encoding):
         before = before.decode(layout.encoding, "replace").encode()

@@ -16,7 +16,7 @@ from gdspipe._expr.casts import cast
 from gdspipe._expr.nodes import Node, Refusal, Scope, constant, make, run_column, simplified
 from gdspipe._expr.syntax import Syntax
 from gdspipe._frame import ORIGIN
-from gdspipe._words import counted, suggestion
+from gdspipe._messages import counted, suggestion
 
 
 def _operator(symbol: str, left: Node, right: Node) -> Node:

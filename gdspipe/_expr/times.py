@@ -12,7 +12,7 @@ from gdspipe._compute.types import is_instant, types
 from gdspipe._expr import arithmetic
 from gdspipe._expr.casts import cast, is_nanoseconds, per_day
 from gdspipe._expr.nodes import Node, Numbers, Refusal, Scope, constant, fixed, make
-from gdspipe._words import suggestion
+from gdspipe._messages import suggestion
 
 INTERVAL, TIMESTAMP, BIGINT = pa.duration("us"), pa.timestamp("us"), pa.int64()
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}

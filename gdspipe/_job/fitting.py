@@ -1,100 +1,241 @@
-"""Fit a pipeline on the cluster, once for an output folder."""
+"""Compute a pipeline's statistics on the workers, in as few passes as they allow and in bounded memory."""
 
 from __future__ import annotations
 
-import shutil
-import tempfile
-from collections.abc import Callable, Sequence
+import contextlib
+import itertools
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import pyarrow as pa
 
-from gdspipe import _pipeline
 from gdspipe._compute import Compute
-from gdspipe._errors import UsageError
-from gdspipe._job import tasks
-from gdspipe._job.options import Options
-from gdspipe._output.folder import Folder
-from gdspipe._output.journal import Journal
-from gdspipe._output.journal_file import writing
-from gdspipe._pipeline import Fit, Pipeline, Program, SourceFacts
-from gdspipe._runtime.dispatch import Call, Item, anywhere, call_all
-from gdspipe._runtime.session import Session
+from gdspipe._compute.cpu import CpuCompute
+from gdspipe._engines.lane import Lane
+from gdspipe._engines.reader import ShardReader
+from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._frame import Frame
+from gdspipe._job.tasks import run_function
+from gdspipe._messages import listed, show_size
+from gdspipe._model import JsonObject, Shard
+from gdspipe._output import exchange
+from gdspipe._output.exchange import Spill
+from gdspipe._pipeline.fitting import feed_statistics, ready_steps, start_fit
+from gdspipe._pipeline.program import Program
+from gdspipe._pipeline.steps import Batch, Pending, Step
+from gdspipe._pipeline.storage import Fit, SourceFacts
 from gdspipe._runtime.worker import Setup
+from gdspipe._runtime.workers import Call, Item, Workers, anywhere, call_all
+from gdspipe._stats import Statistic
+from gdspipe._store import store
+
+_WORKING_COPIES = 6  # States, their concatenation, a hash table and the result are all in memory at once.
+_HOST_BYTES = 8 << 20  # States pass through the host in pieces of this size on their way to a GPU.
+_TASK_BYTES = 1 << 20  # Merging less than this is not worth a task of its own.
+_INDEX_BYTES = 24  # A table's hash index takes up to this much for each value.
+_MOST_BYTES = 2**31 - 1  # This is the limit of an Arrow text array, and it keeps ids within int32 too.
+Task = Callable[[Compute], Any]
 
 
-class _Runner:
-    """See `gdspipe._pipeline.Runner`."""
+@dataclass(frozen=True)
+class Resources:
+    scratch: Path  # a temporary folder that all workers share
+    task_memory: int  # bytes that one task may use on its device
+    table_memory: int  # bytes that a worker can give to all the tables of a fit
+    run_all: Callable[[Sequence[Task]], list[Any]]  # It returns the results in order, and may run a task twice.
 
-    def __init__(
-        self, session: Session, setup: Setup, scratch: str, visit_all: Callable[[tasks.Visit], list[Any]]
-    ) -> None:
-        self._session, self._setup, self._visit_all, self.scratch = session, setup, visit_all, scratch
-        greetings = session.greetings.values()
-        self.memory_budget = min(greeting.task_memory for greeting in greetings)
-        self.vocabulary_budget = min(greeting.total_memory for greeting in greetings) // 2
-        self.learned = False
-
-    def over_shards(self, fn: tasks.Visit) -> list[Any]:
-        self.learned = True
-        return self._visit_all(fn)
-
-    def each(self, fns: Sequence[Callable[[Compute], Any]]) -> list[Any]:
-        item = anywhere(self._session, "the merging of fitted statistics")
-        work: list[tuple[Item, Call]] = [
-            (item, (tasks.run_function, (self._setup, cloudpickle.dumps(fn)))) for fn in fns
-        ]
-        return call_all(self._session, "gdspipe-merge", work)
+    @property
+    def state_bytes(self) -> int:
+        """How much state a task may hold."""
+        return min(max(self.task_memory // _WORKING_COPIES, 1 << 14), 1 << 29)
 
 
-def stored_fit(options: Options, journal: Journal, path: Path) -> Fit | None:
-    """The fit that a resumed folder holds at `path`, with the tables that the user chose if they have changed."""
-    if not options.pipeline or journal.learned is None:
+@dataclass(frozen=True)
+class Gathered:
+    """What one shard adds to the statistics."""
+
+    rows: int
+    states: Mapping[str, list[Any]]  # by statistic; those of a keyed one are files of the exchange
+
+
+@dataclass(frozen=True)
+class StatisticsSink:
+    program: Program
+    ready: Sequence[Step]
+    scratch: Path
+    state_bytes: int
+
+    def consume(self, lane: Lane, shard: Shard, reader: ShardReader) -> Gathered:
+        compute, held_bytes = lane.compute, 0
+        statistics = {step.key: step.statistic for step in self.ready if isinstance(step, Pending)}
+        held: dict[str, list[Any]] = defaultdict(list)
+        drained: dict[str, list[Any]] = defaultdict(list)
+
+        def drain(keys: list[str]) -> None:
+            for key in keys:
+                states, statistic = held.pop(key), statistics[key]
+                state = states[0] if len(states) == 1 else statistic.merge(compute, states)
+                drained[key].append(exchange.write_buckets(compute, state, self.scratch) if statistic.keyed else state)
+
+        def observe(step: Pending, batch: Batch) -> None:
+            nonlocal held_bytes
+            if (state := step.statistic.observe(compute, batch.columns[step.reads[0]], batch.rows)) is not None:
+                held[step.key].append(state)
+                held_bytes += compute.nbytes(state) if step.statistic.keyed else 0
+            if held_bytes > self.state_bytes:
+                drain([key for key in held if statistics[key].keyed])
+                held_bytes = 0
+
+        rows = feed_statistics(self.program, self.ready, compute, reader.frames(), observe)
+        drain(list(held))
+        return Gathered(rows, dict(drained))
+
+
+class Fitter:
+    """Run the sink of `next_pass` over every shard and `learn` from its receipts, until there is no next pass."""
+
+    def __init__(self, program: Program, facts: SourceFacts, folder: Path, resources: Resources) -> None:
+        self.program, self.fit, self._resources = program, start_fit(program, folder, facts), resources
+        self.passes, self._source, self._pending = 0, program.source, list[Pending]()
+
+    def next_pass(self) -> StatisticsSink | None:
+        """None once every statistic is known. The fit is then stored, and `program` is fitted."""
+        self.program = Program.fitted(self.program.definition, self.fit)
+        if ready := ready_steps(self.program.chain.steps):
+            self._pending = [step for step in ready if isinstance(step, Pending)]
+            return StatisticsSink(self.program, ready, self._resources.scratch, self._resources.state_bytes)
+        self.fit.write_manifest(self.program.definition.as_data())
+        self.program = self.program.reading(self._source)
         return None
-    return _pipeline.resumed_fit(path, options.pipeline, options.tables)
+
+    def learn(self, shards: Sequence[Gathered]) -> None:
+        if not any(shard.rows for shard in shards):
+            where = f"the first subset, {self.program.subsets[0]}, but no row belongs to it. Check the split"
+            first_run = "the rows of the first run, and it has none. Repeat it once there are some"
+            raise GdspipeError(f"Statistics come from {where if self.program.split else first_run}.")
+        states = {step.key: [s for shard in shards for s in shard.states.get(step.key, ())] for step in self._pending}
+        if blank := [step.reads[0] for step in self._pending if not states[step.key]]:
+            raise GdspipeError(
+                f"There is no value in {listed(blank)} among the rows to fit on, so there is nothing to learn.\n"
+                "Add rows that have one, or leave it out of the step."
+            )
+        found, host = dict(self.fit.statistics), CpuCompute()
+        for key, statistic in ((step.key, step.statistic) for step in self._pending if not step.statistic.keyed):
+            found[key] = statistic.summarize([statistic.reduce(host, statistic.merge(host, states[key]))])
+        if keyed := {step.key: step.statistic for step in self._pending if step.statistic.keyed}:
+            buckets, size = self._merged(keyed, states), self._resources.state_bytes
+            found |= {key: statistic.summarize(_tables(buckets[key])) for key, statistic in keyed.items()}
+            _require_room(found.values(), self._resources.table_memory, next(iter(keyed.values())).advice)
+            tasks = [
+                partial(_store_table, statistic, buckets[key], self.fit, key, size) for key, statistic in keyed.items()
+            ]
+            self._run_bundled(tasks, [sum(bucket.nbytes for bucket in buckets[key]) for key in keyed])
+        self.fit, self.passes = replace(self.fit, statistics=found), self.passes + 1
+
+    def _merged(self, statistics: Mapping[str, Statistic], spills: Mapping[str, list[Spill]]) -> dict[str, list[Spill]]:
+        """Each task takes a range of buckets from every spill, so it sees the whole state of its keys."""
+        resources, keys, tasks, sizes = self._resources, [], [], []
+        for key, statistic in statistics.items():
+            size = sum(spill.nbytes for spill in spills[key])
+            count = min(-(-size // resources.state_bytes), exchange.BUCKETS)
+            for buckets in itertools.pairwise(number * exchange.BUCKETS // count for number in range(count + 1)):
+                tasks.append(partial(_merge, statistic, spills[key], buckets, resources.scratch, resources.state_bytes))
+                keys.append(key)
+                sizes.append(size // count)
+        merged: dict[str, list[Spill]] = {key: [] for key in statistics}
+        for key, spill in zip(keys, self._run_bundled(tasks, sizes), strict=True):
+            merged[key] += [spill] if spill else []
+        return merged
+
+    def _run_bundled(self, calls: Sequence[Task], sizes: Sequence[int]) -> list[Any]:
+        """Results in order. Small calls share a task, since there may be a thousand columns with few values."""
+        bundles: list[list[int]] = []
+        filled = room = min(_TASK_BYTES, self._resources.state_bytes)
+        for place in sorted(range(len(calls)), key=lambda place: -sizes[place]):  # the longest start first
+            if filled >= room:
+                bundles.append([])
+                filled = 0
+            bundles[-1].append(place)
+            filled += sizes[place] + room // 64
+        done = self._resources.run_all([partial(_call_each, [calls[place] for place in bundle]) for bundle in bundles])
+        results = dict(zip(itertools.chain(*bundles), itertools.chain(*done), strict=True))
+        return [results[place] for place in range(len(calls))]
 
 
-def fitted_program(
-    session: Session,
-    setup: Setup,
-    pipeline: Pipeline,
-    program: Program,
-    facts: SourceFacts,
-    resumed: Fit | None,
-    folder: Folder | None,
-    spare: Path,
-    visit_all: Callable[[tasks.Visit], list[Any]],
-) -> Program:
-    """With no output folder the fit goes in `spare`, which only workers on this host can see."""
+@contextlib.contextmanager
+def fitter_on(workers: Workers, setup: Setup, program: Program, facts: SourceFacts, home: Path) -> Iterator[Fitter]:
+    """A fitter whose fit and scratch files are below `home`, which every worker must see."""
+    folder, scratch = home / uuid.uuid4().hex, home / uuid.uuid4().hex
+    with store.writing(home):
+        store.make_folder(folder)
+        store.make_folder(scratch)
+    item = anywhere(workers, "the merging of fitted statistics")
+    if not setup.staging:  # Otherwise each worker has shown already that it sees the output folder.
+        looks: list[tuple[Item, Call]] = [
+            (replace(item, routes=(r,)), (store.is_folder, (folder,))) for r in item.routes
+        ]
+        if not all(call_all(workers, "gdspipe-list", looks)):
+            raise UsageError("Fitting on several hosts needs a folder that they share.\nGive --out, or use --fitted.")
 
-    def restore(folder: Folder, fit: Fit | None) -> Program:
-        with writing(folder.path):
-            current = fit.shared(folder.staging).current if fit else {}
-        return _pipeline.restore(folder.fitted, program.source, pipeline, current)
+    def run_all(tasks: Sequence[Task]) -> list[Any]:
+        return call_all(
+            workers, "gdspipe-merge", [(item, (run_function, (setup, cloudpickle.dumps(t)))) for t in tasks]
+        )
 
-    if folder and folder.journal.learned is not None:
-        return restore(folder, resumed or program.fit)
-    if not folder and program.fit:
-        return program
-    home = folder.staging if folder else spare
-    with writing(folder.path if folder else spare):
-        stored, scratch = (Path(tempfile.mkdtemp(dir=home)) for _ in range(2))
-        for made in (stored, scratch):
-            shutil.copymode(home, made)
-    if not folder and not all(call_all(session, "gdspipe-list", _each_host(session, stored))):
-        raise UsageError("Fitting on several hosts needs a folder that they share.\nGive --out, or use --fitted.")
-    runner = _Runner(session, setup, str(scratch), visit_all)
+    task_memory = min(info.task_memory for info in workers.infos.values())
+    table_memory = min(info.total_memory for info in workers.infos.values()) // 2
     try:
-        fitted = _pipeline.fit(program, runner, stored, facts)
+        yield Fitter(program, facts, folder, Resources(scratch, task_memory, table_memory, run_all))
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    if not folder:
-        return fitted
-    folder.keep_fit(stored, learned=runner.learned)
-    return restore(folder, program.fit)
+        store.delete_folder(scratch)
 
 
-def _each_host(session: Session, path: Path) -> list[tuple[Item, Call]]:
-    item = anywhere(session, str(path))
-    return [(Item(1, (route,), item.paths), (Path.is_dir, (path,))) for route in item.routes]
+def _call_each(calls: Sequence[Task], compute: Compute) -> list[Any]:
+    return [call(compute) for call in calls]
+
+
+def _merge(
+    statistic: Statistic, spills: Sequence[Spill], buckets: tuple[int, int], scratch: Path, size: int, compute: Compute
+) -> Spill | None:
+    held: list[Frame] = []
+    unmerged = 0
+    for table in exchange.read_buckets(spills, buckets, min(size, _HOST_BYTES)):
+        if unmerged > size:
+            held, unmerged = [statistic.merge(compute, held)], 0
+        held.append(compute.from_host(table))
+        unmerged += table.nbytes
+    if not held:
+        return None
+    held = [statistic.merge(compute, held)]
+    kept = statistic.reduce(compute, held.pop())
+    return exchange.spill(scratch, kept) if len(kept) else None
+
+
+def _tables(spills: Sequence[Spill]) -> list[pa.Table]:
+    return [store.read_table(spill.path) for spill in spills]
+
+
+def _store_table(
+    statistic: Statistic, buckets: Sequence[Spill], fit: Fit, key: str, size: int, compute: Compute
+) -> None:
+    if (table := statistic.table(compute, _tables(buckets), size)) is not None:
+        fit.write_table(key, table)
+
+
+def _require_room(statistics: Iterable[JsonObject], budget: int, advice: str) -> None:
+    found = sorted((each for each in statistics if "values" in each), key=lambda each: -each["bytes"])
+    needed = sum(each["bytes"] + _INDEX_BYTES * each["values"] for each in found)
+    if needed > budget:
+        problem = f"The vocabularies need {show_size(needed)} on each worker, which can give them {show_size(budget)}"
+    elif found and found[0]["bytes"] > _MOST_BYTES:
+        problem = f"A vocabulary holds at most {show_size(_MOST_BYTES)}, but one needs {show_size(found[0]['bytes'])}"
+    else:
+        return
+    largest = listed((f"{each['column']} ({each['values']:,} values)" for each in found), 3)
+    raise GdspipeError(f"{problem}. The largest: {largest}. {advice}")

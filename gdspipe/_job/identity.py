@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 from gdspipe._errors import GdspipeError
-from gdspipe._job.survey import Survey, on_each
+from gdspipe._formats.fingerprints import END_BYTES, take_fingerprints
+from gdspipe._formats.hive import partition_of
+from gdspipe._job.inspection import on_each
+from gdspipe._journal import Journal
 from gdspipe._model import SourceFile
-from gdspipe._output.journal import Journal
-from gdspipe._output.resume import untouched
-from gdspipe._runtime.session import Session
-from gdspipe._sources.fingerprints import END_BYTES, take_fingerprints
-from gdspipe._sources.partitions import partition_of
+from gdspipe._plan.matching import untouched
+from gdspipe._plan.planner import Snapshot
+from gdspipe._runtime.workers import Workers
 from gdspipe._text.packing import unpacked_name
-from gdspipe._words import listed
 
-_WHOLE_BYTES = 64 << 20  # shared among a run's new files: more would read through the host what the GPU reads directly
+# A run's new files share this many bytes of hashing. More would read through the host what the GPU reads directly.
+_WHOLE_BYTES = 64 << 20
 _ALL = 1 << 62
 
 
-def identify(session: Session, survey: Survey, journal: Journal | None, notice: Callable[[str], None]) -> None:
+def identify(workers: Workers, snapshot: Snapshot, journal: Journal | None) -> Snapshot:
     """A file that is untouched since the journal saw it is not opened. With no journal, only likely copies are."""
-    files, known = survey.files, list(journal.files.values()) if journal else []
+    files, starts_by_path = list(snapshot.files), defaultdict[str, frozenset[str]](frozenset)
+    known = list(journal.files.values()) if journal else []
     recorded = defaultdict(list)
     for file in known:
         if file.fingerprint:
@@ -34,24 +37,19 @@ def identify(session: Session, survey: Survey, journal: Journal | None, notice: 
 
     def take(limits: dict[int, int], lengths: frozenset[int] = frozenset()) -> None:
         wanted = {
-            place: ((files[place].path, most), files[place].path, survey.routes[place])
+            place: ((files[place].path, most), files[place].path, snapshot.routes[place])
             for place, most in limits.items()
         }
-        for places, taken in on_each(session, "gdspipe-identify", wanted, take_fingerprints, lengths):
+        for places, taken in on_each(workers, "gdspipe-identify", wanted, take_fingerprints, lengths):
             for place, (fingerprint, starts) in zip(places, taken, strict=True):
                 files[place] = files[place]._replace(fingerprint=fingerprint)
-                survey.starts[files[place].path] |= starts
+                starts_by_path[files[place].path] |= starts
 
-    namesakes = _namesakes(files)
-    unknown = [
-        p
-        for p in (range(len(files)) if journal else [p for group in namesakes for p in group])
-        if not files[p].fingerprint
-    ]
-    paths, prints = (
-        {file.path for file in files} if known else set(),
-        [(f, f.fingerprint) for f in known if f.fingerprint],
-    )
+    similar = _similar_names(files)
+    candidates = range(len(files)) if journal else itertools.chain(*similar)
+    unknown = [place for place in candidates if not files[place].fingerprint]
+    paths = {file.path for file in files} if known else set()
+    prints = [(file, file.fingerprint) for file in known if file.fingerprint]
     comparable = {file.size for file, found in prints if found.whole}
     missing = [found for file, found in prints if file.path not in paths]
     share = max(2 * END_BYTES, _WHOLE_BYTES // max(1, len(unknown)))
@@ -59,23 +57,19 @@ def identify(session: Session, survey: Survey, journal: Journal | None, notice: 
     take({place: _ALL if files[place].size in comparable else share for place in unknown}, short)
 
     packings = defaultdict(set)
-    for other in filter(None, [*(files[place].fingerprint for group in namesakes for place in group), *missing]):
+    for other in filter(None, [*(files[place].fingerprint for group in similar for place in group), *missing]):
         packings[other.head].add(other.packing)
-    doubtful = {*unknown, *(place for group in namesakes for place in group)}
+    doubtful = {*unknown, *(place for group in similar for place in group)}
     partial = {place: found for place in sorted(doubtful) if (found := files[place].fingerprint) and not found.whole}
     take({place: _ALL for place, found in partial.items() if packings.get(found.head, set()) - {found.packing}})
 
-    copies = {place for group in namesakes for place in _copies(group, files)}
-    if copies:
-        survey.copies = [files[place] for place in sorted(copies)]
-        survey.routes = [routes for place, routes in enumerate(survey.routes) if place not in copies]
-        survey.files = [file for place, file in enumerate(files) if place not in copies]
-        notice(
-            f"Not read, since each is a compressed copy of another file: {listed((f.path for f in survey.copies), 3)}."
-        )
+    copies = {place for group in similar for place in _copies(group, files)}
+    kept = [place for place in range(len(files)) if place not in copies]
+    routes, left_out = [snapshot.routes[place] for place in kept], [files[place] for place in sorted(copies)]
+    return Snapshot([files[place] for place in kept], routes, snapshot.hosts, left_out, dict(starts_by_path))
 
 
-def _namesakes(files: list[SourceFile]) -> list[list[int]]:
+def _similar_names(files: list[SourceFile]) -> list[list[int]]:
     """Groups such as `a.csv`, `a.csv.gz` and `old/a.zip`, whose names differ in how they are packed."""
     suffixes = [file.path[len(unpacked_name(file.path)) :] for file in files]
     groups: dict[Hashable, list[int]] = defaultdict(list)

@@ -1,181 +1,80 @@
-"""A run's options, checked before any cluster starts."""
+"""Check a run's options, before any cluster starts."""
 
 from __future__ import annotations
 
 import codecs
-import dataclasses
-import functools
 import numbers
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
-from gdspipe import _expr, _pipeline
+from gdspipe import _expr, _formats
 from gdspipe._errors import UsageError
-from gdspipe._model import ReadOptions
-from gdspipe._pipeline import Pipeline
+from gdspipe._job.keywords import check_keyword
+from gdspipe._job.pipelines import load_pipeline
+from gdspipe._messages import parse_size
+from gdspipe._model import JsonObject, ReadOptions, StrPath
+from gdspipe._pipeline.spec import Spec
+from gdspipe._plan.options import Options
+from gdspipe._store import store
 from gdspipe._text import dates
 from gdspipe._types import parse_type
-from gdspipe._words import parse_size, suggestion
 
-_CHOICES = {
-    "engine": ("auto", "gpu", "cpu"),
-    "io": ("auto", "gds", "compat"),
-    "affinity": ("balanced", "strict", "off"),
-    "same_path": (None, "replicas", "distinct"),
-    "format": (None, "parquet", "orc", "csv", "tsv", "jsonl", "json"),
-    "decimal": (None, ".", ","),
-    "quoting": (None, "double", "backslash", "none", "escaped"),
-    "short_rows": (None, "pad"),
-    "on_error": ("fail", "quarantine"),
-    "compression": ("snappy", "zstd", "lz4", "gzip", "none"),
-    "new_source": (None, "more", "moved"),
-    "tables": (None, "stored", "current"),
-}
-_TEXT, _PATH, _SWITCH = ((str,), "text"), ((str, os.PathLike), "a path"), ((bool,), "True or False")
-_NAMES, _SIZE = ((str, Iterable), "a list of names"), ((str, numbers.Real), "a size such as '256MiB'")
-_KINDS: dict[str, tuple[tuple[Any, ...], str]] = {
-    **dict.fromkeys([*_CHOICES, "delimiter", "encoding", "date_format", "scheduler", "filter"], _TEXT),
-    **dict.fromkeys(["out", "fitted", "scheduler_file"], _PATH),
-    **dict.fromkeys(["header", "overwrite", "allow_empty"], _SWITCH),
-    **dict.fromkeys(["columns", "names"], _NAMES),
-    **dict.fromkeys(["shard_size", "gpu_memory"], _SIZE),
-    "types": ((str, Iterable), "a dict such as {'C*': 'string'}"),
-    "null": ((str, numbers.Real, list, tuple, set), "a list of values"),
-    "workers": ((numbers.Integral,), "a whole number"),
-    "max_rejects": ((str, numbers.Real), "a count, or a percentage such as '1%'"),
-    "pipeline": ((str, os.PathLike, Pipeline), "a path or a gdspipe.Pipeline"),
-}
+_AS_GIVEN = {"scheduler", "engine", "io", "affinity", "same_path", "allow_empty", "tables"}
+_AS_GIVEN |= {"compression", "new_source", "overwrite"}
+_DELIMITERS = {"\\t": "\t", "tab": "\t", "space": " ", "\\x01": "\1", "\\001": "\1"}  # those that are hard to type
 
 
-@dataclass(frozen=True)
-class Options:
-    sources: tuple[str, ...]
-    out: Path | None
-    read: ReadOptions
-    columns: tuple[str, ...] | None
-    filter: _expr.Expression | None
-    pipeline: Pipeline | None
-    scheduler: str | None
-    scheduler_file: str | None
-    workers: int | None
-    engine: str
-    io: str
-    gpu_memory: int | None
-    affinity: Any
-    same_path: str | None
-    shard_size: int | None  # None: each format's default
-    quarantine: bool
-    max_rejects: int | float | None  # a count, or a share
-    compression: str
-    new_source: str | None
-    overwrite: bool
-    allow_empty: bool
-    tables: str | None
-
-    @functools.cached_property
-    def deciding_rows(self) -> dict[str, Any]:
-        """The options that a repeated command may not change, as the journal has them. Unset ones are left out."""
-        found = dataclasses.asdict(self.read) | {
-            "columns": self.columns,
-            "filter": self.filter and self.filter.text,
-        }
-        found |= _pipeline.fingerprints(self.pipeline) if self.pipeline else {}
-        return {name: _as_json(value) for name, value in found.items() if value is not None and value != ()}
-
-
-def _as_json(value: Any) -> Any:
-    return [_as_json(item) for item in value] if isinstance(value, tuple) else value
-
-
-def flag(name: str) -> str:
-    return "--type" if name == "types" else f"--{name.replace('_', '-')}"
-
-
-def check_options(sources: Any, given: Mapping[str, Any]) -> Options:
-    given = {name: value for name, value in given.items() if value is not None}
-    if "type" in given:
-        given["types"] = given.pop("type")
+def check_options(
+    sources: StrPath | Iterable[StrPath],
+    keywords: Mapping[str, object],
+    out: StrPath | None = None,
+    pipeline: Spec | StrPath | None = None,
+) -> Options:
+    given: JsonObject = {name: value for name, value in keywords.items() if value is not None}
     for name, value in given.items():
-        if name not in _KINDS:
-            raise UsageError(f"There is no option {name!r}. {suggestion(name, _KINDS)}")
-        kinds, wanted = _KINDS[name]
-        if not isinstance(value, kinds) or (isinstance(value, bool | bytes) and bool not in kinds):
-            raise UsageError(f"{name}= takes {wanted}, not {value!r}.")
-    pipeline = _load_pipeline(given.get("pipeline"), given.get("fitted"), given.get("tables"))
-    given = (_pipeline.source_options(pipeline) if pipeline else {}) | given
-    given |= {"format": "jsonl"} if given.get("format") == "ndjson" else {}
-    given |= {"compression": "none"} if given.get("compression") == "uncompressed" else {}
-    chosen: dict[str, Any] = {name: given.get(name, choices[0]) for name, choices in _CHOICES.items()}
-    for name, value in chosen.items():
-        if value not in _CHOICES[name]:
-            raise UsageError(f"{flag(name)} takes {' or '.join(repr(c) for c in _CHOICES[name] if c)}, not {value!r}.")
-    if chosen["io"] == "gds" and chosen["engine"] == "cpu":
+        check_keyword(name, value)
+    if spec := _pipeline(pipeline, given.get("fitted"), given.get("tables")):
+        for name in spec.source_options.keys() - given.keys():
+            check_keyword(name, given.setdefault(name, spec.source_options[name]))
+    if given.get("io") == "gds" and given.get("engine") == "cpu":
         raise UsageError("--io gds reads into GPU memory, so it cannot go with --engine cpu.")
-    if "max_rejects" in given and chosen["on_error"] != "quarantine":
+    if "max_rejects" in given and given.get("on_error") != "quarantine":
         raise UsageError("--max-rejects limits what is set aside, so it needs --on-error quarantine.")
-    workers = given.get("workers")
-    if workers is not None and workers < 1:
-        raise UsageError(f"--workers takes a whole number above zero, not {workers!r}.")
+    if given.get("workers", 1) < 1:
+        raise UsageError(f"--workers takes a whole number above zero, not {given['workers']!r}.")
+    paths = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
+    if not paths:
+        raise UsageError("Name at least one SOURCE.")
     return Options(
-        sources=_sources(sources),
-        out=Path(_absolute(given["out"])) if "out" in given else None,
-        read=_read_options(given, chosen),
+        sources=tuple(dict.fromkeys(map(store.absolute, paths))),
+        out=None if out is None else Path(store.absolute(out)),
+        read=_read_options(given),
         columns=_names(given.get("columns"), "--columns"),
         filter=_expr.parse(given["filter"]) if "filter" in given else None,
-        pipeline=pipeline,
-        scheduler=given.get("scheduler"),
+        pipeline=spec,
         scheduler_file=os.fspath(given["scheduler_file"]) if "scheduler_file" in given else None,
-        workers=workers and int(workers),
+        workers=int(given["workers"]) if "workers" in given else None,
         gpu_memory=parse_size(given["gpu_memory"], "--gpu-memory") if "gpu_memory" in given else None,
         shard_size=parse_size(given["shard_size"], "--shard-size") if "shard_size" in given else None,
-        quarantine=chosen["on_error"] == "quarantine",
+        quarantine=given.get("on_error") == "quarantine",
         max_rejects=_limit(given.get("max_rejects")),
-        overwrite=given.get("overwrite", False),
-        allow_empty=given.get("allow_empty", False),
-        tables=chosen["tables"],
-        **{name: chosen[name] for name in ("engine", "io", "affinity", "same_path", "compression", "new_source")},
+        **{name: given[name] for name in _AS_GIVEN if name in given},
     )
 
 
-def _absolute(path: str | os.PathLike[str]) -> str:
-    path = os.fspath(path) if isinstance(path, os.PathLike) else path
-    if not isinstance(path, str) or "\0" in path:
-        raise UsageError(f"{path!r} is not a path.")
-    if not path:
-        raise UsageError("A path is empty. Is a shell variable unset?")
-    if re.match(r"[a-zA-Z][\w+.-]+://", path):
-        raise UsageError(f"{path}: only files are read and written, not URLs.\nMount it, or copy it to a drive first.")
-    path = os.path.expanduser(path)
-    return os.path.realpath(path) if ".." in path.split(os.sep) else os.path.abspath(path)
-
-
-def _sources(sources: Any) -> tuple[str, ...]:
-    found = tuple(
-        dict.fromkeys(
-            map(
-                _absolute,
-                sources if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources],
-            )
-        )
-    )
-    if not found:
-        raise UsageError("Name at least one SOURCE.")
-    return found
-
-
-def _load_pipeline(pipeline: Any, fitted: Any, tables: str | None) -> Pipeline | None:
+def _pipeline(pipeline: Spec | StrPath | None, fitted: StrPath | None, tables: str | None) -> Spec | None:
+    if not isinstance(pipeline, Spec | str | os.PathLike | None):
+        raise UsageError(f"pipeline= takes a path or a gdspipe.Pipeline, not {pipeline!r}.")
     if pipeline is not None and fitted is not None:
         raise UsageError("Give --pipeline or --fitted, not both: a fitted folder holds its own pipeline.")
-    if fitted is not None and not os.path.isdir(fitted):
+    if fitted is not None and not store.is_folder(fitted):
         raise UsageError(f"--fitted takes the output folder of an earlier run, and {fitted} is not a folder.")
     named = pipeline if fitted is None else fitted
-    return named if named is None or isinstance(named, Pipeline) else Pipeline.load(named, tables=tables)
+    return named if named is None or isinstance(named, Spec) else load_pipeline(named, (), tables)
 
 
 def _names(names: str | Iterable[str] | None, option: str) -> tuple[str, ...] | None:
@@ -187,10 +86,10 @@ def _names(names: str | Iterable[str] | None, option: str) -> tuple[str, ...] | 
     return found
 
 
-def _read_options(given: Mapping[str, Any], chosen: Mapping[str, Any]) -> ReadOptions:
-    delimiter = given.get("delimiter", "\t" if chosen["format"] == "tsv" else None)
+def _read_options(given: JsonObject) -> ReadOptions:
+    delimiter = given.get("delimiter", _formats.DELIMITERS.get(given.get("format", "")))
     if delimiter is not None:
-        delimiter = {"\\t": "\t", "tab": "\t", "space": " ", "\\x01": "\1", "\\001": "\1"}.get(delimiter, delimiter)
+        delimiter = _DELIMITERS.get(delimiter, str(delimiter))
         if not (delimiter.isascii() and 0 < len(delimiter) <= 8) or set(delimiter) & set('"\r\n\0'):
             raise UsageError(f"--delimiter takes up to 8 ASCII characters, or \\t, and not {delimiter!r}.")
     encoding = given.get("encoding")
@@ -206,13 +105,11 @@ def _read_options(given: Mapping[str, Any], chosen: Mapping[str, Any]) -> ReadOp
     nulls = given.get("null", ())
     return ReadOptions(
         delimiter=delimiter,
-        header=given.get("header"),
         names=_names(given.get("names"), "--names"),
         types=_types(given.get("types", ())),
-        null=tuple(map(str, nulls if isinstance(nulls, list | tuple | set) else [nulls])),
+        null=tuple(map(str, [nulls] if isinstance(nulls, str | numbers.Real) else nulls)),
         encoding=encoding,
-        date_format=given.get("date_format"),
-        **{name: chosen[name] for name in ("format", "decimal", "quoting", "short_rows")},
+        **{name: given.get(name) for name in ("format", "header", "date_format", "decimal", "quoting", "short_rows")},
     )
 
 
@@ -230,7 +127,7 @@ def _types(types: Mapping[str, str | pa.DataType] | Iterable[str] | str) -> tupl
     return tuple(pairs)
 
 
-def _limit(limit: Any) -> int | float | None:
+def _limit(limit: int | str | None) -> int | float | None:
     if limit is None:
         return None
     if match := re.fullmatch(r"(\d+)|(\d*\.?\d+) ?%", str(limit)):

@@ -1,134 +1,96 @@
-"""`read`: ingest's plan and passes, ending in a Dask DataFrame whose partitions stay where they were read."""
+"""`read`: a run whose last pass makes DataFrames, which stay on the workers that read them."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.util
 import uuid
-from collections import Counter
-from dataclasses import dataclass, replace
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 from typing import Any
 
-import dask
-import dask.dataframe as dd
-import distributed
-import pyarrow as pa
-
-from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._job import partitions, tasks
-from gdspipe._job.options import Options
-from gdspipe._job.run import Run, planned
+from gdspipe._compute.dataframes import to_cudf, to_exact_pandas
+from gdspipe._engines.lane import Lane
+from gdspipe._engines.reader import ShardReader
+from gdspipe._errors import GdspipeError
+from gdspipe._frame import Frame
+from gdspipe._job.commit import Committer, Receipt, transform
+from gdspipe._job.run import Run
+from gdspipe._job.start import started
 from gdspipe._model import Shard
+from gdspipe._output.parts import shuffled
+from gdspipe._pipeline.program import Program
+from gdspipe._plan.options import Options
+from gdspipe._plan.planner import Plan
 from gdspipe._report.watch import Watcher
+from gdspipe._runtime.cluster import Client
+from gdspipe._runtime.partitions import Partitions, hold
+from gdspipe._runtime.session import Session
 
 _ROUNDS = 4
-_SWEEP_SECONDS = 5
+_PARTITION_BYTES = 1 << 30  # A compressed shard can decode to far more than a cuDF column holds.
 
 
 @dataclass(frozen=True)
-class _Partition:
-    held: partitions.Held
-    future: distributed.Future
+class FrameSink:
+    program: Program | None
+    token: str
+    on_gpu: bool
+
+    def consume(self, lane: Lane, shard: Shard, reader: ShardReader) -> Receipt:
+        """Nothing is held unless the whole shard passes its checks."""
+        compute, sizes, subsets, made = lane.compute, Counter[str](), {}, dict[str, object]()
+        waiting: dict[str, list[Frame]] = defaultdict(list)
+
+        def close(subset: str) -> None:
+            frame, name = compute.concat(waiting.pop(subset)), uuid.uuid4().hex
+            del sizes[subset]
+            if self.program and self.program.shuffle_seed is not None:
+                seed = [self.program.shuffle_seed % 2**64, *shard.ordinal, len(made)]
+                frame = compute.take(frame, shuffled(frame.num_rows, seed))
+            subsets[name] = subset
+            made[name] = to_cudf(compute, frame) if self.on_gpu else to_exact_pandas(compute.to_host(frame))
+
+        def add(subset: str, frame: Frame) -> None:
+            if frame.num_rows:
+                waiting[subset].append(frame)
+                sizes[subset] += compute.nbytes(frame)
+            if sizes[subset] >= _PARTITION_BYTES:
+                close(subset)
+
+        commit = transform(lane, shard, reader, self.program, add)
+        for subset in list(waiting):
+            close(subset)
+        hold(self.token, made)
+        return Receipt(commit, reader.left_out, subsets)
 
 
-_Found = dict[int, tuple[str, list[_Partition]]]  # by shard, with its worker's address
+def read(options: Options, client: Client, watcher: Watcher) -> Any:
+    with started(options, client, watcher, keeps_rows=True) as (run, plan, session):
+        return run.execute(plan, functools.partial(_frames, run, session))
 
 
-def read(options: Options, client: distributed.Client, watcher: Watcher) -> Any:
-    with planned(options, client, watcher, keeps_rows=True) as run:
-        return run.settle(functools.partial(_frames, run, count_rejects=options.quarantine))
+def _frames(run: Run, session: Session, plan: Plan, program: Program | None) -> Any:
+    """Shards whose worker is lost before Dask has their partitions are read again."""
+    partitions, committer, shards = Partitions(session, plan.binding.schema), Committer(run), run.journal.live
+    sink = FrameSink(program, partitions.token, partitions.on_gpu)
 
+    def claim(shard: Shard, receipt: Receipt, address: str) -> None:
+        partitions.claim(shard.id, address, receipt.partitions, plan.path_of(shard))
 
-def _frames(run: Run, job: tasks.Job, *, count_rejects: bool) -> Any:
-    binding, on_gpu = run.planner.binding, run.session.setup.engine == "gpu"
-    empty = _empty_cudf(binding.schema) if on_gpu else partitions.as_pandas(binding.schema.empty_table())
-    totals: dict[str, Any] = {}
-    if count_rejects:  # only a commit counts them, and a visit makes none
-        run.commit_pending(job)
-        totals = run.checked_rows()
-    found = _read_all(run, job, on_gpu)
-    run.require_every_host()
-    if not on_gpu:
-        partitions.allow_nullable_quantiles()
-        with contextlib.suppress(TimeoutError):  # a frozen worker must not hold us up
-            run.session.client.run(
-                partitions.allow_nullable_quantiles, on_error="ignore", callback_timeout=_SWEEP_SECONDS
-            )
-    rows = Counter(dict.fromkeys(binding.subsets, 0))
-    for partition in found:
-        rows[partition.held.subset] += partition.held.rows
-    run.tell_surprises(totals | {"subsets": rows}, job.program)
-    frames = {subset: _frame([p.future for p in found if p.held.subset == subset], empty) for subset in rows}
-    return frames.get("", frames)
-
-
-def _empty_cudf(schema: pa.Schema) -> Any:
-    if not importlib.util.find_spec("dask_cudf"):
-        raise GdspipeError(
-            "A frame on GPUs needs dask-cudf on this client too.\n"
-            "Install the cu12 or cu13 extra of gdspipe, or pass engine='cpu'."
-        )
-    for field in schema:
-        if not partitions.cudf_holds(field.type):
-            raise UsageError(
-                f"A cuDF DataFrame cannot hold column {field.name!r} ({field.type}).\n"
-                "Leave it out with columns=, take a struct's fields with ops.Derive, or pass engine='cpu'."
-            )
-    import cudf
-    import dask_cudf  # noqa: F401 (it registers cuDF with Dask)
-
-    return cudf.DataFrame.from_arrow(schema.empty_table())
-
-
-def _frame(futures: list[distributed.Future], empty: Any) -> Any:
-    with dask.config.set({"dataframe.convert-string": False}):  # it would make text of any object column
-        if not futures:
-            return dd.from_pandas(empty, npartitions=1, sort=False)
-        return dd.from_delayed(futures, meta=empty, prefix="gdspipe-frame", verify_meta=False)
-
-
-def _read_all(run: Run, job: tasks.Job, on_gpu: bool) -> list[_Partition]:
-    """In source order. Shards whose worker is lost meanwhile are read again."""
-    token, client, shards = uuid.uuid4().hex, run.session.client, run.planner.journal.live
-    job = replace(job, program=None, visit=functools.partial(partitions.hold, token, job.program, on_gpu))
-    found: _Found = {}
-
-    def claim(shard: Shard, held: partitions.Held, address: str) -> _Partition:
-        path, key = run.planner.catalog.files[shard.pieces[0].file].path, f"gdspipe-partition-{held.name}"
-        return _Partition(held, client.submit(partitions.hand_over, token, held.name, path, key=key, workers=[address]))
-
-    try:
+    with contextlib.closing(partitions):
         for _ in range(_ROUNDS):
-            for shard, every, address in run.over(job, [s for s in shards if s.id not in found], "read"):
-                found[shard.id] = address, [claim(shard, held, address) for held in every]
-            found = _survivors(run, found)
-            if len(found) == len(shards):
-                return [partition for shard in shards for partition in found[shard.id][1]]
-    finally:
-        with contextlib.suppress(Exception):  # what attempts that lost have left; a frozen worker must not hold us up
-            client.run(partitions.discard, token, on_error="ignore", callback_timeout=_SWEEP_SECONDS)
-    raise GdspipeError(
-        f"Workers were lost, with the partitions that they held, {_ROUNDS} times.\n"
-        "The frame may not fit in their memory: read fewer columns= or rows, or add workers."
-    )
-
-
-def _survivors(run: Run, found: _Found) -> _Found:
-    """Wait until Dask has the partitions, and then unpin them: a task pinned to a lost worker would wait for ever."""
-    session, client = run.session, run.session.client
-
-    def on(workers: Any) -> _Found:
-        return {id: (address, every) for id, (address, every) in found.items() if address in workers}
-
-    while True:
-        found = on(session.members)
-        futures = [partition.future for _, every in found.values() for partition in every]
-        with contextlib.suppress(TimeoutError):
-            with client.as_current():
-                distributed.wait(futures, timeout=1)
-            break
-        list(session.events())
-    client.sync(client.scheduler.set_restrictions, worker={future.key: None for future in futures})
-    alive = on(client.nthreads())
-    return {id: pair for id, pair in alive.items() if all(p.future.status == "finished" for p in pair[1])}
+            missing = [shard for shard in shards if shard.id not in partitions.by_shard]
+            if findings := committer.over(plan, "read", sink, missing, claim):
+                return findings
+            partitions.settle()
+            if len(partitions.by_shard) == len(shards):
+                break
+        else:
+            raise GdspipeError(
+                f"Workers were lost, with the partitions that they held, {_ROUNDS} times.\n"
+                "The frame may not fit in their memory: read fewer columns= or rows, or add workers."
+            )
+    run.observer.notice(*committer.final_notices(plan, committer.totals(plan), program))
+    frames = partitions.frames([shard.id for shard in shards], plan.binding.subsets)
+    return frames.get("", frames)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
 
-from gdspipe import _pipeline
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._job.options import Options, flag
+from gdspipe._job.keywords import flag
+from gdspipe._job.pipelines import files_read, format_1_fingerprint
+from gdspipe._journal import Journal
+from gdspipe._messages import counted, listed
+from gdspipe._model import JsonObject
 from gdspipe._output.folder import Folder
-from gdspipe._output.journal import Journal
+from gdspipe._plan.options import Options
 from gdspipe._types import parse_type
-from gdspipe._words import counted, listed
 
 _WAYS_OUT = "Repeat the earlier options, start afresh with --overwrite, or choose another --out."
 
@@ -26,7 +27,7 @@ def choose_journal(folder: Folder, options: Options) -> bool:
             raise
         folder.continue_overwrite()
         afresh = False
-    for path in _pipeline.files_read(options.pipeline, fit=afresh) if options.pipeline else ():
+    for path in files_read(options.pipeline, fit=afresh) if options.pipeline else ():
         if folder.removes(path):
             raise UsageError(f"The pipeline needs {path}, which this run would delete.\nChoose another --out.")
     return afresh
@@ -57,11 +58,11 @@ def _why_not(journal: Journal, options: Options) -> str | None:
     return None
 
 
-def _as_now(journal: Journal, options: Options) -> dict[str, Any]:
+def _as_now(journal: Journal, options: Options) -> JsonObject:
     """The journal's options, but for differences that change no stored row."""
     before, now = dict(journal.options or {}), options.deciding_rows
-    if journal.version == 1 and options.pipeline:
-        before |= _pipeline.upgraded_fingerprints(options.pipeline, before.get("pipeline"))
+    if journal.version == 1 and options.pipeline and format_1_fingerprint(options.pipeline) == before.get("pipeline"):
+        before |= options.pipeline.fingerprints()
     stored = {field.name: field.type for field in journal.schema or ()}
 
     def retyping(types: list[list[str]]) -> list[list[str]]:

@@ -1,275 +1,211 @@
-"""`ingest`, from the listing to `_SUCCESS`, and the steps that `read` shares with it."""
+"""The way through a job: survey, plan, fit, and a last pass that the caller chooses.
+
+`Run.execute` is the one loop that goes back. A pass that finds the plan to be wrong returns `Findings`.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import gc
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
-
-import distributed
+from typing import TypeVar
 
 from gdspipe._engines.row_keys import needs_counting
 from gdspipe._errors import GdspipeError
-from gdspipe._job import tasks
-from gdspipe._job.fitting import fitted_program, stored_fit
-from gdspipe._job.measure import Measured
-from gdspipe._job.options import Options
-from gdspipe._job.passes import Replan
-from gdspipe._job.planner import Planner
-from gdspipe._job.resuming import choose_journal, require_sound_replacements
-from gdspipe._job.start import open_session
-from gdspipe._job.survey import list_files, require_no_late_files
-from gdspipe._model import Shard, SourceFile
+from gdspipe._formats.reading import Findings
+from gdspipe._job.fitting import fitter_on
+from gdspipe._job.identity import identify
+from gdspipe._job.inspection import first_catalog, inspected
+from gdspipe._job.observer import Observer
+from gdspipe._job.passes import run_pass
+from gdspipe._job.survey import Survey
+from gdspipe._job.tasks import RowCounter, Sink, Stage
+from gdspipe._journal import Journal
+from gdspipe._messages import listed
+from gdspipe._model import Piece, Shard, SourceFile
 from gdspipe._output.folder import Folder
-from gdspipe._output.journal import Journal
-from gdspipe._output.lock import local_lock_notice
-from gdspipe._pipeline import Program, SourceFacts
-from gdspipe._report import stored
-from gdspipe._report.tally import PREPARING, Report, row_totals
-from gdspipe._report.watch import Watcher
-from gdspipe._runtime.session import Session
+from gdspipe._output.trim import trimmed
+from gdspipe._pipeline.builder import JoinTable
+from gdspipe._pipeline.program import Program
+from gdspipe._pipeline.storage import Fit, SourceFacts
+from gdspipe._plan.options import Options
+from gdspipe._plan.planner import Plan, Planner
+from gdspipe._runtime.worker import Setup
+from gdspipe._runtime.workers import Finished, Workers
+from gdspipe._store import store
 from gdspipe._text.stream import is_sequential
-from gdspipe._topology import mount_of
-from gdspipe._words import counted, listed, show_size
 
 T = TypeVar("T")
-_OBJECTS_A_COLLECTION = 100_000
-
-
-def ingest(options: Options, client: distributed.Client | None, watcher: Watcher) -> Report:
-    with planned(options, client, watcher, keeps_rows=bool(options.out)) as run:
-        return run.finish(run.settle(run.commit_pending))
-
-
-@contextlib.contextmanager
-def planned(
-    options: Options, client: distributed.Client | None, watcher: Watcher, *, keeps_rows: bool
-) -> Iterator[Run]:
-    with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(Folder(options.out).opened()) if options.out else None
-        afresh = choose_journal(folder, options) if folder else True
-        session = stack.enter_context(open_session(options, client, str(folder.staging) if folder else None, watcher))
-        needs_spare = options.pipeline and not folder
-        spare = stack.enter_context(tempfile.TemporaryDirectory(prefix="gdspipe-")) if needs_spare else ""
-        measured = stack.enter_context(Measured(options, session, watcher).published())
-        run = Run(options, session, folder, measured, Path(spare))
-        with _seldom_collecting():
-            run.plan(afresh=afresh, keeps_rows=keeps_rows)
-        yield run
-
-
-@contextlib.contextmanager
-def _seldom_collecting() -> Iterator[None]:
-    """Planning makes a dozen objects a file and no cycles, and every few thousand files Python would walk them all."""
-    before = gc.get_threshold()
-    if not 0 < before[0] < _OBJECTS_A_COLLECTION:
-        yield
-        return
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
+R = TypeVar("R")
 
 
 class Run:
     def __init__(
-        self, options: Options, session: Session, folder: Folder | None, measured: Measured, spare: Path
+        self,
+        options: Options,
+        workers: Workers,
+        observer: Observer,
+        folder: Folder | None = None,
+        scratch: Path | None = None,
     ) -> None:
-        self.session, self.notice = session, measured.notice
-        self._options, self._folder, self._measured, self._spare = options, folder, measured, spare
-        self._fresh: dict[int, Counter[str]] = {}  # shards read by this run, and the lines left out of each
+        """`scratch` is a temporary folder for a fit, if there is no output `folder`."""
+        self._scratch = folder.staging if folder else scratch
+        self.options, self.workers, self.observer, self.folder = options, workers, observer, folder
+        self._journal = Journal()  # Without a folder, it is kept in memory.
         self._counted: dict[tuple[SourceFile, int], int] = {}  # the records of a piece, by its file and start
 
-    def plan(self, *, afresh: bool, keeps_rows: bool) -> None:
-        folder, options = self._folder, self._options
-        resumed = None if afresh else folder
-        if folder and (notice := local_lock_notice(folder.path, mount_of(str(folder.path)).options)):
-            self.notice(notice)
-        damaged = resumed.damaged() if resumed else {}
-        self._resumed_fit = stored_fit(options, resumed.journal, resumed.fitted) if resumed else None
-        self._survey = list_files(self.session, options, self.notice)
-        if keeps_rows and self._survey.split_outputs:
-            raise GdspipeError(
-                f"{self._survey.split_outputs[0]} was split into subsets, and reading several at once would mix them."
-                "\nName one subset's folder as SOURCE. Fit on the first, and give the others that fit with --fitted."
-            )
-        journal = resumed.journal if resumed else Journal()
-        planner = self.planner = Planner(self.session, options, self._survey, journal, self._resumed_fit, self.notice)
-        if resumed:
-            resumed.reconcile()
-        damaged = {shard: part for shard, part in damaged.items() if shard in journal.commits}
-        planner.study(damaged)
-        if folder and afresh:
-            folder.start_afresh()
-            planner.journal = folder.journal
-        elif folder and not folder.is_overwriting and folder.unfinished_overwrite().options is not None:
-            self.notice("A run with --overwrite did not finish. Its work is dropped, and the earlier output goes on.")
-            folder.abandon_overwrite()
-        if damaged:
-            self.notice(f"Parts were removed or changed, and are written again: {listed(damaged.values(), 3)}.")
-        planner.record(folder, damaged)
+    @property
+    def journal(self) -> Journal:
+        return self.folder.journal if self.folder else self._journal
 
-    def settle(self, work: Callable[[tasks.Job], T]) -> T:
-        """Fit, and then do `work`, planning again for as long as reading shows that a sample misled."""
-        while True:
-            try:
-                return work(self._fitted_job())
-            except Replan as replan:
-                for file in replan.amended.values():
-                    if file.uncut and not file.fault:
-                        self.notice(f"{file.path}: a quoted value spans lines, so one worker reads it in sequence.")
-                self.planner.revise(replan.amended, replan.widened, self._folder)
+    def compare(self, survey: Survey, journal: Journal, damaged: Mapping[int, str], fit: Fit | None) -> Planner:
+        """Find out how the listed files stand to the `journal` that this run goes on from."""
+        self.survey, self._journal = survey, journal
+        self.observer.notice(*survey.notices)
+        self.snapshot = identify(self.workers, survey.snapshot, journal if self.options.out else None)
+        if copies := [file.path for file in self.snapshot.copies]:
+            self.observer.notice(f"Not read, since each is a compressed copy of another file: {listed(copies, 3)}.")
+        self._planner = Planner(self.options, self.snapshot, journal, damaged, fit)
+        if self._planner.replacement_is_stale:
+            journal.mark("undo")
+            if self.folder:
+                self.folder.reconcile()
+            self._planner = Planner(self.options, self.snapshot, journal, damaged, fit)
+        self._resumed_fit = fit
+        return self._planner
 
-    def _count_rows(self, job: tasks.Job) -> None:
-        """A split by row numbers each file's rows, so a piece must know how many come before it."""
-        catalog, journal = self.planner.catalog, self.planner.journal
-        pieces = {shard.id: shard.pieces[0] for shard in journal.live if not shard.pieces[0].whole}
-        files = {piece.file for id, piece in pieces.items() if not (self._folder and id in journal.commits)}
-        pieces = {
-            id: piece for id, piece in pieces.items() if piece.file in files and needs_counting(catalog.source(piece))
-        }
-        keys = {id: (catalog.files[piece.file], piece.start) for id, piece in pieces.items()}
-        self._counted |= {keys[id]: journal.commits[id].read[0] for id in pieces if id in journal.commits}
-        wanted = [journal.shards[id] for id, piece in pieces.items() if piece.stop and keys[id] not in self._counted]
-        for shard, count, _ in self.over(tasks.counting(job), wanted, "count") if wanted else ():
-            self._counted[keys[shard.id]] = count
-        rows: Counter[int] = Counter()
-        for id, piece in pieces.items():
-            catalog.first_rows[piece] = rows[piece.file]
-            rows[piece.file] += self._counted.get(keys[id], 0)
+    def first_plan(self, tables: Mapping[int, JoinTable]) -> Plan:
+        return self._planner.first_plan(first_catalog(self.workers, self._planner, self.options.read), tables)
 
-    def over(self, job: tasks.Job, shards: Sequence[Shard], stage: str) -> Iterator[tuple[Shard, Any, str]]:
-        """Each shard with its result, and the address of the worker that read it."""
-        for shard, done, address in self._measured.over(self.planner, job, shards, stage):
-            if stage not in PREPARING:
-                self._fresh[shard.id] = done.left_out
-            yield shard, done.value, address
+    def begin(self, plan: Plan) -> None:
+        """Record the command and its first plan. Until now, a mistake has left the folder as it was."""
+        if is_new := self.journal.options is None:
+            self.journal.begin(self.options.deciding_rows, self.options.sources)
+        self._record(plan)
+        if not is_new:  # This comes last, or a crash would leave a moved SOURCE accepted and its files unpaired.
+            self.journal.begin(self.options.deciding_rows, self.options.sources)
 
-    def commit_pending(self, job: tasks.Job) -> Program | None:
-        journal, proved = self.planner.journal, 0
-        for shard, commit, _ in self.over(job, journal.pending, "ingest" if self._folder else "scan"):
-            (self._folder or journal).commit(commit)
-            if isinstance(self._options.max_rejects, int) and shard.pieces[0].whole:
-                proved += sum(commit.rejected)
-                self._check_rejects(proved, None)
-        return job.program
-
-    def checked_rows(self) -> dict[str, Any]:
-        """The totals of a dataset that is committed whole, and has no more rejects than are allowed."""
-        self.planner.check_tiling()
-        journal = self.planner.journal
-        require_sound_replacements(journal, self._options)
-        rows = row_totals((journal.commits[shard.id] for shard in journal.live), self.planner.binding.subsets)
-        self._check_rejects(rows["rows_rejected"], rows["rows_read"])
-        return rows
-
-    def require_every_host(self) -> None:
-        require_no_late_files(self.session, self._options, self._survey)
-
-    def finish(self, program: Program | None) -> Report:
-        folder, binding, rows = self._folder, self.planner.binding, self.checked_rows()
-        self.require_every_host()
+    def _record(self, plan: Plan) -> None:
+        journal, folder, update = self.journal, self.folder, plan.update
+        self.observer.notice(*plan.notices)
+        for shard in update.forget:
+            journal.forget(shard)
+        commits = [trimmed(folder, old, new, self.options.compression) for old, new in update.trims] if folder else []
+        if update.restart:
+            journal.mark("restart")
+        journal.change(replace(update.change, commits=commits, hold=bool(folder and folder.shows_complete_output)))
+        journal.fix_schema(update.schema, plan.source.shapes, plan.source.untyped)
         if folder:
-            folder.finish(binding.schema, binding.subsets)
-        self.tell_surprises(rows, program)
-        report = self._report(rows)
-        if folder:
-            folder.succeed(stored.documents(report, self._measured.tally.timeline, self._survey.hosts))
-        return report
+            folder.reconcile()
 
-    def _fitted_job(self) -> tasks.Job:
-        options, binding, journal, setup = self._options, self.planner.binding, self.planner.journal, self.session.setup
-        if setup.engine == "gpu" and (reason := binding.why_not_on_gpu):
-            self.notice(f"All of this job is decoded on the host: {reason}.")
-            setup = replace(setup, engine="cpu")
-        for text in binding.host_expressions if setup.engine == "gpu" else ():
-            self.notice(f"Off the fast path: part of `{text}` is computed on the host.")
-        self._require_direct(setup.engine)
-        job = tasks.Job(setup, binding.reading, codec=options.compression)
-        if not (binding.program and options.pipeline):
-            return job
-        if binding.reading.row_keys:
-            self._count_rows(job)
-        job = replace(job, has_map=binding.program.has_map)
+    def execute(self, plan: Plan, finish: Callable[[Plan, Program | None], T | Findings]) -> T:
+        """Fit, and then call `finish` for the last pass. Plan again whenever a pass shows that a sample misled."""
+        while isinstance(outcome := self._attempt(plan, finish), Findings):
+            for file in outcome.files.values():
+                if file.uncut and not file.fault:
+                    self.observer.notice(
+                        f"{file.path}: a quoted value spans lines, so one worker reads it in sequence."
+                    )
+            catalog = inspected(self.workers, plan.catalog.with_findings(outcome), outcome.files, plan.routes)
+            plan = self._planner.next_plan(plan, self.journal, catalog, outcome)
+            self._record(plan)
+        return outcome
 
-        def visit_all(visit: tasks.Visit) -> list[Any]:
-            found = {shard.id: value for shard, value, _ in self.over(replace(job, visit=visit), journal.live, "fit")}
-            return [found[shard.id] for shard in journal.live]
+    def _attempt(self, plan: Plan, finish: Callable[[Plan, Program | None], T | Findings]) -> T | Findings:
+        self._check_fast_path(plan)
+        first_rows = self._first_rows(plan) if plan.binding.reading.row_keys else {}
+        if isinstance(first_rows, Findings):
+            return first_rows
+        plan = replace(plan, first_rows=first_rows)
+        program = self._fitted(plan, plan.binding.program) if plan.binding.program else None
+        return program if isinstance(program, Findings) else finish(plan, program)
 
-        source = self.planner.source
-        facts = SourceFacts.of(options.read, source.shapes, source.untyped, binding.reading.schema.names)
-        resumed = self._resumed_fit if journal.learned is not None else None
-        fitted = fitted_program(
-            self.session, setup, options.pipeline, binding.program, facts, resumed, self._folder, self._spare, visit_all
-        )
-        return replace(job, program=fitted)
+    def over(
+        self,
+        plan: Plan,
+        name: str,
+        sink: Sink[R],
+        shards: Sequence[Shard],
+        accept: Callable[[Shard, R, str], None] = lambda shard, receipt, address: None,
+    ) -> list[R] | Findings:
+        """One pass. `accept` gets each receipt as it comes, with its worker's address. Returns them in shard order."""
+        binding, receipts = plan.binding, {}
+        reading = binding.reading.only_counting() if isinstance(sink, RowCounter) else binding.reading
+        stage = Stage(name, self._setup(plan), reading, sink, bool(binding.program and binding.program.has_map))
 
-    def _require_direct(self, engine: str) -> None:
-        """`--io gds` fails before reading, where the plan already shows that the host must."""
-        if self._options.io != "gds":
+        def done(shard: Shard, finished: Finished) -> None:
+            self.observer.shard_done(shard, plan.path_of(shard), finished)
+            receipts[shard.id] = finished.result.receipt
+            accept(shard, finished.result.receipt, finished.member.reader.name)
+
+        self.observer.start_pass(name, shards)
+        if findings := run_pass(self.workers, plan, stage, shards, self.options.affinity, done, self.observer.tick):
+            return findings
+        self.observer.end_pass()
+        return [receipts[shard.id] for shard in shards]
+
+    def _setup(self, plan: Plan) -> Setup:
+        setup = self.workers.setup
+        return replace(setup, engine="cpu") if setup.engine == "gpu" and plan.binding.why_not_on_gpu else setup
+
+    def _check_fast_path(self, plan: Plan) -> None:
+        """Say what the plan leaves to the host. With `--io gds`, fail now if the host must read."""
+        if self.workers.setup.engine != "gpu":
             return
-        for layout, path in self.planner.catalog.layouts.items():
-            packed = is_sequential(layout)
-            reason = self.planner.binding.why_not_on_gpu if engine == "cpu" else layout.host_only
-            if reason := "it is compressed, transcoded or a JSON array" if packed else reason:
+        whole_job = plan.binding.why_not_on_gpu
+        if whole_job:
+            self.observer.notice(f"All of this job is decoded on the host: {whole_job}.")
+        for text in () if whole_job else plan.binding.host_expressions:
+            self.observer.notice(f"Off the fast path: part of `{text}` is computed on the host.")
+        for layout, path in plan.catalog.layouts.items() if self.options.io == "gds" else ():
+            packed = "it is compressed, transcoded or a JSON array" if is_sequential(layout) else None
+            if reason := packed or whole_job or layout.host_only:
                 raise GdspipeError(f"--io gds: {path} must pass through the host: {reason}.\nUse --io auto.")
 
-    def _check_rejects(self, rejected: int, read: int | None) -> None:
-        limit = self._options.max_rejects
-        if limit is not None and rejected > (limit if isinstance(limit, int) else limit * (read or 0)):
-            where = f"They are in {self._folder.rejects}. " if self._folder else ""
-            raise GdspipeError(
-                f"{counted(rejected, 'row')}{f' of {read:,}' if read else ''} rejected, which is more than "
-                f"--max-rejects {limit if isinstance(limit, int) else f'{100 * limit:g}%'}.\n"
-                f"{where}Mend the files or raise the limit, and repeat the command."
-            )
+    def _first_rows(self, plan: Plan) -> dict[Piece, int] | Findings:
+        """A split by row numbers each file's rows, so a piece must know how many come before it."""
+        journal = self.journal
+        pieces = {shard.id: shard.pieces[0] for shard in journal.live if not shard.pieces[0].whole}
+        files = {piece.file for id, piece in pieces.items() if not (self.folder and id in journal.commits)}
+        pieces = {
+            id: piece for id, piece in pieces.items() if piece.file in files and needs_counting(plan.source_of(piece))
+        }
+        keys = {id: (plan.catalog.files[piece.file], piece.start) for id, piece in pieces.items()}
+        self._counted |= {keys[id]: journal.commits[id].read[0] for id in pieces if id in journal.commits}
 
-    def _report(self, rows: dict[str, Any]) -> Report:
-        journal, shards = self.planner.journal, self.planner.journal.live
-        fresh = [journal.commits[shard.id] for shard in shards if shard.id in self._fresh]
-        rare: Counter[str] = Counter()
-        seen: Counter[str] = Counter()
-        for commit in fresh:
-            rare.update({name: counts[0] for name, counts in commit.unseen.items()})
-            seen.update({name: counts[1] for name, counts in commit.unseen.items()})
-        report = Report(
-            version=1,
-            engine=self.session.setup.engine,
-            files=len({piece.file for shard in shards for piece in shard.pieces}),
-            shards=len(shards),
-            shards_reused=len(shards) - len(fresh),
-        )
-        report |= rows | ({"unseen": {name: rare[name] / (seen[name] or 1) for name in seen}} if seen else {})
-        report |= self._measured.tally.summary() | {"notices": list(self._measured.notices)}
-        return report
+        def accept(shard: Shard, count: int, address: str) -> None:
+            self._counted[keys[shard.id]] = count
 
-    def tell_surprises(self, rows: dict[str, Any], program: Program | None) -> None:
-        folder, planner, on_gpu = self._folder, self.planner, self.session.setup.engine == "gpu"
-        for text in planner.guesses():
-            self.notice(text)
-        if rows.get("rows_rejected"):
-            where = f"set aside in {folder.books / 'rejects'}" if folder else "rejected; with --out they are kept"
-            self.notice(f"{counted(rows['rows_rejected'], 'bad row')} {where}; an unreadable file counts as one.")
-        left_out = sum(
-            (lines for shard, lines in self._fresh.items() if shard in planner.journal.shards), Counter[str]()
-        )
-        for what, count in left_out.items():
-            self.notice(f"{counted(count, 'line')} {what} left out.")
-        for text in program.split_notices(rows.get("subsets", {})) if program else ():
-            self.notice(text)
-        for reason, size in self._measured.tally.detours().items():
-            if on_gpu or size > 64 << 20:
-                self.notice(f"Off the fast path{f' ({show_size(size)})' if size else ''}: {reason}.")
-        unknown = {storage.why_unknown for storage in self._survey.storages.values()} - {None}
-        if on_gpu and unknown and len(self.session.members) > 1 and self._options.affinity != "off":
-            self.notice(
-                f"Shards were spread evenly, since distances are unknown: {listed(sorted(map(str, unknown)), 2)}."
-            )
-        if folder and (others := folder.strangers()):
-            self.notice(f"{folder.path} also holds {listed(others, 3)}, which readers will take for part of the data.")
+        wanted = [journal.shards[id] for id, piece in pieces.items() if piece.stop and keys[id] not in self._counted]
+        if wanted and isinstance(outcome := self.over(plan, "count", RowCounter(), wanted, accept), Findings):
+            return outcome
+        rows, first_rows = Counter[int](), {}
+        for id, piece in pieces.items():
+            first_rows[piece] = rows[piece.file]
+            rows[piece.file] += self._counted.get(keys[id], 0)
+        return first_rows
+
+    def _fitted(self, plan: Plan, program: Program) -> Program | Findings:
+        """An output folder is fitted once. Without one, the fit is kept only for this run."""
+        folder, current = self.folder, program.fit
+        if not folder and program.fit:
+            return program
+        if folder and folder.journal.learned is not None:
+            current = self._resumed_fit or current
+        else:
+            source, names = plan.source, plan.binding.reading.schema.names
+            facts = SourceFacts.of(self.options.read, source.shapes, source.untyped, names)
+            assert self._scratch
+            with fitter_on(self.workers, self._setup(plan), program, facts, self._scratch) as fitter:
+                while sink := fitter.next_pass():
+                    if isinstance(receipts := self.over(plan, "fit", sink, self.journal.live), Findings):
+                        return receipts
+                    fitter.learn(receipts)
+            if not folder:
+                return fitter.program
+            folder.keep_fit(fitter.fit.folder, learned=fitter.passes > 0)
+        assert self.options.pipeline
+        with store.writing(folder.path):
+            tables = current.shared(folder.staging).current if current else {}
+        return self.options.pipeline.restored(folder.fitted, tables).bind(program.source, {})

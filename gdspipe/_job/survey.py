@@ -1,39 +1,32 @@
-"""List the sources on the hosts that can see them, and inspect the files there."""
+"""List the sources on the hosts that can see them."""
 
 from __future__ import annotations
 
 import functools
-import glob
 import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+from gdspipe._datasets.files import Entry, Listing, list_sources, root_of
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._job.options import Options
-from gdspipe._model import Copy, ReadOptions, SourceFile
-from gdspipe._placement import Route
-from gdspipe._runtime.dispatch import Call, Item, call_all
-from gdspipe._runtime.session import Session
-from gdspipe._sources.inspect import Inspection, inspect_files
-from gdspipe._sources.listing import Entry, Listing, list_sources, root_of
+from gdspipe._messages import counted, listed
+from gdspipe._model import Copy, SourceFile
+from gdspipe._placement import Route, Routes
+from gdspipe._plan.options import Options
+from gdspipe._plan.planner import Snapshot
+from gdspipe._runtime.workers import Call, Item, Workers, call_all
+from gdspipe._store import store
 from gdspipe._topology import Host, Storage, read_host
-from gdspipe._words import counted, listed
-
-_FILES_A_TASK = 2000
-Routes = tuple[Route, ...]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Survey:
-    files: list[SourceFile] = field(default_factory=list)  # in source order
-    routes: list[Routes] = field(default_factory=list)
-    hosts: dict[str, Host] = field(default_factory=dict)
-    storages: dict[Route, Storage] = field(default_factory=dict)
-    split_outputs: list[str] = field(default_factory=list)  # gdspipe outputs of which several subsets are read
-    copies: list[SourceFile] = field(default_factory=list)  # compressed ones, left out of `files`
-    starts: dict[str, frozenset[str]] = field(default_factory=lambda: defaultdict(frozenset))  # see `Taken`, by path
+    snapshot: Snapshot
+    hosts: dict[str, Host]
+    storages: dict[Route, Storage]
+    split_outputs: list[str]  # gdspipe outputs of which several subsets are read
+    notices: list[str]
 
 
 @dataclass(frozen=True)
@@ -50,7 +43,7 @@ class _View:
 def _look(sources: Sequence[str], out: str | None, assigned: set[int]) -> _View:
     """List the sources that are this host's own, and the shared ones assigned to it."""
     roots = [root_of(source) for source in sources]
-    reals = [os.path.realpath(root) if os.path.exists(root) else None for root in roots]
+    reals = [store.resolve(root) if store.is_file(root) or store.is_folder(root) else None for root in roots]
     host = read_host()
     whole = [real and not any(point.startswith(real.rstrip("/") + "/") for point in host.mounts) for real in reals]
     shared = [host.locate(real).shared_id if real and one else None for real, one in zip(reals, whole, strict=True)]
@@ -61,9 +54,9 @@ def _look(sources: Sequence[str], out: str | None, assigned: set[int]) -> _View:
     return _View(host, roots, shared, listing, points)
 
 
-def list_files(session: Session, options: Options, notice: Callable[[str], None]) -> Survey:
-    views = _views(session, options)
-    survey = Survey(hosts={name: view.host for name, view in views})
+def list_files(workers: Workers, options: Options) -> Survey:
+    views = _views(workers, options)
+    hosts, storages, files, routes = {name: view.host for name, view in views}, {}, [], []
     sharers: dict[tuple[int, str], set[str]] = defaultdict(set)
     known: dict[Routes, Routes] = {}
     for name, view in views:
@@ -73,15 +66,15 @@ def list_files(session: Session, options: Options, notice: Callable[[str], None]
 
     @functools.cache
     def route(name: str, point: str) -> Route:
-        storage = survey.hosts[name].locate(point)
+        storage = hosts[name].locate(point)
         found = Route(name, storage.drive, tuple(sorted(storage.distances.items())))
-        survey.storages[found] = storage
+        storages[found] = storage
         return found
 
     @functools.cache
     def reached(name: str, source: int, point: str) -> tuple[str | None, Routes]:
         """One tuple for all the files of a mount, whatever SOURCE names them. A shared one has a route a host."""
-        shared = survey.hosts[name].locate(point).shared_id
+        shared = hosts[name].locate(point).shared_id
         found = tuple(route(host, point) for host in sorted(sharers.get((source, shared or ""), {name})))
         return shared, known.setdefault(found, found)
 
@@ -97,7 +90,7 @@ def list_files(session: Session, options: Options, notice: Callable[[str], None]
                 copy.routes = known.setdefault(both, both)
             if first_source.setdefault(entry.path, entry.source) > entry.source:
                 first_source[entry.path] = entry.source
-    _require_files(options, views, copies, notice)
+    notices = list(_require_files(options, views, copies))
 
     joined: dict[tuple[int, ...], Routes] = {}  # by identity, since hashing routes for every file is slow
     for path in sorted(copies, key=lambda path: (first_source[path], path.replace(os.sep, "\0"))):
@@ -109,14 +102,14 @@ def list_files(session: Session, options: Options, notice: Callable[[str], None]
                     joined[key] = tuple(route for copy in (first, *others) for route in copy.routes)
                 reach = joined[key]
             name = path[len(first.view.roots[entry.source]) :].lstrip(os.sep) or os.path.basename(path)
-            survey.files.append(SourceFile(path, name, entry.size, stamps))
-            survey.routes.append(reach)
+            files.append(SourceFile(path, name, entry.size, stamps))
+            routes.append(reach)
     if skipped := sorted({path for _, view in views for path in view.listing.skipped}):
-        notice(f"Not read as data: {listed(skipped, 10)}.")
+        notices.append(f"Not read as data: {listed(skipped, 10)}.")
     if empty := sorted({path for _, view in views for path in view.listing.empty} - {*options.sources}):
-        notice(f"These folders are empty, as they would be if a drive were not mounted: {listed(empty, 10)}.")
-    survey.split_outputs = sorted({output for _, view in views for output in view.listing.subsets})
-    return survey
+        notices.append(f"These folders are empty, as they would be if a drive were not mounted: {listed(empty, 10)}.")
+    split_outputs = sorted({output for _, view in views for output in view.listing.subsets})
+    return Survey(Snapshot(files, routes, list(hosts)), hosts, storages, split_outputs, notices)
 
 
 @dataclass(slots=True)
@@ -130,22 +123,24 @@ class _Copy:
 def _once_each(view: _View) -> Iterable[tuple[Entry, str]]:
     """A file with several names, by symbolic or hard links, is read once. Its own name beats a symbolic link to it."""
 
-    def likeness(entry: Entry) -> int:
+    def shared_ending(entry: Entry) -> int:
         return len(os.path.commonpath([entry.path[::-1], entry.real[::-1]]))  # the names that they end in
 
     chosen: dict[Hashable, tuple[Entry, str]] = {}
     for entry, point in zip(view.listing.entries, view.points, strict=True):
         key = entry.real if entry.device is None else (entry.device, entry.inode, entry.size, entry.mtime_ns)
-        if key not in chosen or (entry.real == chosen[key][0].real and likeness(entry) > likeness(chosen[key][0])):
+        if key not in chosen or (
+            entry.real == chosen[key][0].real and shared_ending(entry) > shared_ending(chosen[key][0])
+        ):
             chosen[key] = entry, point
     return chosen.values()
 
 
-def _views(session: Session, options: Options) -> list[tuple[str, _View]]:
+def _views(workers: Workers, options: Options) -> list[tuple[str, _View]]:
     """A shared filesystem is listed by one host for all, unless links lead out of it."""
-    hosts = session.hosts
+    hosts = workers.hosts
     every = set(range(len(options.sources)))
-    views = _ask(session, options, {host: every if host == hosts[0] else set() for host in hosts})
+    views = _ask(workers, options, {host: every if host == hosts[0] else set() for host in hosts})
     lead = views[hosts[0]]
     leaking = {
         entry.source
@@ -156,26 +151,24 @@ def _views(session: Session, options: Options) -> list[tuple[str, _View]]:
         host: {i for i in every if views[host].shared[i] and (i in leaking or views[host].shared[i] != lead.shared[i])}
         for host in hosts[1:]
     }
-    return list((views | _ask(session, options, {host: mine for host, mine in again.items() if mine})).items())
+    return list((views | _ask(workers, options, {host: mine for host, mine in again.items() if mine})).items())
 
 
-def _ask(session: Session, options: Options, assigned: Mapping[str, set[int]]) -> dict[str, _View]:
+def _ask(workers: Workers, options: Options, assigned: Mapping[str, set[int]]) -> dict[str, _View]:
     out = str(options.out) if options.out else None
     item = {host: Item(1, (Route(host, "", ()),), lambda: list(options.sources)) for host in assigned}
     work: list[tuple[Item, Call]] = [(item[h], (_look, (options.sources, out, mine))) for h, mine in assigned.items()]
-    return dict(zip(assigned, call_all(session, "gdspipe-list", work), strict=True))
+    return dict(zip(assigned, call_all(workers, "gdspipe-list", work), strict=True))
 
 
-def _require_files(
-    options: Options, views: list[tuple[str, _View]], copies: Mapping[str, object], notice: Callable[[str], None]
-) -> None:
-    """An empty SOURCE, or a host without one, looks just like a drive that is not mounted."""
+def _require_files(options: Options, views: list[tuple[str, _View]], copies: Mapping[str, object]) -> Iterator[str]:
+    """An empty SOURCE, or a host without one, looks like a drive that is not mounted. Yields notices."""
     where = f" on {listed(name for name, _ in views)}" if len(views) > 1 else f" on {views[0][0]}"
     filled = {name: {entry.source for entry in view.listing.entries} for name, view in views}
     for index, source in enumerate(options.sources):
         holders = [view for name, view in views if index in filled[name]]
         if not any(index in view.listing.found for _, view in views):
-            cause = "no file matches" if glob.has_magic(source) else "no such file or folder"
+            cause = "no file matches" if store.has_wildcards(source) else "no such file or folder"
             raise GdspipeError(f"{source}: {cause}{where}.\nSOURCE is resolved on the workers: check the path there.")
         if not copies:
             raise GdspipeError(
@@ -191,14 +184,14 @@ def _require_files(
         )
         if not (options.allow_empty or other_drives or (holders and options.same_path == "replicas")):
             raise GdspipeError(f"{fact}.\nMount its drive there or, if it is meant to be empty, say --allow-empty.")
-        notice(f"{fact}.")
+        yield f"{fact}."
 
 
-def require_no_late_files(session: Session, options: Options, survey: Survey) -> None:
+def require_no_late_files(workers: Workers, options: Options, snapshot: Snapshot) -> None:
     """A host that joined after the listing may hold files that no other has."""
-    late = {host: set(range(len(options.sources))) for host in session.late_hosts()}
-    known = {file.path for file in [*survey.files, *survey.copies]} if late else set()
-    for name, view in _ask(session, options, late).items() if late else ():
+    late = {host: set(range(len(options.sources))) for host in workers.late_hosts()}
+    known = {file.path for file in [*snapshot.files, *snapshot.copies]} if late else set()
+    for name, view in _ask(workers, options, late).items() if late else ():
         for entry, point in _once_each(view):
             copied = options.same_path == "replicas" or view.host.locate(point).shared_id
             if not (entry.path in known and copied):
@@ -223,30 +216,3 @@ def _as_files(path: str, copies: list[_Copy], same_path: str | None) -> list[lis
             "Finish copying it, or say --same-path distinct."
         )
     return [copies]
-
-
-def inspect(
-    session: Session, files: Mapping[int, SourceFile], routes: Mapping[int, Routes], options: ReadOptions
-) -> list[tuple[list[int], Inspection]]:
-    wanted = {id: (file, file.path, routes[id]) for id, file in files.items()}
-    return on_each(session, "gdspipe-inspect", wanted, inspect_files, options)
-
-
-def on_each(
-    session: Session, label: str, files: Mapping[int, tuple[Any, str, Routes]], function: Callable[..., Any], extra: Any
-) -> list[tuple[list[int], Any]]:
-    """Call `function(values, extra)` where the files can be read. Each file has a value, its path and its routes.
-
-    A task takes neighbouring files: few enough to be quick, and enough to use every worker.
-    """
-    places: dict[int, tuple[Routes, list[int]]] = {}
-    for file, (_, _, routes) in files.items():
-        places.setdefault(id(routes), (routes, []))[1].append(file)
-    size = max(64, min(_FILES_A_TASK, -(-len(files) // max(1, len(session.members)))))
-    chunks = [(routes, ids[at : at + size]) for routes, ids in places.values() for at in range(0, len(ids), size)]
-    chunks.sort(key=lambda chunk: chunk[1][0])
-    work: list[tuple[Item, Call]] = []
-    for routes, ids in chunks:
-        item = Item(len(ids), routes, [files[file][1] for file in ids].copy)
-        work.append((item, (function, ([files[file][0] for file in ids], extra))))
-    return list(zip((ids for _, ids in chunks), call_all(session, label, work) if work else [], strict=True))

@@ -12,10 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gdspipe._errors import DataError, GdspipeError, UsageError
+from gdspipe._formats.parquet.footer import why_not_cudf
+from gdspipe._formats.parquet.host import open_parquet
 from gdspipe._loader.fields import Field, Selection, choose_fields, column_names, null_error
-from gdspipe._sources.columnar import why_not_cudf
-from gdspipe._stored import BOOKS
-from gdspipe._words import listed
+from gdspipe._messages import listed
+from gdspipe._model import METADATA_DIR
+from gdspipe._store import store
 
 
 @dataclass(frozen=True)
@@ -26,13 +28,8 @@ class Part:
     size: int
     modified_ns: int
 
-    @classmethod
-    def at(cls, path: str) -> "Part":
-        status = os.stat(path)
-        return cls(path, status.st_size, status.st_mtime_ns)
-
     def check_unchanged(self) -> None:
-        if not os.path.exists(self.path) or Part.at(self.path) != self:
+        if store.version(self.path) != (self.size, self.modified_ns):
             raise GdspipeError(f"{self.path} changed or went away after the loader was made. Make a new Loader.")
 
 
@@ -44,6 +41,7 @@ class RowGroup:
     index: int
     rows: int
     tensor_bytes: int
+    columns: tuple[int, ...]  # the positions in its part of those to read
     host_only: str | None = None  # why cuDF must not decode it
 
 
@@ -74,34 +72,36 @@ def open_dataset(folder: Path, selection: Selection | None) -> Dataset:
 
 def _list_parts(folder: Path) -> list[str]:
     try:
-        folder = folder.resolve()
-        entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith(("_", ".")))
+        folder = Path(store.resolve(folder))
+        entries = sorted(folder / name for name in store.children(folder) if name[0] not in "_.")
     except OSError as error:
         raise UsageError(f"{folder}: {error.strerror}. The loader takes a folder of Parquet parts.") from error
-    output = next((place for place in (folder, folder.parent) if (place / BOOKS).is_dir()), None)
-    if output and not (output / "_SUCCESS").exists():
+    output = next((place for place in (folder, folder.parent) if store.is_folder(place / METADATA_DIR)), None)
+    if output and not store.exists(output / "_SUCCESS"):
         raise GdspipeError(
             f"{output} is unfinished: it has no _SUCCESS, so rows may be missing. "
             "Wait for the run that is writing it, or repeat its `gdspipe ingest` command."
         )
     if paths := [str(entry) for entry in entries if entry.suffix == ".parquet"]:
         return paths
-    subsets = [str(entry) for entry in entries if entry.is_dir()]
+    subsets = [str(entry) for entry in entries if store.is_folder(entry)]
     way_out = f"Name one of its folders: {listed(subsets)}." if subsets else "Name the output of `gdspipe ingest`."
     raise UsageError(f"{folder} holds no .parquet file. {way_out}")
 
 
 def _footer(path: str) -> tuple[Part, pq.FileMetaData]:
     try:
-        return Part.at(path), pq.read_metadata(path)
+        status = store.status(path)
+        with open_parquet(path) as file:
+            return Part(path, status.st_size, status.st_mtime_ns), file.metadata
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"{path} cannot be read as Parquet: {error}") from error
 
 
 def _row_groups(path: str, fields: tuple[Field, ...], types: dict[str, pa.DataType]) -> list[RowGroup]:
     part, footer = _footer(path)
-    stored, leaves, leaf = {}, {}, 0
-    for column in footer.schema.to_arrow_schema():
+    stored, leaves, leaf, schema = {}, {}, 0, footer.schema.to_arrow_schema()
+    for column in schema:
         stored[column.name], leaves[column.name] = column.type, leaf
         leaf += _leaf_count(column.type)
     for name, kind in types.items():
@@ -111,6 +111,7 @@ def _row_groups(path: str, fields: tuple[Field, ...], types: dict[str, pa.DataTy
                 "`gdspipe ingest` gives a folder one schema."
             )
     groups, host_only = [], why_not_cudf(footer, [leaves[name] for name in types])
+    columns = tuple(map(schema.get_field_index, types))
     for index in range(footer.num_row_groups):
         group, size = footer.row_group(index), 0
         if not group.num_rows:
@@ -122,7 +123,7 @@ def _row_groups(path: str, fields: tuple[Field, ...], types: dict[str, pa.DataTy
                 if not field.lists and chunk.statistics is not None and chunk.statistics.null_count:
                     raise null_error(path, name)
                 size += chunk.num_values * np.dtype(field.dtype).itemsize + field.lists * 8 * group.num_rows
-        groups.append(RowGroup(part, index, group.num_rows, size, host_only))
+        groups.append(RowGroup(part, index, group.num_rows, size, columns, host_only))
     return groups
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import torch
 
+from gdspipe._formats.parquet.host import open_parquet
 from gdspipe._loader.dataset import RowGroup
 from gdspipe._loader.fields import Field, column_names, null_error
 
@@ -41,7 +41,7 @@ class CpuDecoder:
     lanes = 4
 
     def decode(self, group: RowGroup, fields: Sequence[Field]) -> list[Decoded]:
-        with pq.ParquetFile(group.part.path) as file:
+        with open_parquet(group.part.path) as file:
             table = file.read_row_group(group.index, columns=column_names(fields))
         decoded = []
         for field in fields:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gdspipe._errors import DataError, UsageError
-from gdspipe._words import expand, listed
+from gdspipe._messages import expand, listed
 
 Selection = Mapping[str, str | Sequence[str]]
 

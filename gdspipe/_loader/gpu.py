@@ -11,9 +11,10 @@ import rmm
 import torch
 from rmm.pylibrmm.stream import CudaStreamFlags, Stream
 
+from gdspipe._engines.gpu.parquet import decode_groups
 from gdspipe._loader.dataset import RowGroup
 from gdspipe._loader.decoder import CpuDecoder, Decoded
-from gdspipe._loader.fields import Field, column_names, null_error
+from gdspipe._loader.fields import Field, null_error
 from gdspipe._proof.settings import settle_reader_threads
 
 
@@ -48,12 +49,8 @@ class GpuDecoder:
         if group.host_only:
             return self._uploaded(CpuDecoder().decode(group, fields))
         path = group.part.path
-        builder = plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo([path]))
-        options = builder.use_pandas_metadata(False).build()
-        options.set_column_names(column_names(fields))
-        options.set_row_groups([[group.index]])
         with self._lane() as stream:
-            table = plc.io.parquet.read_parquet(options, stream, self._memory)
+            (table,) = decode_groups([(path, [group.index])], list(group.columns), stream, memory=self._memory)
             columns = dict(zip(table.column_names(include_children=False), table.columns, strict=True))
             for name, column in columns.items():
                 if column.null_count() or any(child.null_count() for child in column.children()):

@@ -8,7 +8,7 @@ import torch
 
 from gdspipe._errors import UsageError
 from gdspipe._loader.dataset import RowGroup
-from gdspipe._words import counted
+from gdspipe._messages import counted
 
 
 @dataclass(frozen=True)

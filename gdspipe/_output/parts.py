@@ -9,48 +9,47 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import IO
+from typing import BinaryIO
 
 import numpy as np
 
 from gdspipe._engines.lane import Lane
 from gdspipe._frame import ORIGIN, Frame
+from gdspipe._journal import Output
 from gdspipe._model import Reject, Shard
 from gdspipe._output.folder import part_name, rejects_name
-from gdspipe._output.journal import Output
-from gdspipe._output.journal_file import writing
+from gdspipe._store import store
 
 
-class Staged:
-    """Gathers frames into parts of about a batch. With no staging folder it only counts."""
+class PartWriter:
+    """Gathers frames into parts of about a batch. With no staging folder it writes nothing."""
 
     def __init__(self, lane: Lane, shard: Shard, staging: str | None, codec: str, shuffle_seed: int | None) -> None:
         self._lane, self._shard, self._staging, self._codec, self._seed = lane, shard, staging, codec, shuffle_seed
         self._waiting: dict[str, list[Frame]] = defaultdict(list)
         self._sizes: dict[str, int] = defaultdict(int)
         self._paths: list[str] = []
-        self._rejects: IO[bytes] | None = None
+        self._open = contextlib.ExitStack()
+        self._rejects: BinaryIO | None = None
         self._rejected = 0
         self.outputs: list[Output] = []
-        self.rows: dict[str, int] = defaultdict(int)
         self.origins: dict[str, np.ndarray] | None = None if shuffle_seed is not None else {}
 
     @contextlib.contextmanager
-    def attempt(self) -> Iterator[Staged]:
+    def attempt(self) -> Iterator[None]:
+        """Write what is left when the block ends, or delete this attempt's files if it fails."""
         try:
-            yield self
+            yield
             self._finish()
         except BaseException:
             with contextlib.suppress(OSError):
-                if self._rejects:
-                    self._rejects.close()
-            for path in self._paths:
-                with contextlib.suppress(OSError):
-                    os.unlink(path)
+                self._open.close()
+            with contextlib.suppress(OSError):
+                for path in self._paths:
+                    store.delete(path)
             raise
 
     def add(self, subset: str, frame: Frame) -> None:
-        self.rows[subset] += frame.num_rows
         if not (self._staging and frame.num_rows):
             return
         if ORIGIN in frame.schema.names:
@@ -75,7 +74,7 @@ class Staged:
         if self._staging:
             entry = {"file": path, "offset": reject.offset, "reason": reject.reason, "text": reject.text}
             with self._writing():
-                self._rejects = self._rejects or self._create()
+                self._rejects = self._rejects or self._open.enter_context(self._create())
                 self._rejects.write(json.dumps(entry).encode() + b"\n")
             self._rejected += 1
 
@@ -94,21 +93,19 @@ class Staged:
         for subset in list(self._waiting):
             self._write(subset)
         if self._rejects:
-            with self._writing(), self._rejects as file:
-                self._keep(file, rejects_name(self._shard.ordinal), None, self._rejected)
+            with self._writing(), self._open:
+                self._keep(self._rejects, rejects_name(self._shard.ordinal), None, self._rejected)
 
     def _writing(self) -> contextlib.AbstractContextManager[None]:
         assert self._staging
-        return writing(self._staging.rsplit(os.sep, 3)[0])
+        return store.writing(self._staging.rsplit(os.sep, 3)[0])
 
-    def _create(self) -> IO[bytes]:
+    def _create(self) -> contextlib.AbstractContextManager[BinaryIO]:
         assert self._staging
         self._paths.append(os.path.join(self._staging, f"{uuid.uuid4().hex}.tmp"))
-        return open(self._paths[-1], "xb", buffering=1 << 20)
+        return store.create(self._paths[-1])
 
-    def _keep(self, file: IO[bytes], name: str, subset: str | None, rows: int) -> None:
-        file.flush()
-        os.fsync(file.fileno())
+    def _keep(self, file: BinaryIO, name: str, subset: str | None, rows: int) -> None:
         self.outputs.append(Output(name, os.path.join(*file.name.split(os.sep)[-3:]), file.tell(), subset, rows))
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from gdspipe._errors import UsageError
 from gdspipe._expr import Bound, binding, casts
 from gdspipe._expr.nodes import Fault, Node, Refusal
+from gdspipe._messages import expand
+from gdspipe._model import JsonObject
 from gdspipe._pipeline.steps import Evaluate, Step
-from gdspipe._words import expand
 
 
 def statistic_key(number: int, place: int = 0) -> str:
@@ -20,10 +21,23 @@ def statistic_key(number: int, place: int = 0) -> str:
     return f"step-{number + 1}-{place}"
 
 
+@dataclass(frozen=True)
+class JoinTable:
+    """A table that the job has read for a join."""
+
+    rows: pa.Table
+    keys_as_typed: Mapping[str, pa.ChunkedArray]  # the text of those keys that were read from text as another type
+    path: Path
+    digest: str
+    notices: tuple[str, ...]
+
+
 class Builder:
-    def __init__(self, inputs: pa.Schema, statistics: Mapping[str, Mapping[str, Any]], folder: Path) -> None:
+    def __init__(
+        self, inputs: pa.Schema, statistics: Mapping[str, JsonObject], join_tables: Mapping[int, JoinTable]
+    ) -> None:
         self.types: dict[str, pa.DataType] = {field.name: field.type for field in inputs}
-        self.statistics, self.folder = statistics, folder
+        self.statistics, self.join_tables = statistics, join_tables
         self.steps: list[Step] = []
         self.number = 0
         """Of the operator being bound."""

@@ -14,7 +14,8 @@ import pyarrow as pa
 from gdspipe._compute import gpu_holds
 from gdspipe._errors import UsageError
 from gdspipe._expr import parse
-from gdspipe._words import suggestion
+from gdspipe._messages import suggestion
+from gdspipe._model import JsonObject
 
 _TYPES = ["bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))]
 _TYPES += ["float32", "float64", "string", "date", "timestamp", "decimal(18, 2)"]
@@ -69,7 +70,7 @@ def sequence(value: Any, option: str, example: str) -> list[Any]:
     return items
 
 
-def mapping(value: Any, option: str, example: str) -> dict[str, Any]:
+def mapping(value: Any, option: str, example: str) -> JsonObject:
     if not isinstance(value, Mapping) or not value or not all(isinstance(key, str) and key for key in value):
         raise _wrong(option, f"a mapping such as {example}", value)
     return dict(value)

@@ -9,37 +9,24 @@ from pathlib import Path
 from typing import Any
 
 from gdspipe._errors import UsageError
-from gdspipe._pipeline import checks, operators
-from gdspipe._pipeline.operators import Operator
-from gdspipe._words import suggestion
+from gdspipe._messages import suggestion
+from gdspipe._model import JsonObject
+from gdspipe._pipeline import checks
+from gdspipe._pipeline.operators import OPERATORS
+from gdspipe._pipeline.operators.base import Operator
+from gdspipe._pipeline.operators.map import Map
 
 VERSION = 1
-OPERATORS: dict[str, Any] = {
-    "filter": operators.Filter,
-    "derive": operators.Derive,
-    "select": operators.Select,
-    "drop": operators.Drop,
-    "cast": operators.Cast,
-    "fill_missing": operators.FillMissing,
-    "clip": operators.Clip,
-    "log1p": operators.Log1p,
-    "normalize": operators.Normalize,
-    "bucketize": operators.Bucketize,
-    "hash_bucket": operators.HashBucket,
-    "categorify": operators.Categorify,
-    "split_text": operators.SplitText,
-    "join": operators.Join,
-}
-_NAMES = {kind: name for name, kind in OPERATORS.items()} | {operators.Map: "map"}
+_NAMES: dict[type[Operator], str] = {kind: name for name, kind in OPERATORS.items()} | {Map: "map"}
 _SOURCE_TEXTS = ("format", "delimiter", "encoding", "decimal", "date_format", "quoting", "short_rows")
 
 
 @dataclass(frozen=True)
 class Definition:
     steps: tuple[Operator, ...]
-    split: dict[str, Any] | None
+    split: JsonObject | None
     shuffle: dict[str, int] | None
-    source: dict[str, Any]
+    source: JsonObject
     places: Mapping[int | str, str] = field(default_factory=dict)
     """The file and line of each step, by number, and of "split"."""
     folder: Path = Path()
@@ -48,20 +35,13 @@ class Definition:
     def place(self, number: int) -> str:
         return self.places.get(number) or f"Step {number + 1} ({name_of(self.steps[number])})"
 
-    def as_data(self) -> dict[str, Any]:
-        steps = [{name_of(step): _options(step)} for step in self.steps]
+    def as_data(self) -> JsonObject:
+        steps = [{name_of(step): step._as_data()} for step in self.steps]
         return {"source": self.source, "steps": steps, "split": self.split, "shuffle": self.shuffle}
 
 
 def name_of(step: Operator) -> str:
     return _NAMES[type(step)]
-
-
-def _options(step: Any) -> Any:
-    if isinstance(step, operators.Map):
-        return {}
-    options = dataclasses.asdict(step)
-    return next(iter(options.values())) if isinstance(step, operators.Filter | operators.Derive) else options
 
 
 def checked_step(step: Any) -> Operator:
@@ -80,8 +60,8 @@ def step_from_data(step: Any) -> Operator:
         extra = others[0][0]
         fix = "Start it with a dash of its own" if extra in OPERATORS else f"Indent it further, under {name}"
         raise checks.WrongOption(f"A step holds one operator, but {extra!r} follows {name!r}. {fix}.", extra)
-    kind = OPERATORS[name]
-    if kind in (operators.Filter, operators.Derive):
+    kind: Any = OPERATORS[name]
+    if kind._bare:
         return kind(options)
     fields = dataclasses.fields(kind)
     options = options if isinstance(options, dict) else {fields[0].name: options}
@@ -99,7 +79,7 @@ def checked_shuffle(shuffle: Any) -> dict[str, int] | None:
     return {"seed": checks.whole(options.get("seed", 0), "seed", 0, 2**63 - 1)}
 
 
-def checked_source(source: Any) -> dict[str, Any]:
+def checked_source(source: Any) -> JsonObject:
     """Only the shapes are checked here. `ingest` checks the values, as it does those of its own options."""
     options = checks.mapping(source, "source", "{header: false}") if source else {}
     checks.keys(options, [*_SOURCE_TEXTS, "header", "names", "types", "null", "columns", "filter"], "source")

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,32 +12,19 @@ from gdspipe._compute import Array, Compute, gpu_holds
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._expr import Bound
 from gdspipe._frame import ORIGIN, ROW_KEY, Frame
-from gdspipe._pipeline import categorical, checks, join, lossless, numeric, operators, relational, user_function
+from gdspipe._messages import listed
+from gdspipe._pipeline import checks, lossless
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.definition import Definition, name_of
+from gdspipe._pipeline.operators.categorical import Encode
+from gdspipe._pipeline.operators.join import Lookup
+from gdspipe._pipeline.operators.map import Call
+from gdspipe._pipeline.operators.numeric import fuse
 from gdspipe._pipeline.split import Split
-from gdspipe._pipeline.steps import Batch, Evaluate, Keep, Plan, Step
+from gdspipe._pipeline.steps import Batch, Chain, Evaluate, External, Keep, Step
 from gdspipe._pipeline.storage import Fit, Tables
-from gdspipe._words import expand, listed
 
 _SUBSET = "__gdspipe_subset__"
-_BINDERS: dict[type, Callable[[Builder, Any], None]] = {
-    operators.Filter: relational.bind_filter,
-    operators.Derive: relational.bind_derive,
-    operators.Select: relational.bind_select,
-    operators.Drop: relational.bind_drop,
-    operators.SplitText: relational.bind_split_text,
-    operators.Cast: numeric.bind_cast,
-    operators.FillMissing: numeric.bind_fill_missing,
-    operators.Clip: numeric.bind_clip,
-    operators.Log1p: numeric.bind_log1p,
-    operators.Normalize: numeric.bind_normalize,
-    operators.Bucketize: numeric.bind_bucketize,
-    operators.HashBucket: categorical.bind_hash_bucket,
-    operators.Categorify: categorical.bind_categorify,
-    operators.Join: join.bind_join,
-    operators.Map: user_function.bind_map,
-}
 
 
 @dataclass(frozen=True)
@@ -57,9 +43,9 @@ class Program:
     """The types that the steps were bound to."""
     source: pa.Schema
     """The types that batches come in, which differ from `inputs` only for a pipeline fitted on other data."""
-    plan: Plan
-    external: tuple[join.Lookup | user_function.Call, ...]
-    """The steps whose types come from a file or a function, whether or not the plan needs them."""
+    chain: Chain
+    external: tuple[External, ...]
+    """All such steps, whether or not the chain needs them."""
     split: Split | None
     schema: pa.Schema
     lines: tuple[str, ...]
@@ -67,11 +53,8 @@ class Program:
     tables: Tables | None
 
     @classmethod
-    def build(
-        cls, definition: Definition, inputs: pa.Schema, fit: Fit | None, known: Mapping[str, Any] | None = None
-    ) -> Program:
-        """`known` are the statistics to use if there is no fit."""
-        builder, split, lines = Builder(inputs, fit.statistics if fit else known or {}, definition.folder), None, []
+    def build(cls, definition: Definition, builder: Builder, fit: Fit | None = None) -> Program:
+        inputs, split, lines = builder.schema, None, []
         if definition.split:
             with checks.located(definition.places.get("split", "The split")):
                 split = Split.bind(definition.split, inputs)
@@ -79,19 +62,26 @@ class Program:
         for number, operator in enumerate(definition.steps):
             builder.number, names, done = number, list(builder.types), len(builder.steps)
             with checks.located(definition.place(number)):
-                _BINDERS[type(operator)](builder, operator)
-            lines.append(_describe(operator, names, builder.steps[done:]))
+                operator._bind(builder)
+            steps = builder.steps[done:]
+            on_host = any(step.expression.visits_host for step in steps if isinstance(step, Evaluate | Keep))
+            note = " [computed on the host, on either engine]" if on_host else ""
+            lines.append(f"{name_of(operator)} {operator._describe(names, steps)}{note}")
         if definition.shuffle:
             lines.append(f"shuffle within each part (seed={definition.shuffle['seed']})")
-        plan = Plan.toward(builder.types, numeric.fuse(Plan.toward(builder.types, builder.steps).steps))
-        external = tuple(step for step in builder.steps if isinstance(step, join.Lookup | user_function.Call))
+        chain = Chain.toward(builder.types, fuse(Chain.toward(builder.types, builder.steps).steps))
+        external = tuple(step for step in builder.steps if isinstance(step, External))
         tables = Tables(fit) if fit else None
-        return cls(definition, inputs, inputs, plan, external, split, builder.schema, tuple(lines), fit, tables)
+        return cls(definition, inputs, inputs, chain, external, split, builder.schema, tuple(lines), fit, tables)
+
+    @classmethod
+    def fitted(cls, definition: Definition, fit: Fit) -> Program:
+        return cls.build(definition, Builder(fit.inputs, fit.statistics, {}), fit)
 
     @property
     def needs(self) -> tuple[str, ...]:
         """The source columns to read. There is always one, to count the rows by."""
-        reads = self.plan.reads | (self.split.reads if self.split else set())
+        reads = self.chain.reads | (self.split.reads if self.split else set())
         return tuple(name for name in self.source.names if name in reads) or tuple(self.source.names[:1])
 
     @property
@@ -100,7 +90,7 @@ class Program:
 
     @property
     def has_map(self) -> bool:
-        return any(isinstance(step, user_function.Call) for step in self.plan.steps)
+        return any(isinstance(step, Call) for step in self.chain.steps)
 
     @property
     def shuffle_seed(self) -> int | None:
@@ -109,31 +99,25 @@ class Program:
     @property
     def runs_on_gpu(self) -> bool:
         needs = set(self.needs)
-        parts: list[Any] = [*self.plan.steps, *(self.split.expressions if self.split else ())]
+        parts: list[Any] = [*self.chain.steps, *(self.split.expressions if self.split else ())]
         fields = [field for field in (*self.source, *self.inputs) if field.name in needs]
         return all(gpu_holds(field.type) for field in fields) and all(part.runs_on_gpu for part in parts)
 
     @property
     def expressions(self) -> list[Bound]:
-        found = [step.expression for step in self.plan.steps if isinstance(step, Evaluate | Keep)]
+        found = [step.expression for step in self.chain.steps if isinstance(step, Evaluate | Keep)]
         return [*found, *(self.split.expressions if self.split else ())]
 
     @property
     def cardinalities(self) -> dict[str, int]:
-        found = {step.reads[0]: step.cardinality for step in self.plan.steps if isinstance(step, categorical.Encode)}
+        found = {step.reads[0]: step.cardinality for step in self.chain.steps if isinstance(step, Encode)}
         return {name: found[name] for name in self.schema.names if name in found}
 
     @property
-    def doubts(self) -> list[str]:
+    def notices(self) -> list[str]:
         """Notices of how the text tables to join were typed."""
-        tables = (step.table for step in self.external if isinstance(step, join.Lookup))
-        return [doubt for table in tables if table for doubt in table.doubts]
-
-    def describe(self) -> list[str]:
-        return list(self.lines)
-
-    def split_notices(self, rows: Mapping[str, int]) -> list[str]:
-        return self.split.notices(rows) if self.split else []
+        tables = (step.table for step in self.external if isinstance(step, Lookup))
+        return [text for table in tables if table for text in table.notices]
 
     def reading(self, source: pa.Schema) -> Program:
         """This fitted program, for data that may have other types than it was fitted on, and no label."""
@@ -156,51 +140,56 @@ class Program:
         """
         if not absent:
             return self
-        blame = {name: name for name in absent}
+        missing_input = {name: name for name in absent}  # for each column that cannot be made, the input that it lacks
         computed: set[str] = set()
         steps: list[Step] = []
         needed = self.split.reads & absent if self.split else set()
-        for step in self.plan.steps:
-            written, causes = {field.name for field in step.writes}, [name for name in step.reads if name in blame]
-            if isinstance(step, user_function.Call):
-                reads = tuple(name for name in step.reads if name not in blame)
-                needed |= {blame[name] for name in causes if name in computed and name != "label"}
-                blame = {name: blame[name] for name in causes if name in written}
-                writes = tuple(field for field in step.writes if field.name not in blame)
-                steps.append(replace(step, reads=reads, writes=writes, optional=frozenset(blame)))
+        for step in self.chain.steps:
+            written, causes = (
+                {field.name for field in step.writes},
+                [name for name in step.reads if name in missing_input],
+            )
+            if isinstance(step, Call):
+                reads = tuple(name for name in step.reads if name not in missing_input)
+                needed |= {missing_input[name] for name in causes if name in computed and name != "label"}
+                missing_input = {name: missing_input[name] for name in causes if name in written}
+                writes = tuple(field for field in step.writes if field.name not in missing_input)
+                steps.append(replace(step, reads=reads, writes=writes, optional=frozenset(missing_input)))
             elif not causes:
                 steps.append(step)
-                blame = {name: cause for name, cause in blame.items() if name not in written}
+                missing_input = {name: cause for name, cause in missing_input.items() if name not in written}
             elif step.essential:
-                needed.add(blame[causes[0]])
+                needed.add(missing_input[causes[0]])
             else:
-                blame |= dict.fromkeys(written, blame[causes[0]])
+                missing_input |= dict.fromkeys(written, missing_input[causes[0]])
                 computed |= set() if step.only_converts else written
-        needed |= {blame[name] for name in self.schema.names if name in blame and name in computed and name != "label"}
-        schema = pa.schema([field for field in self.schema if field.name not in blame])
+        needed |= {
+            missing_input[name]
+            for name in self.schema.names
+            if name in missing_input and name in computed and name != "label"
+        }
+        schema = pa.schema([field for field in self.schema if field.name not in missing_input])
         if needed or not schema.names:
             raise UsageError(f"The pipeline needs columns that the data lacks: {listed(sorted(needed or absent))}.")
-        return replace(self, plan=Plan.toward(schema.names, steps), schema=schema)
+        return replace(self, chain=Chain.toward(schema.names, steps), schema=schema)
 
     def apply(self, compute: Compute, frame: Frame) -> Applied:
         if self.split is None or not frame.num_rows:
-            batch = self.plan.run(compute, self.conformed(compute, frame), self.tables)
+            batch = self.chain.run(compute, self.conformed(compute, frame), self.tables)
             return Applied(dict.fromkeys(self.subsets, self._output(batch)), batch.unseen, batch.added)
         frame, numbers = self.with_subsets(compute, frame)
         if self.split.fractions and not self.has_map:
             # Splitting last runs the steps once, and moves ids rather than text.
             marked = frame.with_column(_SUBSET, pa.int32(), compute.column(numbers, None, pa.int32()))
-            batch = self.plan.run(compute, marked, self.tables)
+            batch = self.chain.run(compute, marked, self.tables)
             output, numbers = self._output(batch), compute.values(batch.columns[_SUBSET], pa.int32())
             frames = {name: subset(compute, output, numbers, number) for number, name in enumerate(self.subsets)}
             return Applied(frames, batch.unseen, 0)
         applied, added = Applied({}, {}, 0), 0
         for number, name in enumerate(self.subsets):
-            batch = self.plan.run(compute, subset(compute, frame, numbers, number), self.tables)
+            batch = self.chain.run(compute, subset(compute, frame, numbers, number), self.tables)
             applied.frames[name], added = self._output(batch), added + batch.added
-            for column, (unseen, total) in batch.unseen.items():
-                before = applied.unseen.get(column, (0, 0))
-                applied.unseen[column] = before[0] + unseen, before[1] + total
+            add_unseen(applied.unseen, batch.unseen)
         return replace(applied, added=added)
 
     def with_subsets(self, compute: Compute, frame: Frame) -> tuple[Frame, Array]:
@@ -211,7 +200,7 @@ class Program:
 
     def conformed(self, compute: Compute, frame: Frame) -> Frame:
         """Only the columns that are read, in the types of `inputs`."""
-        reads = self.plan.reads | (self.split.reads if self.split else set())
+        reads = self.chain.reads | (self.split.reads if self.split else set())
         wanted = {field.name: field for field in self.inputs if field.name in reads}
         wanted[ORIGIN] = pa.field(ORIGIN, pa.int32())
         given = [
@@ -228,20 +217,11 @@ class Program:
         return Frame(schema, tuple(batch.columns[name] for name in schema.names), batch.rows)
 
 
+def add_unseen(total: dict[str, tuple[int, int]], more: Mapping[str, tuple[int, int]]) -> None:
+    for column, (unseen, values) in more.items():
+        before = total.get(column, (0, 0))
+        total[column] = before[0] + unseen, before[1] + values
+
+
 def subset(compute: Compute, frame: Frame, numbers: Array, number: int) -> Frame:
     return compute.filter(frame, compute.column(numbers == number, None, pa.bool_())) if frame.num_rows else frame
-
-
-def _describe(operator: Any, columns: list[str], steps: list[Step]) -> str:
-    if isinstance(operator, operators.OnColumns):
-        options = [f"{key}={value!r}" for key, value in dataclasses.asdict(operator).items() if value is not None][1:]
-        detail = ", ".join(expand(operator.columns, columns)) + (f" ({', '.join(options)})" if options else "")
-    elif isinstance(operator, operators.Filter):
-        detail = operator.condition
-    elif isinstance(operator, operators.Derive):
-        detail = "; ".join(f"{name} = {text}" for name, text in operator.expressions.items())
-    else:
-        table = f"{operator.table} on {', '.join(operator.on)} " if isinstance(operator, operators.Join) else ""
-        detail = f"{table}giving {', '.join(field.name for field in steps[-1].writes)}"
-    on_host = any(step.expression.visits_host for step in steps if isinstance(step, Evaluate | Keep))
-    return f"{name_of(operator)} {detail}{' [computed on the host, on either engine]' if on_host else ''}"

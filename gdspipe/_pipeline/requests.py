@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gdspipe._compute.cpu import CpuCompute
+from gdspipe._compute.protocol import null_where_in
 from gdspipe._compute.types import is_float, is_instant, simplest, types
-from gdspipe._engines.markers import without_markers
 from gdspipe._errors import DataError, GdspipeError
 from gdspipe._expr.nodes import Fault
 from gdspipe._expr.parsing import parse_column
-from gdspipe._model import ReadOptions
+from gdspipe._model import JsonObject, ReadOptions
 from gdspipe._pipeline import lossless
 from gdspipe._pipeline.storage import SourceFacts
 from gdspipe._text import shapes, values
@@ -22,7 +22,7 @@ from gdspipe._types import cast_column
 
 
 class RequestReader:
-    def __init__(self, options: dict[str, Any], facts: SourceFacts) -> None:
+    def __init__(self, options: JsonObject, facts: SourceFacts) -> None:
         """`options` are the reader options of the fit."""
         nulls, mark, date_format = tuple(options.get("null", ())), options.get("decimal"), options.get("date_format")
         self._options, self._facts = ReadOptions(null=nulls, decimal=mark, date_format=date_format), facts
@@ -33,7 +33,8 @@ class RequestReader:
             column = _as_arrow(given).combine_chunks()
             if markers := self._options.null:
                 marked = pa.chunked_array([column.cast(simplest(column.type))])
-                column = without_markers(CpuCompute(), marked, marked.type, len(marked), markers).combine_chunks()
+                nulls = shapes.typed_markers(markers, marked.type)
+                column = null_where_in(CpuCompute(), marked, marked.type, len(marked), nulls).combine_chunks()
             shape = next((found[field.name] for found in self._facts.evidence.values() if field.name in found), None)
             return pa.chunked_array([self._converted(column, field, shape)])
         except (pa.ArrowException, OverflowError, Fault, DataError, decimal.DecimalException) as error:

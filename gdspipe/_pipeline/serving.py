@@ -13,11 +13,11 @@ from gdspipe._compute.cpu import CpuCompute
 from gdspipe._compute.dataframes import to_pandas
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._frame import Frame
+from gdspipe._pipeline.operators.map import Call
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.requests import RequestReader
 from gdspipe._pipeline.signature import name_of
-from gdspipe._pipeline.steps import Keep, Plan
-from gdspipe._pipeline.user_function import Call
+from gdspipe._pipeline.steps import Chain, Keep
 
 
 class Server:
@@ -25,11 +25,11 @@ class Server:
         assert program.fit
         steps = [
             replace(step, function=_in_order(step.function)) if isinstance(step, Call) else step
-            for step in program.plan.steps
+            for step in program.chain.steps
             if not isinstance(step, Keep)
         ]
         self._reader = RequestReader({**program.definition.source, **program.fit.source.options}, program.fit.source)
-        self._program = replace(program, plan=Plan.toward(program.schema.names, steps), split=None)
+        self._program = replace(program, chain=Chain.toward(program.schema.names, steps), split=None)
         self._by_absent: dict[frozenset[str], Program] = {}
 
     def transform(self, frame: Any) -> Any:
@@ -38,11 +38,11 @@ class Server:
             raise UsageError(
                 f"transform takes a pandas or cuDF DataFrame or an Arrow table, not {type(frame).__name__}."
             )
-        absent = self._program.plan.reads - set(frame.columns if library else frame.column_names)
+        absent = self._program.chain.reads - set(frame.columns if library else frame.column_names)
         if absent not in self._by_absent:
             self._by_absent[absent] = self._program.without(set(absent))
         program = self._by_absent[absent]
-        fields = [field for field in program.inputs if field.name in program.plan.reads]
+        fields = [field for field in program.inputs if field.name in program.chain.reads]
         columns = tuple(self._reader.column(frame[field.name], field) for field in fields)
         table = program.apply(CpuCompute(), Frame(pa.schema(fields), columns, len(frame))).frames[""].to_arrow()
         if isinstance(frame, pa.RecordBatch):

@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gdspipe._store import store
+
 _DEEPEST = 12
 _MOST_FILE_BYTES = 64 << 20
 
@@ -129,9 +131,8 @@ class _Walk:
             and len(text) < 1024
             and any(name.startswith(("read", "load", "safe_load")) for name in self._names)
         )
-        if reads and os.path.isfile(text) and os.path.getsize(text) <= _MOST_FILE_BYTES:
-            with open(text, "rb") as file:
-                self.settings.append(hashlib.file_digest(file, "sha256").hexdigest())
+        if reads and store.is_file(text) and store.status(text).st_size <= _MOST_FILE_BYTES:
+            self.settings.append(store.sha256(text))
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

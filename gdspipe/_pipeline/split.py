@@ -15,16 +15,18 @@ import pyarrow.compute as pc
 
 from gdspipe._compute import Array, Column, Compute, on_host
 from gdspipe._compute.hashing import GOLDEN, mix
+from gdspipe._compute.keys import as_keys, check_key
 from gdspipe._compute.types import is_float
 from gdspipe._errors import UsageError
 from gdspipe._expr import Bound, binding, parse
 from gdspipe._expr.nodes import both
 from gdspipe._frame import ROW_KEY, Frame
-from gdspipe._pipeline import checks, keys
-from gdspipe._words import expand, listed
+from gdspipe._messages import expand, listed
+from gdspipe._model import JsonObject
+from gdspipe._pipeline import checks
 
 
-def checked_split(split: Any) -> dict[str, Any] | None:
+def checked_split(split: Any) -> JsonObject | None:
     if split is None:
         return None
     options = checks.mapping(split, "split", "{fractions: {train: 0.9, valid: 0.1}}")
@@ -42,7 +44,7 @@ def checked_split(split: Any) -> dict[str, Any] | None:
     return {"fractions": fractions, "by": by, "seed": checks.whole(options.get("seed", 0), "seed", 0, 2**63 - 1)}
 
 
-def _subsets(value: Any, option: str, example: str) -> dict[str, Any]:
+def _subsets(value: Any, option: str, example: str) -> JsonObject:
     subsets = checks.mapping(value, option, example)
     for name in subsets:
         if not re.fullmatch(r"[^\W_][\w-]*", name):
@@ -55,7 +57,7 @@ def _by_value(compute: Compute, column: Column, dtype: pa.DataType, rows: int) -
     """A key that is the same for 5, 5.0 and 5.00: the bits of a whole number's integer, and of any other's double."""
     if pa.types.is_decimal128(dtype):
         return on_host(compute, _decimal_bits, (column, dtype), rows=rows)
-    column = keys.as_keys(compute, column, dtype)
+    column = as_keys(compute, column, dtype)
     if not is_float(dtype):
         return column
     xp, values = compute.xp, compute.values(column, pa.float64())
@@ -82,7 +84,7 @@ class Split:
     seed: int = 0
 
     @classmethod
-    def bind(cls, split: Mapping[str, Any], schema: pa.Schema) -> Split:
+    def bind(cls, split: JsonObject, schema: pa.Schema) -> Split:
         if "where" in split:
             conditions = split["where"]
             return cls(tuple(conditions), tuple(parse(text).bind_condition(schema) for text in conditions.values()))
@@ -91,7 +93,7 @@ class Split:
             if pa.types.is_null(column.dtype):
                 raise UsageError(f"{column.text!r} holds only nulls, so it cannot split the rows.")
             if not pa.types.is_decimal128(column.dtype):
-                keys.check_key(column.text, column.dtype)
+                check_key(column.text, column.dtype)
         return cls(tuple(split["fractions"]), tuple(by), tuple(split["fractions"].values()), split["seed"])
 
     @property

@@ -13,8 +13,10 @@ from gdspipe._compute import Array, Column, Compute, gpu_holds
 from gdspipe._errors import GdspipeError
 from gdspipe._expr import Bound
 from gdspipe._frame import Frame
-from gdspipe._pipeline.operators import Categorify, Normalize
+from gdspipe._model import JsonObject
 from gdspipe._pipeline.storage import Tables
+from gdspipe._stats import Statistic
+from gdspipe._types import encode_schema
 
 _UNFITTED = "This pipeline has not been fitted."
 
@@ -119,15 +121,24 @@ class Pending(Step):
     """Stands where a step will, once the statistic `key` of the column it reads is known."""
 
     key: str
-    operator: Normalize | Categorify
-    dtype: pa.DataType
+    statistic: Statistic
 
     def apply(self, batch: Batch) -> None:
         raise GdspipeError(_UNFITTED)
 
 
 @dataclass(frozen=True)
-class Plan:
+class External(Step):
+    """A step whose types come from a file or a function. The fit keeps them, so that binding again needs neither."""
+
+    key: str
+
+    def to_store(self) -> tuple[JsonObject, pa.Table | None]:
+        return {"schema": encode_schema(pa.schema(self.writes))}, None
+
+
+@dataclass(frozen=True)
+class Chain:
     """The steps that some columns need, each with the columns that are of no use after it."""
 
     steps: tuple[Step, ...]
@@ -135,7 +146,7 @@ class Plan:
     reads: frozenset[str]
 
     @classmethod
-    def toward(cls, wanted: Iterable[str], steps: Sequence[Step]) -> Plan:
+    def toward(cls, wanted: Iterable[str], steps: Sequence[Step]) -> Chain:
         live, kept, spent = set(wanted), [], []
         for step in reversed(steps):
             written = [field.name for field in step.writes]

@@ -15,10 +15,11 @@ import pyarrow as pa
 
 from gdspipe._compute import Compute, hashing
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._model import ReadOptions
-from gdspipe._stored import decode_schema, encode_schema, sync
+from gdspipe._model import JsonObject, ReadOptions
+from gdspipe._store import store
 from gdspipe._text import shapes
 from gdspipe._text.shapes import Shapes
+from gdspipe._types import decode_schema, encode_schema
 
 VERSION = 2
 MANIFEST = "pipeline.json"
@@ -29,7 +30,7 @@ T = TypeVar("T")
 class SourceFacts:
     """How the data of a fit spelled its values, so that later data and requests are read alike."""
 
-    options: Mapping[str, Any] = field(default_factory=dict)  # `null`, `decimal` and `date_format`, where given
+    options: JsonObject = field(default_factory=dict)  # `null`, `decimal` and `date_format`, where given
     evidence: Mapping[str, Shapes] = field(default_factory=dict)  # by family of text files
     untyped: frozenset[tuple[str, ...]] = frozenset()  # columns and fields that had no value
 
@@ -46,12 +47,12 @@ class SourceFacts:
         kept = {family: {name: found[name] for name in found if name in wanted} for family, found in evidence.items()}
         return cls({name: value for name, value in options.items() if value}, kept, frozenset(untyped))
 
-    def as_data(self) -> dict[str, Any]:
+    def as_data(self) -> JsonObject:
         evidence = {family: shapes.to_json(found) for family, found in self.evidence.items()}
         return {"options": self.options, "evidence": evidence, "untyped": sorted(self.untyped)}
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> SourceFacts:
+    def from_data(cls, data: JsonObject) -> SourceFacts:
         evidence = {family: shapes.from_json(found) for family, found in data["evidence"].items()}
         return cls(data["options"], evidence, frozenset(map(tuple, data["untyped"])))
 
@@ -72,7 +73,7 @@ class Fit:
     token: str
     """Marks every file of this fit, so that those of two fits are never mixed."""
     inputs: pa.Schema
-    statistics: Mapping[str, Mapping[str, Any]]
+    statistics: Mapping[str, JsonObject]
     source: SourceFacts
     version: int = VERSION
     current: Mapping[str, CurrentTable] = field(default_factory=dict)
@@ -82,7 +83,7 @@ class Fit:
         current = {}
         for key, table in self.current.items():
             current[key] = replace(table, rows=(path := folder / f"{uuid.uuid4().hex}.arrow"))
-            write_arrow(path, self.read_table(key))
+            store.write_table(path, self.read_table(key))
         return replace(self, current=current)
 
     def path(self, key: str) -> Path:
@@ -91,22 +92,22 @@ class Fit:
     def write_table(self, key: str, table: pa.Table) -> None:
         """Overlapping attempts write the same rows, so whichever is renamed last may stay."""
         attempt = self.folder / f"{uuid.uuid4().hex}.tmp"
-        write_arrow(attempt, table.replace_schema_metadata({"gdspipe.fit": self.token}))
-        sync(attempt)
-        attempt.replace(self.path(key))
+        store.write_table(attempt, table.replace_schema_metadata({"gdspipe.fit": self.token}))
+        store.sync(attempt)
+        store.publish(attempt, self.path(key))
 
     def read_table(self, key: str) -> pa.Table:
         if table := self.current.get(key):
-            return read_arrow(table.rows) if isinstance(table.rows, Path) else table.rows
+            return store.read_table(table.rows) if isinstance(table.rows, Path) else table.rows
         try:
-            table = read_arrow(self.path(key))
+            table = store.read_table(self.path(key))
         except (OSError, pa.ArrowInvalid) as error:
             raise GdspipeError(f"Cannot read {self.path(key)}, a part of the fitted pipeline: {error}") from None
         if (table.schema.metadata or {}).get(b"gdspipe.fit") != self.token.encode():
             raise GdspipeError(f"{self.path(key)} belongs to another fit than the one in use. Load the pipeline again.")
         return table
 
-    def write_manifest(self, definition: Mapping[str, Any]) -> None:
+    def write_manifest(self, definition: JsonObject) -> None:
         manifest = {
             "version": self.version,
             "hash_version": hashing.VERSION,
@@ -115,15 +116,15 @@ class Fit:
         }
         manifest |= {"input_schema": encode_schema(self.inputs), "statistics": self.statistics}
         manifest |= {"source": self.source.as_data()}
-        (self.folder / MANIFEST).write_text(json.dumps(manifest, indent=1, allow_nan=False), encoding="utf-8")
-        sync(self.folder / MANIFEST)
+        with store.create(self.folder / MANIFEST) as file:
+            file.write(json.dumps(manifest, indent=1, allow_nan=False).encode())
 
 
-def read_manifest(folder: Path) -> tuple[Fit, dict[str, Any]]:
+def read_manifest(folder: Path) -> tuple[Fit, JsonObject]:
     """The fit, and the definition as plain data."""
     path = folder / MANIFEST
     try:
-        manifest = json.loads(path.read_text(encoding="utf-8"))
+        manifest = json.loads(store.read(path))
         if manifest["version"] not in (1, VERSION) or manifest["hash_version"] != hashing.VERSION:
             raise UsageError(f"{path} has a format version that this gdspipe does not know. Upgrade gdspipe.")
         inputs = decode_schema(manifest["input_schema"])
@@ -132,16 +133,6 @@ def read_manifest(folder: Path) -> tuple[Fit, dict[str, Any]]:
         return fit, manifest["pipeline"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise GdspipeError(f"Cannot read the fitted pipeline {path} ({error}). Restore it, or fit again.") from None
-
-
-def write_arrow(path: Path, table: pa.Table) -> None:
-    with pa.ipc.new_file(str(path), table.schema) as writer:
-        writer.write_table(table)
-
-
-def read_arrow(path: Path) -> pa.Table:
-    with pa.memory_map(str(path)) as file:
-        return pa.ipc.open_file(file).read_all()
 
 
 class _Loaded:

@@ -11,9 +11,11 @@ from typing import Any
 import yaml
 
 from gdspipe._errors import UsageError
+from gdspipe._model import JsonObject
 from gdspipe._pipeline import checks, definition
 from gdspipe._pipeline.definition import Definition
 from gdspipe._pipeline.split import checked_split
+from gdspipe._store import store
 
 _TEXT_OPTIONS = {"columns", "names", "on", "by", "null", "select", "drop", "filter", "derive", "where", "separator"}
 _WORDS = {"true": True, "True": True, "false": False, "False": False, "null": None, "~": None, "": None}
@@ -23,7 +25,7 @@ _FRACTION = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-
 
 def read(path: Path) -> Definition:
     try:
-        return _File(path).definition(yaml.compose(path.read_text(encoding="utf-8"), yaml.SafeLoader))
+        return _File(path).definition(yaml.compose(store.read(path).decode(), yaml.SafeLoader))
     except OSError as error:
         raise UsageError(f"Cannot read the pipeline file {path}: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
@@ -83,7 +85,7 @@ class _File:
         if isinstance(node, yaml.SequenceNode):
             return [self._plain(item, as_text=as_text) for item in node.value]
         if isinstance(node, yaml.MappingNode):
-            data: dict[str, Any] = {}
+            data: JsonObject = {}
             for key, value in node.value:
                 if not isinstance(key, yaml.ScalarNode) or key.value in data:
                     problem = f"{key.value!r} is given twice" if isinstance(key.value, str) else "A key must be a name"

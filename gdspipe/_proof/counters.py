@@ -4,8 +4,9 @@ import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
+from gdspipe._model import JsonObject
 from gdspipe._proof.causes import ASK_DOCTOR, CAUSES
 
 IoPath = Literal["gds", "compat", "mixed", "unverified"]
@@ -41,7 +42,8 @@ class Evidence:
 
     def __sub__(self, earlier: "Evidence") -> "Evidence":
         def rise(now: int | None, then: int | None) -> int | None:
-            return None if now is None or then is None or now < then else now - then  # a fall is someone's reset
+            # A counter that has fallen was reset by another program, so its rise is unknown.
+            return None if now is None or then is None or now < then else now - then
 
         return replace(
             self,
@@ -137,7 +139,7 @@ def fallback_cause(evidence: Evidence, metadata_bytes: int = 0) -> str | None:
     return None
 
 
-def describe(intervals: Sequence[Evidence]) -> dict[str, Any]:
+def describe(intervals: Sequence[Evidence]) -> JsonObject:
     """The counters behind a verdict, as reports give them. A count is None unless every interval has it."""
 
     def total(name: str) -> int | None:

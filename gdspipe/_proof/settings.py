@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._model import JsonObject
 
 SYSTEM_CONFIG = "/etc/cufile.json"
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
@@ -18,7 +19,7 @@ def is_on(value: object) -> bool:
     return str(value).strip().lower() in ("true", "on", "yes", "1")
 
 
-def parse_config(text: str) -> dict[str, Any]:
+def parse_config(text: str) -> JsonObject:
     """The settings in a cufile.json, which is JSON with comments. Raises ValueError, with the line, if it is not."""
     config = json.loads(_STRING_OR_COMMENT.sub(lambda match: match[1] or re.sub(".", " ", match[0]), text))
     if not isinstance(config, dict):
@@ -26,7 +27,7 @@ def parse_config(text: str) -> dict[str, Any]:
     return config
 
 
-def setting(config: Mapping[str, Any], key: str) -> Any:
+def setting(config: JsonObject, key: str) -> Any:
     """The value of a dotted key, or None."""
     value: Any = config
     for name in key.split("."):
@@ -34,13 +35,13 @@ def setting(config: Mapping[str, Any], key: str) -> Any:
     return value
 
 
-def with_setting(config: Mapping[str, Any], key: str, value: object) -> dict[str, Any]:
+def with_setting(config: JsonObject, key: str, value: object) -> JsonObject:
     section, _, rest = key.partition(".")
     inner = config.get(section)
     return {**config, section: with_setting(inner if isinstance(inner, dict) else {}, rest, value) if rest else value}
 
 
-def forcing_compat(config: Mapping[str, Any], variables: Mapping[str, str]) -> list[str]:
+def forcing_compat(config: JsonObject, variables: Mapping[str, str]) -> list[str]:
     """The settings that make cuFile read everything through host memory. The environment overrides the file."""
     forced = variables.get("CUFILE_FORCE_COMPAT_MODE")
     keys = ["properties.vanilla_posix_io_mode", *([] if forced else ["properties.force_compat_mode"])]
@@ -83,7 +84,7 @@ def environment(io: str, folder: Path | str) -> dict[str, str]:
     return ours | {_REPLACED: json.dumps(earlier | {name: [ours[name], given.get(name, "")] for name in ours})}
 
 
-def _strict_config(variables: Mapping[str, str]) -> dict[str, Any]:
+def _strict_config(variables: Mapping[str, str]) -> JsonObject:
     """The user's settings with fallback forbidden. It takes a file: CUFILE_ALLOW_COMPAT_MODE is ignored from 1.17."""
     path = Path(variables.get("CUFILE_ENV_PATH_JSON", SYSTEM_CONFIG))
     try:

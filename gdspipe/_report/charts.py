@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-Span = Mapping[str, Any]
+from gdspipe._model import JsonObject
+
+Span = JsonObject
 WIDTH, HEIGHT = 1000, 100  # of every chart's own coordinates; the page stretches them
 _BINS = 80
 _BRIEFEST = 1e-4  # seconds

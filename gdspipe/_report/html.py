@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 import markupsafe
 
+from gdspipe._messages import counted, listed, printable, show_size
+from gdspipe._model import JsonObject
 from gdspipe._report import charts
-from gdspipe._words import counted, listed, printable, show_size
 
 _LIVE_SECONDS = 120
 _MEANINGS = {
@@ -35,7 +36,7 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def _drawn(run: Mapping[str, Any], spans: Sequence[charts.Span], begin: float, end: float) -> dict[str, Any]:
+def _drawn(run: JsonObject, spans: Sequence[charts.Span], begin: float, end: float) -> JsonObject:
     """A run's throughput: in all, stacked by I/O path, and for each worker and drive on one scale."""
     by_worker, by_drive = defaultdict(list), defaultdict(list)
     for span in spans:
@@ -58,7 +59,8 @@ def _drawn(run: Mapping[str, Any], spans: Sequence[charts.Span], begin: float, e
     return {
         "top": top,
         "ticks": [begin + (end - begin) * step / 4 for step in range(5)],
-        "layers": [(path, charts.area(rates, top)) for path, rates in reversed(layers.items())],  # the tallest behind
+        # The layers are cumulative, so the tallest is drawn first, where it hides no other.
+        "layers": [(path, charts.area(rates, top)) for path, rates in reversed(layers.items())],
         "legend": {path: _MEANINGS[path] for path in layers},
         "workers": areas(workers),
         "drives": areas(drives),
@@ -66,7 +68,7 @@ def _drawn(run: Mapping[str, Any], spans: Sequence[charts.Span], begin: float, e
     }
 
 
-def report_page(name: str, report: Mapping[str, Any], spans: Sequence[charts.Span], hosts: Sequence[Any]) -> str:
+def report_page(name: str, report: JsonObject, spans: Sequence[charts.Span], hosts: Sequence[Any]) -> str:
     """One file that loads nothing and runs no script."""
     end = max(report["seconds"], 1e-3)
     drawn = _drawn(report, spans, 0, end)
@@ -75,8 +77,8 @@ def report_page(name: str, report: Mapping[str, Any], spans: Sequence[charts.Spa
     return template.render(name=name, run=report, drawn=drawn, timeline=timeline, hosts=hosts)
 
 
-def live_page(runs: Sequence[Mapping[str, Any]], pages: Sequence[str]) -> str:
-    def drawn(run: Mapping[str, Any]) -> dict[str, Any]:
+def live_page(runs: Sequence[JsonObject], pages: Sequence[str]) -> str:
+    def drawn(run: JsonObject) -> JsonObject:
         end = max(run["spans"][-1]["stop"] if run["spans"] else run["seconds"], 1e-3)
         return _drawn(run, run["spans"], max(0, end - _LIVE_SECONDS), end)
 

@@ -10,26 +10,27 @@ from typing import Any
 from rich.tree import Tree
 
 from gdspipe._errors import GdspipeError
-from gdspipe._stored import BOOKS
+from gdspipe._model import METADATA_DIR, JsonObject
+from gdspipe._store import store
 from gdspipe._topology import Host
 from gdspipe._topology.view import host_tree
 
 
-def documents(report: Mapping[str, Any], spans: Sequence[Any], hosts: Mapping[str, Host]) -> dict[str, Any]:
+def documents(report: JsonObject, spans: Sequence[Any], hosts: Mapping[str, Host]) -> JsonObject:
     trees = [_branch(host_tree(host)) | {"label": name} for name, host in sorted(hosts.items())]
     return {"report.json": report, "timeline.json": {"version": 1, "shards": spans, "hosts": trees}}
 
 
-def _branch(tree: Tree) -> dict[str, Any]:
+def _branch(tree: Tree) -> JsonObject:
     return {"label": str(tree.label), "children": [_branch(child) for child in tree.children]}
 
 
-def load(folder: Path, name: str) -> dict[str, Any]:
-    path = folder / BOOKS / name
+def load(folder: Path, name: str) -> JsonObject:
+    path = folder / METADATA_DIR / name
     try:
-        document = json.loads(path.read_bytes())
+        document = json.loads(store.read(path))
     except (FileNotFoundError, NotADirectoryError):
-        if path.parent.is_dir():
+        if store.is_folder(path.parent):
             raise GdspipeError(f"{folder} has no {name}.\nRepeat the ingest command, and let it finish.") from None
         raise GdspipeError(f"{folder} is no output folder of gdspipe.\nName the --out of an ingest.") from None
     except (OSError, ValueError) as error:

@@ -5,26 +5,15 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any
 
-from gdspipe._engines.lane import Usage
-from gdspipe._output.journal import Commit
+from gdspipe._journal import Commit
+from gdspipe._model import JsonObject
 from gdspipe._placement import Assignment
+from gdspipe._proof.usage import Meter, Usage
 from gdspipe._report.workers import STAGES, WorkerTally, cpu_use, throughput
-from gdspipe._runtime.worker import Meter
 from gdspipe._topology import tier
 
 PREPARING = ("count", "fit")  # the passes that come before the one whose rows are kept
-
-
-class Report(dict[str, Any]):
-    """What `gdspipe ingest --json` prints. Its keys can also be read as attributes."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
 
 
 class Tally:
@@ -32,19 +21,19 @@ class Tally:
 
     def __init__(self) -> None:
         self.started = time.monotonic()
-        self.timeline: list[dict[str, Any]] = []
+        self.timeline: list[JsonObject] = []
         self.workers: dict[tuple[str, str], WorkerTally] = {}
         self._drives: dict[tuple[str, str], Counter[tuple[str, str]]] = defaultdict(Counter)  # bytes, by worker
         self._distances: Counter[str] = Counter()
         self._nearest = 0
 
-    def enrol(self, name: str, host: str, gpu: str | None) -> WorkerTally:
+    def register(self, name: str, host: str, gpu: str | None) -> WorkerTally:
         if (host, name) not in self.workers:
             self.workers[host, name] = WorkerTally(name, host, gpu)
         return self.workers[host, name]
 
     def add(self, name: str, where: Assignment, usage: Usage, before: Meter, after: Meter, stage: str) -> WorkerTally:
-        worker = self.enrol(name, where.reader.host, where.reader.gpu)
+        worker = self.register(name, where.reader.host, where.reader.gpu)
         worker.shards += stage not in PREPARING
         worker.add(usage, before, after)
         self._drives[where.route.host, where.route.drive][worker.host, name] += usage.bytes_read
@@ -56,13 +45,13 @@ class Tally:
         self.timeline.append({"stage": stage, "shard": where.shard, **place, **span, "bytes_read": usage.bytes_read})
         return worker
 
-    def detours(self) -> Counter[str]:
+    def off_fast_path(self) -> Counter[str]:
         found: Counter[str] = Counter()
         for worker in self.workers.values():
-            found.update(worker.usage.detours)
+            found.update(worker.usage.off_fast_path)
         return found
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> JsonObject:
         seconds = time.monotonic() - self.started
         workers = {key: worker.summary() for key, worker in sorted(self.workers.items())}
         total = sum(worker["bytes_read"] for worker in workers.values())
@@ -86,18 +75,18 @@ class Tally:
             "drives": drives,
             "share_by_distance": {name: size / total for name, size in self._distances.items() if size},
             "share_nearest": self._nearest / total if total else None,
-            "off_fast_path": dict(self.detours()),
+            "off_fast_path": dict(self.off_fast_path()),
         }
 
 
-def _proved(worker: dict[str, Any], size: int) -> int:
+def _proved(worker: JsonObject, size: int) -> int:
     """Counters know no drives, so a drive's bytes take their reader's verdict, as far as that was counted."""
     if worker["io_path"] != "gds" or not size:
         return size
     return min(size, size * worker["bytes_by_path"]["gds"] // worker["bytes_read"])
 
 
-def row_totals(commits: Iterable[Commit], subsets: Iterable[str]) -> dict[str, Any]:
+def row_totals(commits: Iterable[Commit], subsets: Iterable[str]) -> JsonObject:
     """Over the whole dataset. A row that was read or added, and neither written nor rejected, was filtered."""
     read = rejected = added = 0
     rows = Counter(dict.fromkeys(subsets, 0))

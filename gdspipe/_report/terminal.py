@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import rich.progress
@@ -12,8 +12,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from gdspipe._messages import counted, listed, printable, show_size
+from gdspipe._model import JsonObject
 from gdspipe._report.watch import Progress, Watcher
-from gdspipe._words import counted, listed, printable, show_size
 
 _LOG_SECONDS = 10
 
@@ -88,7 +89,7 @@ def _fixed(number: float | None) -> str | None:
     return f"{number:.2f}" if number else None
 
 
-def print_report(console: Console, report: Mapping[str, Any]) -> None:
+def print_report(console: Console, report: JsonObject) -> None:
     say = speaker(console)
     size, seconds = report["bytes_read"], report["seconds"]
     workers = (
@@ -141,7 +142,7 @@ def print_report(console: Console, report: Mapping[str, Any]) -> None:
         )
 
 
-def print_plan(console: Console, plan: Mapping[str, Any]) -> None:
+def print_plan(console: Console, plan: JsonObject) -> None:
     say = speaker(console)
     reused = f", of which {plan['shards_reused']:,} are finished" if plan["shards_reused"] else ""
     say(f"{counted(plan['files'], 'file')}, {show_size(plan['bytes'])}, in {counted(plan['shards'], 'shard')}{reused}.")

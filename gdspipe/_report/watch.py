@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from dataclasses import dataclass
 
-from gdspipe._words import printable
+from gdspipe._messages import printable
 
 
 @dataclass

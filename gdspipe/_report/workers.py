@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from gdspipe import _proof
-from gdspipe._engines.lane import Usage
-from gdspipe._runtime.worker import Meter
+from gdspipe._model import JsonObject
+from gdspipe._proof.usage import Meter, Usage
 
 STAGES = ("read", "decode", "transform", "write")
 _UNCOUNTED = 0.05  # the share of bytes that small reads and estimated sizes may leave out of a "gds" verdict
 _SATURATED = 0.9
 
 
-def throughput(size: int, paths: Mapping[str, int], seconds: float) -> dict[str, Any]:
+def throughput(size: int, paths: Mapping[str, int], seconds: float) -> JsonObject:
     """The keys that a worker, a drive and a run have in common."""
 
     def rate(some: int) -> float:
@@ -30,7 +29,7 @@ def throughput(size: int, paths: Mapping[str, int], seconds: float) -> dict[str,
     }
 
 
-def cpu_use(seconds: float, size: int) -> dict[str, Any]:
+def cpu_use(seconds: float, size: int) -> JsonObject:
     return {"cpu_seconds": round(seconds, 4), "cpu_seconds_per_gb": round(seconds * 1e9 / size, 4) if size else None}
 
 
@@ -48,7 +47,7 @@ class WorkerTally:
         total = self.usage
         for measure in ("bytes_read", "decoded_bytes", "host_read_bytes", "metadata_bytes"):
             setattr(total, measure, getattr(total, measure) + getattr(usage, measure))
-        total.detours.update(usage.detours)
+        total.off_fast_path.update(usage.off_fast_path)
         for stage, seconds in usage.seconds.items():
             total.seconds[stage] += seconds
         self._most_metadata = max(self._most_metadata, usage.metadata_bytes)
@@ -109,7 +108,7 @@ class WorkerTally:
             spent |= {"read": spent["read"] + spent["decode"], "decode": 0.0}
         return spent
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> JsonObject:
         size, busy = self.usage.bytes_read, self.read_busy
         return {
             "name": self.name,

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing import resource_tracker
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import dask
 import distributed
@@ -24,30 +24,31 @@ from dask.utils import parse_timedelta
 
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._hostname import host_names, identify
-from gdspipe._runtime import tuning
+from gdspipe._messages import counted
+from gdspipe._runtime import dask_internals, tuning
 from gdspipe._runtime.security import throwaway_security
 from gdspipe._runtime.worker import GPU_LANES
 from gdspipe._version import VERSION
-from gdspipe._words import counted
 
 T = TypeVar("T")
 
+Client: TypeAlias = distributed.Client
 LOOPBACK = "127.0.0.1"
 _CORES_PER_WORKER = 4
 _VERSIONS = f"gdspipe {VERSION}, distributed {distributed.__version__}, Python 3.{sys.version_info.minor}"
-_PATIENCE = {"workers": "120s", "silent-worker": "20s", "lost-host": "45s"}
+_TIMEOUTS = {"workers": "120s", "silent-worker": "20s", "lost-host": "45s"}
 # A local cluster gives up for good on a worker that is not back in 15 s, and a GPU worker can take longer to start.
 _KEEP_NANNIES = {"distributed.deploy.lost-worker-timeout": "1h"}
 # Dask would drop every worker when a run that was suspended with Ctrl-Z wakes. The session watches for silence itself.
 _NO_EXPIRY = {"distributed.scheduler.worker-ttl": None}
 
 
-def patience(what: str) -> float:
+def timeout_seconds(what: str) -> float:
     """Seconds to wait, from Dask's configuration key `gdspipe.timeouts.WHAT`."""
-    return parse_timedelta(dask.config.get(f"gdspipe.timeouts.{what}", _PATIENCE[what]))
+    return parse_timedelta(dask.config.get(f"gdspipe.timeouts.{what}", _TIMEOUTS[what]))
 
 
-def quieten() -> None:
+def silence_dask() -> None:
     """Keep Dask's log and its tracebacks off the terminal of a command, in this process and its workers."""
     if "--debug" not in sys.argv:
         os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "critical")
@@ -82,7 +83,7 @@ def connect(scheduler: str | None, scheduler_file: str | None) -> Iterator[distr
             client.close(timeout=2)
 
 
-def guarded(fn: Callable[..., T], *args: Any) -> Callable[[], tuple[str, T | None]]:
+def version_checked(fn: Callable[..., T], *args: Any) -> Callable[[], tuple[str, T | None]]:
     """A call that first tells its process's versions, and runs only if they are ours.
 
     Tasks are pickled by reference, so every process needs the same gdspipe and Dask. This one is nested, so it travels
@@ -113,30 +114,10 @@ def require_our_python(who: str, version: str) -> None:
     """`version` is as Dask reports it. Another Python's bytecode can crash the process that runs it."""
     theirs = ".".join(version.split(".")[:2])
     if theirs != f"3.{sys.version_info.minor}":
-        unguarded(who, (f"Python {theirs}", None))
+        checked_reply(who, (f"Python {theirs}", None))
 
 
-def roll_call(client: distributed.Client, timeout: float) -> Callable[..., dict[str, tuple[float, int, str]]]:
-    """A function that the scheduler is able to run. It gives each worker's silence, rows so far and Python version."""
-    versions = client.sync(client.scheduler.versions, callback_timeout=timeout)  # only data travels
-    require_our_python("the scheduler", versions["packages"]["python"])
-
-    def call(dask_scheduler: Any) -> dict[str, tuple[float, int, str]]:  # nested, to travel by value
-        from distributed.metrics import time
-
-        return {
-            address: (
-                time() - state.last_seen,
-                state.metrics.get("gdspipe_rows", 0),
-                state.versions["packages"]["python"],
-            )
-            for address, state in dask_scheduler.workers.items()
-        }
-
-    return call
-
-
-def unguarded(who: str, reply: tuple[str, Any]) -> Any:
+def checked_reply(who: str, reply: tuple[str, Any]) -> Any:
     if reply[0] != _VERSIONS:
         raise GdspipeError(
             f"Version mismatch: this client has {_VERSIONS}, but {who} has {reply[0]}.\n"
@@ -147,14 +128,14 @@ def unguarded(who: str, reply: tuple[str, Any]) -> Any:
 
 def too_few_workers(joined: int, wanted: int) -> GdspipeError:
     return GdspipeError(
-        f"Only {joined} of {counted(wanted, 'worker')} joined within {patience('workers'):g} s.\n"
+        f"Only {joined} of {counted(wanted, 'worker')} joined within {timeout_seconds('workers'):g} s.\n"
         "Start `gdspipe worker` on the missing hosts, or wait longer with DASK_GDSPIPE__TIMEOUTS__WORKERS=10m."
     )
 
 
 def wait_for_workers(client: distributed.Client, count: int) -> None:
     try:
-        client.wait_for_workers(count, timeout=patience("workers"))
+        client.wait_for_workers(count, timeout=timeout_seconds("workers"))
     except TimeoutError:
         raise too_few_workers(len(client.nthreads()), count) from None
 
@@ -162,11 +143,12 @@ def wait_for_workers(client: distributed.Client, count: int) -> None:
 def worker_hosts(client: distributed.Client) -> dict[str, str]:
     """The host of each worker address, once there is a worker."""
     wait_for_workers(client, 1)
-    roll = client.run_on_scheduler(roll_call(client, patience("lost-host")))
-    for address, (*_, python) in roll.items():
+    require_our_python("the scheduler", dask_internals.scheduler_python(client, timeout_seconds("lost-host")))
+    states = client.run_on_scheduler(dask_internals.worker_poll())
+    for address, (*_, python) in states.items():
         require_our_python(f"worker {address}", python)
-    replies = client.run(guarded(identify), workers=list(roll))
-    return host_names({address: unguarded(f"worker {address}", reply) for address, reply in replies.items()})
+    replies = client.run(version_checked(identify), workers=list(states))
+    return host_names({address: checked_reply(f"worker {address}", reply) for address, reply in replies.items()})
 
 
 def on_hosts(client: distributed.Client, fn: Callable[..., T], *args: Any) -> dict[str, T]:
@@ -186,7 +168,7 @@ def cpu_layout(workers: int | None) -> tuple[int, int]:
 @contextlib.contextmanager
 def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[distributed.Client]:
     """A cluster on this host. A small CPU job runs in this process, with no dashboard: either would outlast it."""
-    settings: dict[str, Any] = {
+    settings = {
         "host": LOOPBACK,
         "protocol": "tls",
         "security": throwaway_security(),  # any user of this host can reach loopback, and Dask runs what it is sent
@@ -253,10 +235,15 @@ def _stop(cluster: distributed.LocalCluster) -> None:
 
 def dashboard_address(client: distributed.Client) -> str | None:
     """None where the scheduler serves no Bokeh pages."""
-
-    def has_pages(dask_scheduler: Any) -> bool:
-        return any(type(app).__name__.endswith("BokehTornado") for app in dask_scheduler.http_application.applications)
-
     with contextlib.suppress(KeyError, AttributeError):
-        return client.dashboard_link if client.run_on_scheduler(has_pages) else None
+        return client.dashboard_link if client.run_on_scheduler(dask_internals.has_bokeh_pages) else None
     return None
+
+
+def current_client() -> distributed.Client:
+    try:
+        return distributed.get_client()
+    except ValueError:
+        raise UsageError(
+            "read() needs a cluster that outlives it, to hold the frame.\nPass client=distributed.Client(...)."
+        ) from None

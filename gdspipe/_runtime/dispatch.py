@@ -5,64 +5,38 @@ from __future__ import annotations
 import pickle
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from gdspipe._errors import GdspipeError
-from gdspipe._placement import Assignment, Placer, Route
-from gdspipe._runtime.cluster import patience
-from gdspipe._runtime.session import Lost, Member, Returned, Session
+from gdspipe._messages import listed
+from gdspipe._placement import Affinity, Assignment, Placer
+from gdspipe._runtime.cluster import timeout_seconds
 from gdspipe._runtime.worker import Cancelled
-from gdspipe._words import listed
+from gdspipe._runtime.workers import Call, Finished, Item, Member
 
-Affinity = Literal["balanced", "strict", "off"]
-Call = tuple[Callable[..., Any], tuple[Any, ...]]
-_DEATHS = 4  # one among others, then three alone
+if TYPE_CHECKING:
+    from gdspipe._runtime.session import Session
 
-
-@dataclass(frozen=True)
-class Item:
-    size: int
-    routes: tuple[Route, ...]
-    paths: Callable[[], list[str]]  # for messages
+_DEATHS = 4  # An item fails when its worker has died once beside other items, and three times with only this one.
 
 
 @dataclass(frozen=True)
-class Finished:
-    key: int
-    result: Any  # an exception that the call raised, too
-    assignment: Assignment
-    member: Member
+class Returned:
+    ticket: int
+    value: Any
 
 
-def dispatch(
-    session: Session,
-    label: str,
-    items: Mapping[int, Item],
-    call_for: Callable[[int], Call | None],
-    affinity: Affinity = "balanced",
-    tick: Callable[[], None] = lambda: None,
-) -> Iterator[Finished]:
-    """Yield each item once. `call_for` is asked at the last moment, and None skips the item."""
-    return _Dispatch(session, label, items, call_for, affinity).run(tick)
+@dataclass(frozen=True)
+class Lost:
+    """The call will not return."""
+
+    ticket: int
+    died: bool  # its worker went away or fell silent, which the call may have caused
 
 
-def call_all(session: Session, label: str, work: list[tuple[Item, Call]]) -> list[Any]:
-    """Results in order. The first exception ends it."""
-    results = {}
-    for done in dispatch(session, label, dict(enumerate(item for item, _ in work)), lambda key: work[key][1], "off"):
-        if isinstance(done.result, BaseException):
-            raise done.result
-        results[done.key] = done.result
-    return [results[key] for key in range(len(work))]
-
-
-def anywhere(session: Session, what: str) -> Item:
-    return Item(1, tuple(Route(host, "", ()) for host in session.hosts), lambda: [what])
-
-
-class _Dispatch:
+class Dispatch:
     def __init__(
         self,
         session: Session,
@@ -74,14 +48,15 @@ class _Dispatch:
         self._session, self._label, self._items, self._call_for = session, label, items, call_for
         self._placer = Placer(affinity)
         self._members: dict[str, Member] = {}
-        self._held: dict[str, deque[Assignment]] = defaultdict(deque)  # placed, but behind a suspect
+        # Assigned items wait here while one that may have crashed a worker runs alone.
+        self._held: dict[str, deque[Assignment]] = defaultdict(deque)
         self._running: dict[int, tuple[Assignment, Member, float]] = {}
         self._busy: dict[str, set[int]] = defaultdict(set)
         self._deaths: Counter[int] = Counter()
         self._stranded_since: float | None = None
         self._next_check = 0.0
 
-    def run(self, tick: Callable[[], None]) -> Iterator[Finished]:
+    def run(self, tick: Callable[[], None]) -> Generator[Finished]:
         self._follow_membership()
         for key, item in self._items.items():
             self._placer.add(key, item.size, item.routes)
@@ -91,7 +66,7 @@ class _Dispatch:
                 finished = [done for event in self._session.events() if (done := self._settle(event))]
                 self._follow_membership()
                 if not any(isinstance(done.result, BaseException) for done in finished):
-                    self._fill()  # before the caller's commits, so that lanes do not wait for its disk
+                    self._fill()  # Do this before the caller commits, so that lanes do not wait for its disk.
                 yield from finished
                 self._fill()
                 self._check_stranded()
@@ -144,7 +119,7 @@ class _Dispatch:
             skipped = any([self._start_held(address) for address in list(self._held)])  # noqa: C419 (all must run)
 
     def _start_held(self, address: str) -> bool:
-        """What was on a worker when it died runs alone from then on, so that the blame falls on one item."""
+        """An item that was on a worker when it died runs alone from then on, to show whether it was the cause."""
         held, busy, skipped = self._held[address], self._busy[address], False
         while held and not (busy and any(self._deaths[key] for key in (held[0].shard, *busy))):
             assignment = held.popleft()
@@ -166,10 +141,10 @@ class _Dispatch:
             return
         self._next_check, stranded = now + 0.5, self._placer.stranded()
         self._stranded_since = (self._stranded_since or now) if stranded else None
-        if self._stranded_since and now - self._stranded_since > patience("lost-host") and not self._running:
+        if self._stranded_since and now - self._stranded_since > timeout_seconds("lost-host") and not self._running:
             hosts = sorted({route.host for key in stranded for route in self._items[key].routes})
             paths = dict.fromkeys(path for key in stranded for path in self._items[key].paths())
             raise GdspipeError(
-                f"No worker on {listed(hosts)} for {patience('lost-host'):g} s, and no other host can read: "
+                f"No worker on {listed(hosts)} for {timeout_seconds('lost-host'):g} s, and no other host can read: "
                 f"{listed(paths)}.\nBring the host back and repeat the command: finished shards are kept."
             )

@@ -8,7 +8,7 @@ import signal
 import socket
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import dask
@@ -16,10 +16,10 @@ import distributed
 
 from gdspipe import _proof
 from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._messages import counted
 from gdspipe._runtime import tuning
-from gdspipe._runtime.cluster import LOOPBACK, cpu_layout, patience, shield_children
+from gdspipe._runtime.cluster import LOOPBACK, cpu_layout, shield_children, timeout_seconds
 from gdspipe._runtime.worker import GPU_LANES, why_no_gpu
-from gdspipe._words import counted
 
 
 def serve(
@@ -49,7 +49,7 @@ def serve(
         "dashboard": False,
         "dashboard_address": f"{LOOPBACK}:0",
         "memory_limit": 0,  # batches bound memory; a worker that Dask paused would never free any
-        "death_timeout": patience("workers"),
+        "death_timeout": timeout_seconds("workers"),
     }
     name = f"{socket.gethostname()}-{os.getpid()}"
 
@@ -81,7 +81,7 @@ def serve(
         raise KeyboardInterrupt
 
 
-def _gpu_nannies(scheduler: str | None, workers: int | None, name: str, settings: dict[str, Any]) -> list[Any]:
+def _gpu_nannies(scheduler: str | None, workers: int | None, name: str, settings: Mapping[str, object]) -> list[Any]:
     from dask_cuda import CUDAWorker
     from dask_cuda.utils import get_n_gpus
 

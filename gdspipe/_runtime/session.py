@@ -10,8 +10,8 @@ import queue
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import distributed
@@ -19,54 +19,36 @@ from distributed.comm import get_address_host
 
 from gdspipe._errors import GdspipeError
 from gdspipe._hostname import Identity, host_names
-from gdspipe._placement import Reader
-from gdspipe._runtime import cluster, tuning, worker
-from gdspipe._runtime.worker import Greeting, Setup
-from gdspipe._words import listed
+from gdspipe._messages import listed
+from gdspipe._placement import Affinity, Reader
+from gdspipe._runtime import cluster, dask_internals, tuning, worker
+from gdspipe._runtime.dispatch import Dispatch, Lost, Returned
+from gdspipe._runtime.worker import Setup, WorkerInfo
+from gdspipe._runtime.workers import Call, Finished, Item, Member
 
 _POLL_SECONDS = 0.5
 _STALL_SECONDS = 2  # a longer gap between two looks at the cluster means that this process was not watching
 _SCHEDULER_GONE = "Lost the scheduler.\nStart it again and repeat the command: finished shards are kept."
 
 
-@dataclass(frozen=True)
-class Member:
-    reader: Reader  # its name is the address
-    greeting: Greeting
-
-
-@dataclass(frozen=True)
-class Returned:
-    ticket: int
-    value: Any
-
-
-@dataclass(frozen=True)
-class Lost:
-    """The call will not return."""
-
-    ticket: int
-    died: bool  # its worker went away or fell silent, which the call may have caused
-
-
 class Session:
-    """Dask's own restrictions hang when a worker restarts, so each call goes to one address and is watched here."""
+    """See `Workers`. Dask's restrictions hang when a worker restarts, so calls go to an address and are watched."""
 
     def __init__(self, client: distributed.Client, setup: Setup) -> None:
         self.client, self.setup = client, setup
-        self._unheard: list[str] = []
-        self._notice: Callable[[str], None] = self._unheard.append
-        self.hosts: list[str] = []  # those that were there at the start, whether or not they still are
-        self.greetings: dict[str, Greeting] = {}  # of departed workers too
+        self._early_notices: list[str] = []
+        self._notice: Callable[[str], None] = self._early_notices.append
+        self.hosts: list[str] = []
+        self.infos: dict[str, WorkerInfo] = {}
         self._names: dict[Identity, str] = {}
         self.members: dict[str, Member] = {}
         self.rows_in_flight = 0
         self.why_engine = ""
         self._token, self._tickets = uuid.uuid4().hex[:8], itertools.count()
         self._calls: dict[int, tuple[str, distributed.Future]] = {}
-        self._spent: list[distributed.Future] = []
-        self._awaited: dict[int, str] = {}  # greetings, by ticket
-        self._roll: set[str] = set()
+        self._done_futures: list[distributed.Future] = []
+        self._awaited: dict[int, str] = {}  # the workers that have yet to describe themselves, by ticket
+        self._connected: set[str] = set()
         self._inbox: queue.SimpleQueue[Returned | Lost] = queue.SimpleQueue()
         self._next_poll = 0.0
         self._looked = self._woke = time.monotonic()
@@ -81,17 +63,19 @@ class Session:
         return now - self._stalled
 
     def start(self, workers: int = 1) -> None:
-        """Wait for so many workers, greet them all, and settle the engine."""
-        self._roll_call = self._with_scheduler(functools.partial(cluster.roll_call, self.client))
-        cluster.unguarded("the scheduler", self._ask_scheduler(cluster.guarded(int)))
-        deadline = self.clock() + cluster.patience("workers")
+        """Wait for so many workers, ask each to describe itself, and settle the engine."""
+        cluster.require_our_python(
+            "the scheduler", self._with_scheduler(functools.partial(dask_internals.scheduler_python, self.client))
+        )
+        cluster.checked_reply("the scheduler", self._ask_scheduler(cluster.version_checked(int)))
+        deadline = self.clock() + cluster.timeout_seconds("workers")
         self._poll()
-        while len(self._roll) < workers:
+        while len(self._connected) < workers:
             if self.clock() > deadline:
-                raise cluster.too_few_workers(len(self._roll), workers)
+                raise cluster.too_few_workers(len(self._connected), workers)
             list(self.events())
         self._await_hosts()
-        without = next((greeting for greeting in self.greetings.values() if not greeting.gpu), None)
+        without = next((info for info in self.infos.values() if not info.gpu), None)
         if without and self.setup.engine != "cpu":
             self.why_engine = f"on worker {without.name} of {without.identity[0]}, {without.why_no_gpu}"
             if self.setup.engine == "gpu" or self.setup.io == "gds":
@@ -99,53 +83,52 @@ class Session:
         elif self.setup.engine == "auto":
             self.why_engine = "every worker has a GPU"
         self.setup = replace(self.setup, engine="cpu" if without else "gpu")
-        if not (without or all(greeting.tuned for greeting in self.greetings.values())):
+        if not (without or all(info.tuned for info in self.infos.values())):
             self._notice(f"Workers started without {tuning.QUEUES}=32 may read more slowly. `gdspipe worker` sets it.")
         if not without:
-            self._tell_shared_gpus()
-        identities = {address: greeting.identity for address, greeting in sorted(self.greetings.items())}
+            self._notice_shared_gpus()
+        identities = {address: info.identity for address, info in sorted(self.infos.items())}
         self._names = {identities[address]: name for address, name in host_names(identities).items()}
         self.hosts = sorted(self._names.values())
         self._admit(list(identities))
 
     def _await_hosts(self) -> None:
-        """Every host on the roll must answer, or its files would be missed. A worker that restarts gets time to."""
-        expected, deadline = set(self._roll), None
+        """Every host that has a worker must answer, or its files would be missed. One that restarts gets time to."""
+        expected, deadline = set(self._connected), None
         while True:
-            self._await_greetings()
-            answering = {get_address_host(address) for address in self.greetings}
+            self._await_infos()
+            answering = {get_address_host(address) for address in self.infos}
             silent = sorted(address for address in expected if get_address_host(address) not in answering)
             if not silent:
                 return
-            deadline = deadline or self.clock() + cluster.patience("lost-host")
+            deadline = deadline or self.clock() + cluster.timeout_seconds("lost-host")
             if self.clock() > deadline:
                 raise GdspipeError(
                     f"Worker {silent[0]} does not answer, so its host's files cannot be listed.\nRestart or remove it."
                 )
             list(self.events())
 
-    def _await_greetings(self) -> None:
-        deadline = self.clock() + cluster.patience("workers")
+    def _await_infos(self) -> None:
+        deadline = self.clock() + (timeout := cluster.timeout_seconds("workers"))
         while self._awaited:
             if self.clock() > deadline:
                 raise GdspipeError(
-                    f"Worker {min(self._awaited.values())} has had no free thread for {cluster.patience('workers'):g} "
-                    "s. Another job may be busy or stuck on it.\nWait for that job, or restart the worker."
+                    f"Worker {min(self._awaited.values())} has had no free thread for {timeout:g} s. Another job may "
+                    "be busy or stuck on it.\nWait for that job, or restart the worker."
                 )
             list(self.events())
 
     def late_hosts(self) -> list[str]:
-        """Those that have joined since the start, up to this moment."""
         self._poll()
-        known = {get_address_host(address) for address in self.greetings}
+        known = {get_address_host(address) for address in self.infos}
         if any(get_address_host(address) not in known for address in self._awaited.values()):
-            self._await_greetings()
+            self._await_infos()
         return sorted({member.reader.host for member in self.members.values()} - {*self.hosts})
 
-    def _tell_shared_gpus(self) -> None:
+    def _notice_shared_gpus(self) -> None:
         users = defaultdict(list)
-        for greeting in self.greetings.values():
-            users[greeting.gpu_uuid].append(greeting)
+        for info in self.infos.values():
+            users[info.gpu_uuid].append(info)
         for first, *others in (group for group in users.values() if len(group) > 1):
             self._notice(
                 f"Workers {listed((each.name for each in (first, *others)), 8)} on {first.identity[0]} all use GPU "
@@ -154,15 +137,25 @@ class Session:
                 '`if __name__ == "__main__"`.'
             )
 
-    def tell(self, notice: Callable[[str], None]) -> None:
+    def send_notices_to(self, notice: Callable[[str], None]) -> None:
         """Send notices here, starting with those so far."""
         self._notice = notice
-        while self._unheard:
-            notice(self._unheard.pop(0))
+        while self._early_notices:
+            notice(self._early_notices.pop(0))
 
     def close(self) -> None:
         self.abandon(list(self._calls))
-        self._release_spent()
+        self._release_futures()
+
+    def dispatch(
+        self,
+        label: str,
+        items: Mapping[int, Item],
+        call_for: Callable[[int], Call | None],
+        affinity: Affinity,
+        tick: Callable[[], None],
+    ) -> Generator[Finished]:
+        return Dispatch(self, label, items, call_for, affinity).run(tick)
 
     def call(self, address: str, label: str, payload: bytes) -> int:
         return self._submit(
@@ -174,10 +167,10 @@ class Session:
             if call := self._calls.pop(ticket, None):
                 call[1].release()
 
-    def _release_spent(self) -> None:
-        """Now and then, not one by one: Dask sends at intervals of 10 ms, so each release would delay the next call."""
-        while self._spent:
-            self._spent.pop().release()
+    def _release_futures(self) -> None:
+        """Release futures in bulk. Dask sends at intervals of 10 ms, so each one would delay the next call."""
+        while self._done_futures:
+            self._done_futures.pop().release()
 
     def events(self) -> Iterator[Returned | Lost]:
         """What has happened, after waiting briefly for something to. `members` may have changed too."""
@@ -190,9 +183,9 @@ class Session:
                     if isinstance(event, Lost):
                         call[1].release()
                     else:
-                        self._spent.append(call[1])
+                        self._done_futures.append(call[1])
                     if address := self._awaited.pop(event.ticket, None):
-                        self._meet(address, event)
+                        self._accept_info(address, event)
                     else:
                         yield event
                 event = self._inbox.get_nowait()
@@ -214,10 +207,10 @@ class Session:
 
         async def fetch(key: str) -> None:
             try:
-                reply = await self.client.scheduler.gather(keys=[key])
-            except (OSError, AttributeError, RuntimeError):  # the client is closing
-                reply = {"status": "error"}
-            self._inbox.put(Returned(ticket, reply["data"][key]) if reply["status"] == "OK" else Lost(ticket, False))
+                found = await dask_internals.fetch(self.client, key)
+            except (OSError, AttributeError, RuntimeError):  # The client is closing.
+                found = []
+            self._inbox.put(Returned(ticket, *found) if found else Lost(ticket, died=False))
 
         if ticket not in self._calls:
             return
@@ -229,17 +222,17 @@ class Session:
             self._inbox.put(Lost(ticket, died=future.status == "error"))
 
     def _ask_scheduler(self, function: Callable[..., Any]) -> Any:
-        ask = self.client._run_on_scheduler  # the public method has no timeout
-        return self._with_scheduler(lambda seconds: self.client.sync(ask, function, callback_timeout=seconds))
+        ask = functools.partial(dask_internals.on_scheduler, self.client, function)
+        return self._with_scheduler(lambda seconds: self.client.sync(ask, callback_timeout=seconds))
 
     def _with_scheduler(self, call: Callable[[float], Any]) -> Any:
         """A timeout may have passed while this process was suspended, so the scheduler gets a brief second chance."""
         self._require_scheduler()
         try:
             try:
-                return call(cluster.patience("lost-host"))
+                return call(cluster.timeout_seconds("lost-host"))
             except TimeoutError:
-                return call(min(5, cluster.patience("lost-host")))
+                return call(min(5, cluster.timeout_seconds("lost-host")))
         except (OSError, AttributeError) as error:
             raise GdspipeError(_SCHEDULER_GONE) from error
 
@@ -248,45 +241,48 @@ class Session:
             raise GdspipeError(_SCHEDULER_GONE) from cause
 
     def _poll(self) -> None:
-        self._release_spent()
-        roll = self._ask_scheduler(self._roll_call)
-        self._roll, patience = set(roll), cluster.patience("silent-worker")
+        self._release_futures()
+        states = self._ask_scheduler(dask_internals.worker_poll())
+        self._connected, timeout = set(states), cluster.timeout_seconds("silent-worker")
         self.clock()
-        just_woke = time.monotonic() - self._woke < patience  # a local cluster was suspended too, and sent no heartbeat
-        live = {a for a, (silence, *_) in roll.items() if silence < patience or (just_woke and a in self.members)}
-        self.rows_in_flight = sum(roll[address][1] for address in live)
+        # A local cluster was suspended along with this process, so it could send no heartbeat.
+        just_woke = time.monotonic() - self._woke < timeout
+        live = {a for a, (silence, *_) in states.items() if silence < timeout or (just_woke and a in self.members)}
+        self.rows_in_flight = sum(states[address][1] for address in live)
         for ticket, (address, _) in self._calls.items():
             if address not in live:
                 self._inbox.put(Lost(ticket, died=True))
                 if member := self.members.get(address):
                     self._notice(
-                        f"Worker {member.greeting.name} on {member.reader.host} left, or was silent for {patience:g} "
+                        f"Worker {member.info.name} on {member.reader.host} left, or was silent for {timeout:g} "
                         "s. What it had not finished is done again, one task at a time."
                     )
         if not self.members.keys() <= live:
             self.members = {address: member for address, member in self.members.items() if address in live}
-        known = self.members.keys() | set(self._awaited.values()) | (set() if self.hosts else set(self.greetings))
+        known = self.members.keys() | set(self._awaited.values()) | (set() if self.hosts else set(self.infos))
         for address in sorted(live - known):
-            cluster.require_our_python(f"worker {address}", roll[address][2])
-            self._awaited[self._submit(address, "gdspipe-start", cluster.guarded(worker.greet, self.setup))] = address
+            cluster.require_our_python(f"worker {address}", states[address][2])
+            self._awaited[
+                self._submit(address, "gdspipe-start", cluster.version_checked(worker.describe, self.setup))
+            ] = address
         self._next_poll = time.monotonic() + _POLL_SECONDS
 
-    def _meet(self, address: str, event: Returned | Lost) -> None:
+    def _accept_info(self, address: str, event: Returned | Lost) -> None:
         if isinstance(event, Lost):
             return
         if isinstance(event.value, BaseException):
             raise GdspipeError(f"Worker {address} cannot start: {event.value}") from event.value
-        greeting = self.greetings[address] = cluster.unguarded(f"worker {address}", event.value)
-        if not greeting.sees_output:
+        info = self.infos[address] = cluster.checked_reply(f"worker {address}", event.value)
+        if not info.sees_output:
             raise GdspipeError(
-                f"Worker {greeting.name} on {greeting.identity[0]} cannot write to the output folder that this client "
+                f"Worker {info.name} on {info.identity[0]} cannot write to the output folder that this client "
                 "sees.\nPut --out on a filesystem that the client and every worker share, at the same path."
             )
         if self.hosts:
-            if self.setup.engine == "gpu" and not greeting.gpu:
-                raise GdspipeError(f"Worker {address} joined a GPU job, but {greeting.why_no_gpu}.\nRemove it.")
-            if greeting.identity not in self._names:
-                self._names[greeting.identity] = self._name_newcomer(greeting.identity[0], address)
+            if self.setup.engine == "gpu" and not info.gpu:
+                raise GdspipeError(f"Worker {address} joined a GPU job, but {info.why_no_gpu}.\nRemove it.")
+            if info.identity not in self._names:
+                self._names[info.identity] = self._name_newcomer(info.identity[0], address)
             self._admit([address])
 
     def _name_newcomer(self, name: str, address: str) -> str:
@@ -302,8 +298,8 @@ class Session:
     def _admit(self, addresses: list[str]) -> None:
         self.members = dict(self.members)
         for address in addresses:
-            greeting, on_gpu = self.greetings[address], self.setup.engine == "gpu"
-            lanes = worker.GPU_WINDOW if on_gpu else greeting.threads
+            info, on_gpu = self.infos[address], self.setup.engine == "gpu"
+            lanes = worker.GPU_WINDOW if on_gpu else info.threads
             self.members[address] = Member(
-                Reader(address, self._names[greeting.identity], greeting.gpu if on_gpu else None, lanes), greeting
+                Reader(address, self._names[info.identity], info.gpu if on_gpu else None, lanes), info
             )

@@ -22,8 +22,10 @@ import psutil
 
 from gdspipe._errors import GdspipeError
 from gdspipe._hostname import Identity, identify
-from gdspipe._proof import Evidence, fallback_cause
-from gdspipe._runtime import tuning
+from gdspipe._proof import fallback_cause
+from gdspipe._proof.usage import Meter
+from gdspipe._runtime import dask_internals, tuning
+from gdspipe._store import store
 from gdspipe._topology import read_host
 
 if TYPE_CHECKING:
@@ -33,11 +35,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 GPU_LANES = 8
-GPU_WINDOW = 12  # tasks in flight: a shard takes little longer than Dask needs to send the next, so some must wait
+GPU_WINDOW = 12  # More tasks than lanes are in flight, since sending one takes almost as long as reading it.
 _RETRIED = "a shard ran out of memory, and was read again in smaller batches"
 _PROCESS = uuid.uuid4().hex
 _starting = threading.Lock()
-_rows_in_flight: dict[tuple[str, str], int] = {}
+_rows_in_flight: dict[Any, int] = {}  # by worker and task key
 
 
 @dataclass(frozen=True)
@@ -51,27 +53,17 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Greeting:
+class WorkerInfo:
     name: str
     identity: Identity
-    gpu: str | None  # PCI address
-    gpu_uuid: bytes | None  # MIG slices share an address
-    why_no_gpu: str | None
-    threads: int
-    task_memory: int  # bytes, on the engine's device
-    total_memory: int
-    sees_output: bool
-    tuned: bool
-
-
-@dataclass(frozen=True)
-class Meter:
-    """A process's running totals."""
-
-    process: str
-    clock: float
-    cpu_seconds: float
-    evidence: Evidence | None
+    gpu: str | None = None  # its PCI address
+    gpu_uuid: bytes | None = None  # MIG slices share an address, but not this.
+    why_no_gpu: str | None = None
+    threads: int = 1
+    task_memory: int = 1 << 30  # bytes, on the engine's device
+    total_memory: int = 1 << 32
+    sees_output: bool = True
+    tuned: bool = True  # whether it was started with the settings of `tuning`
 
 
 class Cancelled(Exception):
@@ -94,29 +86,29 @@ def why_no_gpu() -> str | None:
     return None
 
 
-def greet(setup: Setup) -> Greeting:
+def describe(setup: Setup) -> WorkerInfo:
     worker = distributed.get_worker()
     # A new dict, since a heartbeat may be going through the old one, and Dask closes a worker whose heartbeat fails.
     worker.metrics = worker.metrics | {"gdspipe_rows": _rows_so_far}
-    threads, gpu, gpu_uuid, reason = worker.state.nthreads, None, None, None
-    total = worker.memory_manager.memory_limit or psutil.virtual_memory().total
+    threads, limit, owns_gpu = dask_internals.resources(worker)
+    gpu = gpu_uuid = reason = None
+    total = limit or psutil.virtual_memory().total
     each = min(1 << 30, total // (4 * threads))
     if setup.engine != "cpu":
         reason = None if _device.cache_info().currsize else why_no_gpu()
-        owns_gpu = any("dask_cuda" in preload.name for preload in worker.preloads)
         if not (reason or owns_gpu or setup.engine == "gpu"):
             reason = "it was not started for a GPU (`gdspipe worker` and `dask cuda worker` start such workers)"
         if not reason:
             device = _configured(setup)
             gpu, gpu_uuid, total, each = device.pci, device.uuid, device.budget, device.budget // GPU_LANES
-    sees = not setup.staging or os.access(setup.staging, os.W_OK)
-    return Greeting(
+    sees = not setup.staging or store.is_writable(setup.staging)
+    return WorkerInfo(
         str(worker.name), identify(), gpu, gpu_uuid, reason, threads, each, total, sees, tuning.QUEUES in os.environ
     )
 
 
 def _rows_so_far(worker: distributed.Worker) -> int:
-    return sum(rows for (address, _), rows in list(_rows_in_flight.items()) if address == worker.address)
+    return sum(rows for (owner, _), rows in list(_rows_in_flight.items()) if owner is worker)
 
 
 @functools.cache
@@ -124,7 +116,7 @@ def _device() -> Device:
     from gdspipe._engines.gpu import device
 
     _pin(device.pci_address())
-    gc.freeze()  # or each full collection walks all of RAPIDS' modules, and stops every lane for 0.1 s
+    gc.freeze()  # Otherwise each full collection walks all of RAPIDS' modules, and stops every lane for 0.1 s.
     folder = tempfile.mkdtemp(prefix="gdspipe-", dir=distributed.get_worker().local_directory)
     try:
         return device.Device(GPU_LANES, folder)
@@ -161,27 +153,20 @@ def pin_threads(near: frozenset[int], allowed: set[int]) -> None:
 
 def execute(payload: bytes, lanes: int) -> bytes:
     """Every task's entry. Bytes go both ways so that Dask neither searches nor sizes our values."""
-    worker = distributed.get_worker()
-    if worker.state.nthreads < lanes:  # a stock `dask cuda worker` has one thread, and the client bounds the lanes
-        leave_thread_pool()
+    if dask_internals.resources(distributed.get_worker())[0] < lanes:  # A stock `dask cuda worker` has one thread.
+        dask_internals.leave_thread_pool()
     try:
         function, arguments = pickle.loads(payload)
         result = function(*arguments)
     except Exception as error:
         result = _portable(error)
     finally:
-        _rows_in_flight.pop((worker.address, distributed.worker.thread_state.key), None)
+        _rows_in_flight.pop(dask_internals.current_task(), None)
     return pickle.dumps(result)
 
 
-def leave_thread_pool() -> None:
-    """Let the worker start other tasks while this one runs. The client bounds how many it sends."""
-    if distributed.threadpoolexecutor.thread_state.proceed:
-        distributed.secede()
-
-
 def _portable(error: Exception) -> Exception:
-    """The client may lack the library that raised it."""
+    """An error that the client can unpickle, even if it lacks the library that raised it."""
     import traceback
 
     ours = type(error).__module__.startswith("gdspipe")
@@ -192,15 +177,10 @@ def _portable(error: Exception) -> Exception:
 
 def report_progress(rows: int) -> None:
     """Called between batches. Heartbeats carry the count, so a long shard shows progress."""
-    worker, key = distributed.get_worker(), distributed.worker.thread_state.key
-    _rows_in_flight[worker.address, key] = rows
-    if _is_abandoned(worker, key):
-        raise Cancelled
-
-
-def _is_abandoned(worker: distributed.Worker, key: str) -> bool:
-    task = worker.state.tasks.get(key)
-    return not task or task.state == "cancelled" or worker.status.name.startswith("clos")
+    if task := dask_internals.current_task():
+        _rows_in_flight[task] = rows
+        if dask_internals.is_abandoned(*task):
+            raise Cancelled
 
 
 def meter(setup: Setup) -> Meter:
@@ -214,7 +194,7 @@ def on_lane(setup: Setup, work: Callable[[Lane], T], what: str) -> T:
         try:
             with _lane(setup, shrink) as lane:
                 if shrink > 1:
-                    lane.usage.detours[_RETRIED] += 0
+                    lane.usage.off_fast_path[_RETRIED] += 0
                 return work(lane)
         except MemoryError as error:
             cause = str(error)[:200]
@@ -236,9 +216,12 @@ def _lane(setup: Setup, shrink: int) -> Iterator[Any]:
     from gdspipe._engines.gpu.lane import IoFailure
 
     device = _configured(setup)
-    abandoned = functools.partial(_is_abandoned, distributed.get_worker(), distributed.worker.thread_state.key)
+    task = dask_internals.current_task()
     try:
-        with _restarting_if_broken(), device.lane(shrink, abandoned) as lane:
+        with (
+            _restarting_if_broken(),
+            device.lane(shrink, lambda: bool(task and dask_internals.is_abandoned(*task))) as lane,
+        ):
             yield lane
     except IoFailure as failure:
         path, cause = failure.args

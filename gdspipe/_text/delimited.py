@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from gdspipe._messages import counted
 from gdspipe._model import Dialect, Layout, ReadOptions, Reject
 from gdspipe._text import values
 from gdspipe._text.encodings import decode_text, is_utf8
@@ -20,7 +21,6 @@ from gdspipe._text.records import JOINED_ROWS, MAX_COLUMNS, ROW_COUNT, Grammar, 
 from gdspipe._text.shapes import SLOW_BYTES, Block, Outgrown, Shapes, TextSchema
 from gdspipe._text.stream import block_encoding, shown
 from gdspipe._text.values import Rule
-from gdspipe._words import counted
 
 QUOTE_ADVICE = '--quoting none reads quotes as text, --quoting backslash reads \\" as a quote'
 _HEADER, _TOTAL, _COUNT = "repeating a file's header, as after `cat`,", "with a file's totals", "with a count of rows"
@@ -39,14 +39,14 @@ class _Fields:
     paused: bool = False
 
 
-def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patient: bool = True) -> Block:
+def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, can_read_more: bool = True) -> Block:
     assert layout.dialect
     wanted = [name for name in layout.dialect.names if name in schema.rules]
-    fields = _split_plain(data, layout, wanted, last=last) if patient else None
-    fields = fields or _split_each(data, layout, wanted, schema.options, last=last, patient=patient)
+    fields = _split_plain(data, layout, wanted, last=last) if can_read_more else None
+    fields = fields or _split_each(data, layout, wanted, schema.options, last=last, can_read_more=can_read_more)
     columns, broken = _typed(fields.table, wanted, schema)
     if broken and fields.spans is None:  # a bad row must be found in the bytes
-        fields = _split_each(data, layout, wanted, schema.options, last=last, patient=patient)
+        fields = _split_each(data, layout, wanted, schema.options, last=last, can_read_more=can_read_more)
         columns, broken = _typed(fields.table, wanted, schema)
     table, keep = pa.table(columns), np.ones(fields.table.num_rows, bool)
     for name, mask in broken.items():
@@ -191,7 +191,7 @@ def _split_each(
     options: ReadOptions,
     *,
     last: bool,
-    patient: bool = True,
+    can_read_more: bool = True,
     whole: bool = False,
 ) -> _Fields:
     """Walk the records, set the bad ones aside, and hand Arrow the rest in standard form.
@@ -213,7 +213,7 @@ def _split_each(
             lines.extend([b"\\N"] * count)
             spans.extend([(passed, passed)] * count)
 
-    for start, stop, parts, fault in used.records(data, last=last, width=width, patient=patient):
+    for start, stop, parts, fault in used.records(data, last=last, width=width, can_read_more=can_read_more):
         paused = start < stop and start > SLOW_BYTES and not whole
         if start == stop or paused or stop > consumed:
             consumed = min(start, consumed)

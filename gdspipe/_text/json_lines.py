@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from gdspipe._errors import DataError
-from gdspipe._model import Layout, ReadOptions, Reject
+from gdspipe._model import JSON, Layout, ReadOptions, Reject
 from gdspipe._text import values
 from gdspipe._text.delimited import misfit, placed
 from gdspipe._text.encodings import decode_text, is_utf8
@@ -70,7 +70,7 @@ def _constant(text: str) -> _Number:
 _parse = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_constant, object_pairs_hook=_object)
 
 
-def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patient: bool = True) -> Block:
+def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, can_read_more: bool = True) -> Block:
     stop = len(data) if last else after_last_line_end(data, len(data))
     data, encoding = data[:stop].replace(b"\r", b"\n"), block_encoding(layout)
     if (table := _decode_plain(data, encoding, schema)) is not None:
@@ -78,18 +78,20 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, patie
 
     pause = data.find(b"\n", SLOW_BYTES) + 1 or stop
     records, spans, rejects = _records(data[:pause], layout, schema.options.null)
-    options = for_json(schema.options)
+    options = options_for(JSON, schema.options)
     columns, outgrown = {}, {}
     reasons: dict[int, str] = {}
     known = schema.shapes.keys()
-    strangers = [] if schema.projected else [row for row, record in enumerate(records) if not record.keys() <= known]
+    with_new_keys = (
+        [] if schema.projected else [row for row, record in enumerate(records) if not record.keys() <= known]
+    )
     if not schema.projected and is_sparse(records, len(set(known).union(*records))):
         raise DataError(SPARSE_KEYS)
-    if strangers and not schema.frozen:
+    if with_new_keys and not schema.frozen:
         raise Outgrown(
-            _shapes([{k: v for k, v in records[row].items() if k not in known} for row in strangers], options)
+            _shapes([{k: v for k, v in records[row].items() if k not in known} for row in with_new_keys], options)
         )
-    for row in strangers:
+    for row in with_new_keys:
         name = next(name for name in records[row] if name not in known)
         reasons[row] = f"column {name!r} is not in the output's frozen schema (--columns leaves it out)"
     for name, rule in schema.rules.items():
@@ -116,7 +118,7 @@ def is_sparse(records: list[Record], keys: int) -> bool:
 def sample(data: bytes, layout: Layout, options: ReadOptions) -> tuple[Shapes, dict[str, str], bool]:
     """Evidence from whole records of several files, the words found among numbers, and whether the keys are sparse."""
     records = _records(data.replace(b"\r", b"\n"), layout, options.null)[0]
-    found, strays = _shapes(records, for_json(options)), {}
+    found, strays = _shapes(records, options_for(JSON, options)), {}
     for name, column in _by_key(records).items():
         if found[name] == TEXT:
             words = [value for value in column if type(value) is str]
@@ -161,9 +163,9 @@ def wrapped_table(record: Record) -> str | None:
     return None
 
 
-def for_json(options: ReadOptions) -> ReadOptions:
+def options_for(family: str, options: ReadOptions) -> ReadOptions:
     """JSON has its own decimal mark, and `--null` is applied to whole values as records are parsed."""
-    return ReadOptions(date_format=options.date_format)
+    return ReadOptions(date_format=options.date_format) if family == JSON else options
 
 
 def _records(data: bytes, layout: Layout, nulls: tuple[str, ...]) -> tuple[list[Record], list[slice], list[Reject]]:
@@ -312,7 +314,7 @@ def _decode_plain(data: bytes, encoding: str, schema: TextSchema) -> pa.Table | 
         table.validate(full=True)
     except pa.ArrowException:
         return None
-    options = for_json(schema.options)
+    options = options_for(JSON, schema.options)
     columns = {name: _finish(table[name].combine_chunks(), rule, options) for name, rule in schema.rules.items()}
     if table.num_rows != records or any(column is None for column in columns.values()):
         return None

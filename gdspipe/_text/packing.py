@@ -49,9 +49,8 @@ def unpacked_name(name: str) -> str:
 
 
 @contextlib.contextmanager
-def open_inflated(path: str, compression: str | None, start: int = 0) -> Iterator[Read]:
+def inflated(file: IO[bytes], compression: str | None, start: int) -> Iterator[Read]:
     with contextlib.ExitStack() as stack:
-        file: IO[bytes] = stack.enter_context(open(path, "rb"))
         if compression:
             with _damage(compression):
                 file = stack.enter_context(_STREAMS[compression](file))

@@ -49,12 +49,12 @@ class Grammar:
         field = self._plain_field
         return re.compile(rb"%b(?:%b%b){%d}(?![^\r\n])" % (field, re.escape(self.delimiter), field, width - 1))
 
-    def records(self, data: bytes, *, last: bool, width: int = 0, patient: bool = True) -> Iterator[Record]:
+    def records(self, data: bytes, *, last: bool, width: int = 0, can_read_more: bool = True) -> Iterator[Record]:
         """Each record that is not blank. Unless the file ends here (`last`), stop at one that may go on.
 
         A record of `width` fields that any parser would read alike comes without its fields, which is quicker. A quote
         that is not closed or is followed by text spoils only its first line, so one slip costs one row; with
-        `patient`, a quote that more data might close ends the records with an `UNCLOSED` one whose stop is its start.
+        `can_read_more`, a quote that more data might close ends the records with an empty `UNCLOSED` one.
         """
         plain = self._plain_record(width) if width and not self.skip_spaces and self.quoting != "backslash" else None
         start, failed = 0, dict[int, str]()
@@ -66,11 +66,11 @@ class Grammar:
             start = max(start, data.rfind(b"\n", start, filler.end()) + 1, data.rfind(b"\r", start, filler.end()) + 1)
             match = plain and plain.match(data, start)
             record = Record(start, match.end(), None) if match else self._record(data, start, failed)
-            if not last and (record.stop == len(data) or (record.fault == UNCLOSED and patient)):
+            if not last and (record.stop == len(data) or (record.fault == UNCLOSED and can_read_more)):
                 yield Record(start, start, None, UNCLOSED)
                 return
             yield record
-            start, patient = record.stop, True
+            start, can_read_more = record.stop, True
 
     def _record(self, data: bytes, start: int, failed: dict[int, str]) -> Record:
         """`failed` has the fields from which a record ended in a fault, so that no later one walks them again."""

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gdspipe._model import ReadOptions, Reject
 from gdspipe._text import dates
 from gdspipe._text.records import MAX_COLUMNS
-from gdspipe._text.values import ANYTHING, UNDECIDED, Evidence, Rule, first, is_text, spelling
-from gdspipe._types import Path, leaf_types
+from gdspipe._text.values import ANYTHING, UNDECIDED, Evidence, Rule, convert, first, is_text, spelling
+from gdspipe._types import FieldPath, leaf_types
 
 MAX_DEPTH = 48
 MAX_FIELDS = 2000
@@ -105,9 +107,9 @@ def with_null_leaves(shape: Shape, dtype: pa.DataType) -> pa.DataType:
     return pa.null() if undecided(shape) else dtype
 
 
-def untyped(schema: pa.Schema, evidence: Mapping[str, Shapes]) -> frozenset[Path]:
+def untyped(schema: pa.Schema, evidence: Mapping[str, Shapes]) -> frozenset[FieldPath]:
     """The text columns and fields in which no file of any family had a value."""
-    verdicts: dict[Path, bool] = {}
+    verdicts: dict[FieldPath, bool] = {}
     for column in schema:
         stored = leaf_types(column.type, (column.name,))
         for shape in (found[column.name] for found in evidence.values() if column.name in found):
@@ -184,3 +186,16 @@ def from_json(stored: Any) -> Shape:
 
 def _each(change: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: change(value) for name, value in fields.items()}
+
+
+@functools.lru_cache(256)
+def typed_markers(markers: tuple[str, ...], dtype: pa.DataType) -> pa.Array:
+    """The values of this type that `--null` spells, for columns that are typed already."""
+    kinds = pa.types.is_integer, pa.types.is_timestamp, pa.types.is_decimal128
+    if dtype not in (pa.float32(), pa.float64(), pa.date32(), pa.string(), pa.binary()) and not any(
+        is_kind(dtype) for is_kind in kinds
+    ):
+        return pa.array([])
+    rule = fixed_rule(dtype, None, ReadOptions(), declared=True)
+    typed = convert(pa.array(markers, pa.string()), rule, ReadOptions())[0].drop_null()
+    return typed.filter(pc.invert(pc.is_nan(typed))) if pa.types.is_floating(dtype) else typed

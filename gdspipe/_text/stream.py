@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import codecs
-import contextlib
-from collections.abc import Iterator
 
 import numpy as np
 
 from gdspipe._errors import DataError
 from gdspipe._model import Layout
 from gdspipe._text.encodings import is_transcoded
-from gdspipe._text.packing import Read, open_inflated
+from gdspipe._text.packing import Read
 
 MAX_RECORD_BYTES = 128 << 20
 TOO_LONG = f"is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB (are its line ends missing?)"
@@ -25,7 +23,7 @@ def is_sequential(layout: Layout) -> bool:
 
 
 def block_encoding(layout: Layout) -> str:
-    """The encoding of the bytes that `open_text` gives."""
+    """The encoding of the bytes that `as_records` gives."""
     return "utf-8" if is_transcoded(layout.encoding) else layout.encoding
 
 
@@ -45,15 +43,13 @@ def stored_length(block: bytes, layout: Layout) -> int:
     return len(block)
 
 
-@contextlib.contextmanager
-def open_text(path: str, layout: Layout, start: int) -> Iterator[Read]:
-    """The stream from byte `start`, as lines of one record each with a separator of one byte."""
-    with open_inflated(path, layout.compression, start) as read:
-        if is_transcoded(layout.encoding):
-            read = _as_utf8(read, layout.encoding)
-        if layout.separator:
-            read = _with_stand_in(read, layout.separator)
-        yield as_lines(read) if layout.format == "json" else read
+def as_records(read: Read, layout: Layout) -> Read:
+    """The stream as lines of one record each, with a separator of one byte."""
+    if is_transcoded(layout.encoding):
+        read = _as_utf8(read, layout.encoding)
+    if layout.separator:
+        read = _with_stand_in(read, layout.separator)
+    return as_lines(read) if layout.format == "json" else read
 
 
 def with_stand_in(data: bytes, separator: str) -> bytes:

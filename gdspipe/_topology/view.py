@@ -3,16 +3,16 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import Any
 
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
+from gdspipe._messages import counted, listed, printable
+from gdspipe._model import JsonObject
 from gdspipe._topology.distance import tier
 from gdspipe._topology.host import Host, Storage
 from gdspipe._topology.model import Place
-from gdspipe._words import counted, listed, printable
 
 Leaf = tuple[Place, Tree]
 
@@ -101,8 +101,8 @@ def paths_table(located: Iterable[tuple[str, Storage]]) -> Table:
     return table
 
 
-def host_json(host: Host) -> dict[str, Any]:
-    def device(name: str, place: Place) -> dict[str, Any]:
+def host_json(host: Host) -> JsonObject:
+    def device(name: str, place: Place) -> JsonObject:
         return {"name": name, "pci": place.chain[-1] if place.chain else None, "numa_node": place.numa_node}
 
     return {
@@ -113,7 +113,7 @@ def host_json(host: Host) -> dict[str, Any]:
     }
 
 
-def path_json(path: str, storage: Storage) -> dict[str, Any]:
+def path_json(path: str, storage: Storage) -> JsonObject:
     return {
         "path": path,
         "nearest_gpus": list(storage.nearest_gpus),

@@ -9,12 +9,13 @@ import distributed
 import numpy as np
 import pytest
 
-from gdspipe._bench import cache, station
+from gdspipe._bench import cache
+from gdspipe._bench import worker as bench_worker
 from gdspipe._bench.advice import advise, totals
 from gdspipe._bench.cases import CASES, GPU_PATHS, MIB, PAGE, Case, Extent, requests, share_out
 from gdspipe._bench.measure import Bench
 from gdspipe._bench.readers import HostReader
-from gdspipe._bench.station import Station
+from gdspipe._bench.worker import BenchWorker
 from gdspipe._errors import GdspipeError
 from gdspipe._job.options import check_options
 from gdspipe._topology import read_host
@@ -122,8 +123,8 @@ def test_other_bytes_and_short_reads_are_caught(tmp_path):
 @pytest.mark.parametrize(("fate", "words"), [(signal.SIGSTOP, "it hung"), (signal.SIGKILL, "ended (Killed)")])
 def test_a_hang_or_crash_ends_only_that_path(data, monkeypatch, fate, words):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr(station, "GRACE_SECONDS", 0.5)
-    one = Station(str(data), "warm", 0, 1)
+    monkeypatch.setattr(bench_worker, "GRACE_SECONDS", 0.5)
+    one = BenchWorker(str(data), "warm", 0, 1)
     try:
         one.start()
         process = one.children["host"].process

@@ -127,5 +127,7 @@ def test_types_that_the_gpu_does_not_hold():
 
 
 def test_importing_loads_neither_gpu_libraries_nor_the_sql_parser():
-    code = "import sys, gdspipe._pipeline; print([m for m in ('cupy', 'pylibcudf', 'sqlglot') if m in sys.modules])"
+    code = (
+        "import sys, gdspipe._pipeline.spec; print([m for m in ('cupy', 'pylibcudf', 'sqlglot') if m in sys.modules])"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

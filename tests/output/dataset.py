@@ -67,7 +67,7 @@ class Dataset:
 
         It stops as Ctrl-C does, or without `tidy` as SIGKILL does: with nothing renamed or swept afterwards.
         """
-        append, stop_short, left = JournalFile._append, Folder._stop_short, itertools.count(records - 1, -1)
+        append, stop_short, left = JournalFile._append, Folder._clean_up_after_failure, itertools.count(records - 1, -1)
 
         def appending(folder, record):
             append(folder, record)
@@ -78,10 +78,10 @@ class Dataset:
             if tidy or not isinstance(sys.exception(), KeyboardInterrupt):
                 stop_short(folder, **how)
 
-        JournalFile._append, Folder._stop_short = appending, stopping
+        JournalFile._append, Folder._clean_up_after_failure = appending, stopping
         try:
             with contextlib.suppress(KeyboardInterrupt):
                 return bool(self.run(source, **options))
             return False
         finally:
-            JournalFile._append, Folder._stop_short = append, stop_short
+            JournalFile._append, Folder._clean_up_after_failure = append, stop_short

@@ -1,14 +1,27 @@
-"""Fitting and applying a pipeline in this process, with a table for each shard."""
+"""The real fitter and program in this process, on tables in place of files, so that any Arrow type can be tried."""
 
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import cloudpickle
 import pyarrow as pa
 
+from gdspipe import Pipeline
 from gdspipe._frame import ROW_KEY
-from gdspipe._pipeline import Pipeline, SourceFacts, bind, fit, restore
+from gdspipe._job.fitting import Fitter, Resources
+from gdspipe._job.pipelines import read_join_tables
+from gdspipe._pipeline.storage import SourceFacts
+
+
+def bind(pipeline, schema):
+    return pipeline._spec.bind(schema, read_join_tables(pipeline._spec))
+
+
+def restore(folder, schema, pipeline=None):
+    return (pipeline or Pipeline())._spec.restored(folder, {}).bind(schema, {})
 
 
 def shipped(value):
@@ -35,9 +48,10 @@ class LocalRunner:
         for row in range(0, len(table), self.batch_rows):
             yield self.compute.from_host(table[row : row + self.batch_rows])
 
-    def over_shards(self, fn):
-        self.passes += 1
-        return [shipped(shipped(fn)(self.compute, None, self.batches(shard))) for shard in range(len(self.shards))]
+    def over_shards(self, sink):
+        lane = SimpleNamespace(compute=self.compute)
+        readers = (SimpleNamespace(frames=partial(self.batches, shard)) for shard in range(len(self.shards)))
+        return [shipped(shipped(sink).consume(lane, None, reader)) for reader in readers]
 
     def each(self, fns):
         self.tasks += len(fns)
@@ -47,7 +61,11 @@ class LocalRunner:
         """As the runtime does: fit in one folder, move it, and restore from there."""
         pipeline = pipeline if isinstance(pipeline, Pipeline) else Pipeline(pipeline)
         self.out, staging = Path(tempfile.mkdtemp(dir=self.folder)), Path(tempfile.mkdtemp(dir=self.folder))
-        fit(bind(pipeline, self.schema), self, staging, SourceFacts())
+        resources = Resources(Path(self.scratch), self.memory_budget, self.vocabulary_budget, self.each)
+        fitter = Fitter(bind(pipeline, self.schema), SourceFacts(), staging, resources)
+        while sink := fitter.next_pass():
+            fitter.learn(self.over_shards(sink))
+        self.passes = fitter.passes
         (self.out / "_gdspipe").mkdir()
         self.fitted = staging.rename(self.out / "_gdspipe" / "fitted")
         return restore(self.fitted, self.schema, pipeline)

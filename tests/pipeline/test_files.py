@@ -3,9 +3,9 @@
 import pyarrow as pa
 import pytest
 
-from gdspipe import ops
+from gdspipe import Pipeline, ops
 from gdspipe._errors import UsageError
-from gdspipe._pipeline import Pipeline, bind, fingerprints, source_options
+from tests.pipeline.local import bind
 
 
 @pytest.fixture
@@ -36,8 +36,11 @@ shuffle: {seed: 7}
     steps = [ops.Filter("no >= 0"), ops.Derive({"one": "1"}), ops.Clip("I*", min=-1.5), ops.Log1p("007")]
     steps += [ops.Categorify(["on"], 2, 10**6), ops.Drop("one")]
     split = {"fractions": {"train": 0.9, "valid": 0.1}, "by": "no", "seed": 7}
-    assert source_options(loaded) == source
-    assert fingerprints(loaded) == fingerprints(Pipeline(steps, split=split, shuffle={"seed": 7}, source=source))
+    assert loaded._spec.source_options == source
+    assert (
+        loaded._spec.fingerprints()
+        == Pipeline(steps, split=split, shuffle={"seed": 7}, source=source)._spec.fingerprints()
+    )
 
 
 @pytest.mark.parametrize(

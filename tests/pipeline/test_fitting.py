@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gdspipe import ops
+from gdspipe import Pipeline, ops
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._pipeline import Pipeline, bind, fingerprints, fit_of, restore, storage
-from tests.pipeline.local import encoded, ranked
+from gdspipe._store import store
+from tests.pipeline.local import bind, encoded, ranked, restore
 
 
 @pytest.fixture(scope="module")
@@ -97,13 +97,13 @@ def fitted(runner):
 
 def test_the_stored_form(fitted):
     assert sorted(path.name for path in fitted.fitted.iterdir()) == ["pipeline.json", "step-2-0.arrow"]
-    assert storage.read_arrow(fitted.fitted / "step-2-0.arrow").to_pydict() == {"value": ["b", "a"], "count": [2, 1]}
+    assert store.read_table(fitted.fitted / "step-2-0.arrow").to_pydict() == {"value": ["b", "a"], "count": [2, 1]}
     manifest = json.loads((fitted.fitted / "pipeline.json").read_text())
     assert manifest["version"] == 2
     assert manifest["statistics"]["step-1-0"] == {"column": "x", "count": 3, "mean": 2, "std": 1}
     loaded = Pipeline.load(fitted.out)
-    assert fit_of(loaded).inputs == fitted.schema
-    assert fit_of(Pipeline()) is None
+    assert loaded._spec.fit.inputs == fitted.schema
+    assert Pipeline()._spec.fit is None
 
 
 def test_a_fit_of_format_version_1_still_loads():
@@ -115,7 +115,7 @@ def test_new_data_takes_the_fitted_types_and_needs_no_label(runner, fitted):
     later = runner({"c": ["new", "a"], "x": [4.0, None], "f": pa.array([1, 2], pa.int8()), "extra": [1, 2]})
     program = restore(fitted.fitted, later.schema)
     assert later.apply(program)[""].to_pydict() == {"x": [2, None], "f": [1, 2], "c": [1, 3]}
-    assert "leave out extra" in program.describe()[0]
+    assert "leave out extra" in program.lines[0]
 
 
 @pytest.mark.parametrize(("name", "values"), [("x", [2**40]), ("x", [1.5]), ("x", ["007"]), ("f", [2**53 + 1])])
@@ -139,9 +139,9 @@ def test_a_fitted_pipeline_is_copied_rather_than_fitted_again(runner, fitted):
 
 
 def test_a_vocabulary_is_loaded_once_however_many_tasks_use_it(runner, monkeypatch):
-    local, reads, read = runner({"c": list("abcdef")}, shards=6), [], storage.read_arrow
+    local, reads, read = runner({"c": list("abcdef")}, shards=6), [], store.read_table
     program = local.fit([ops.Categorify("c")])
-    monkeypatch.setattr(storage, "read_arrow", lambda path: reads.append(path.name) or read(path))
+    monkeypatch.setattr(store, "read_table", lambda path: reads.append(path.name) or read(path))
     local.apply(program)
     assert reads == ["step-1-0.arrow"]
 
@@ -178,6 +178,6 @@ def test_the_fingerprint_follows_what_decides_the_rows():
         plain = [Pipeline(), Pipeline([ops.Clip("x", 0)]), Pipeline([ops.Clip("x", 1)]), Pipeline(shuffle=True)]
         return [*plain, scaled(2), scaled(3), Pipeline([ops.Map(lambda frame: frame)]), halves(*"ab"), halves(*"ba")]
 
-    digests = [str(fingerprints(pipeline)) for pipeline in variants()]
-    assert digests == [str(fingerprints(pipeline)) for pipeline in variants()]
+    digests = [str(pipeline._spec.fingerprints()) for pipeline in variants()]
+    assert digests == [str(pipeline._spec.fingerprints()) for pipeline in variants()]
     assert len(set(digests)) == len(digests)

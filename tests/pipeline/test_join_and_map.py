@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gdspipe import ingest, ops
+from gdspipe import Pipeline, ingest, ops
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._frame import ORIGIN
-from gdspipe._pipeline import Pipeline, bind, restore
+from tests.pipeline.local import bind, restore
 
 
 @pytest.fixture

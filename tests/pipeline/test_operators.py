@@ -9,12 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gdspipe import ops
+from gdspipe import Pipeline, ops
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._frame import ORIGIN
-from gdspipe._pipeline import Pipeline, bind
 from tests.compute.lane import reference_hash, same
-from tests.pipeline.local import encoded, ranked
+from tests.pipeline.local import bind, encoded, ranked
 
 NAN = float("nan")
 
@@ -71,7 +70,7 @@ def test_one_column(run, values, operator, expected):
         ([3, -1], ops.Log1p("x"), "log1p of 'x'.*clip"),
         ([1e300], ops.Cast("x", "float32"), "'x' has values too large for float32"),
         ([1, 300], ops.Cast("x", "int8"), "300 does not fit int8"),
-        ([1.0, math.inf], ops.Normalize("x"), "Cannot normalize 'x'"),
+        ([1.0, math.inf], ops.Normalize("x"), "'x' has infinite or huge values"),
         (pa.array([None, NAN], "f8"), ops.Normalize("x"), "no value in x"),
         (pa.array([None, None], "str"), ops.Categorify("x"), "no value in x"),
     ],
@@ -101,7 +100,7 @@ def test_numeric_operators_fuse_into_one_step_a_column(runner):
     program = local.fit(steps)
     logs = [math.log1p(max(value or 0, 0)) for value in values]
     expected = (np.array(logs) - statistics.mean(logs)) / statistics.stdev(logs)
-    assert len(program.plan.steps) == 2
+    assert len(program.chain.steps) == 2
     np.testing.assert_allclose(local.apply(program)[""]["I2"].to_numpy()[::-1], expected, rtol=1e-6)
 
 
@@ -169,7 +168,7 @@ def test_only_needed_columns_are_read_and_globs_are_shown():
     program = bind(Pipeline(steps, split={"fractions": {"a": 0.5, "b": 0.5}, "by": "u*"}, shuffle={"seed": 3}), schema)
     assert (program.needs, program.subsets, program.shuffle_seed) == (("I1", "user"), ("a", "b"), 3)
     assert program.runs_on_gpu
-    assert program.describe() == [
+    assert list(program.lines) == [
         "split a 0.5, b 0.5 by user (seed=0)",
         "derive n = regexp_matches(text, 'a') [computed on the host, on either engine]",
         "clip I1, I2 (min=0)",

@@ -4,10 +4,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from gdspipe import ops
+from gdspipe import Pipeline, ops
 from gdspipe._compute.cpu import CpuCompute
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._pipeline import Pipeline
 from tests.compute.lane import reference_hash
 from tests.pipeline.local import LocalRunner
 

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from gdspipe import ops
-from gdspipe._pipeline import Pipeline
+from gdspipe import Pipeline, ops
 from tests.compute.lane import GOLDEN, mix, reference_hash
 
 ROWS = 3000
@@ -57,8 +56,8 @@ def test_the_first_condition_met_wins_and_looks_at_source_values(runner):
 
 def test_a_skewed_key_is_reported(runner):
     program = runner(DATA).fit(Pipeline(split={"fractions": {"train": 0.9, "valid": 0.1}, "by": "user"}))
-    assert program.split_notices({"train": 9030, "valid": 970}) == []
-    assert program.split_notices({"train": 8, "valid": 2}) == []
-    assert program.split_notices({"train": 8, "valid": 0}) == ["The subset valid has no rows."]
-    (notice,) = program.split_notices({"train": 6000, "valid": 4000})
+    assert program.split.notices({"train": 9030, "valid": 970}) == []
+    assert program.split.notices({"train": 8, "valid": 2}) == []
+    assert program.split.notices({"train": 8, "valid": 0}) == ["The subset valid has no rows."]
+    (notice,) = program.split.notices({"train": 6000, "valid": 4000})
     assert "user is skewed" in notice and "valid has 40.0% of the rows rather than 10.0%" in notice

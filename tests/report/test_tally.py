@@ -3,16 +3,15 @@ others are what cuFile's documentation says that it would count."""
 
 import pytest
 
-from gdspipe._engines.lane import Usage
 from gdspipe._errors import GdspipeError
-from gdspipe._job.measure import Measured
+from gdspipe._job.observer import Observer
 from gdspipe._job.options import check_options
 from gdspipe._job.start import open_session
 from gdspipe._placement import Assignment, Reader, Route
 from gdspipe._proof import Evidence
+from gdspipe._proof.usage import Meter, Usage
 from gdspipe._report.tally import Tally
 from gdspipe._report.watch import Watcher
-from gdspipe._runtime.worker import Meter
 
 GB, FOOTER = 10**9, 65536
 TMPFS = Evidence(posix_bytes=FOOTER, cufile_bytes=574_000_000, direct_reads=0, posix_reads=138)
@@ -35,7 +34,7 @@ def test_totals_by_path_worker_drive_and_run():
     tally = Tally()
     add(tally, DIRECT)
     add(tally, TMPFS, 574_000_000, name="1", drive="tmpfs")
-    tally.enrol("2", "node", "0000:65:00.0")
+    tally.register("2", "node", "0000:65:00.0")
     run = tally.summary()
     direct, fell_back, idle = run["workers"]
     assert [worker["io_path"] for worker in run["workers"]] == ["gds", "compat", "unverified"]
@@ -114,11 +113,11 @@ def test_the_bottleneck_is_the_stage_with_most_lane_time(reading, seconds, bottl
 def test_a_fallback_is_announced_once_or_ends_the_run(cpu_client):
     with open_session(check_options("x", {}), cpu_client, None, Watcher()) as session:
         auto, compat, gds = (
-            Measured(check_options("x", {"io": io}), session, Watcher()) for io in ("auto", "compat", "gds")
+            Observer(check_options("x", {"io": io}), session, Watcher()) for io in ("auto", "compat", "gds")
         )
-    for measured in (auto, compat):
+    for observer in (auto, compat):
         for name, evidence in enumerate((DIRECT, TMPFS, Evidence(posix_bytes=GB, causes=("no-udev",)))):
-            measured.judge(add(measured.tally, evidence, name=str(name)), "a.parquet", unfinished=0)
+            observer.judge(add(observer.tally, evidence, name=str(name)), "a.parquet", unfinished=0)
     (notice,) = auto.notices
     assert "138 of 138 reads" in notice
     assert "gdspipe doctor" in notice

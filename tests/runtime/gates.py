@@ -1,7 +1,7 @@
 """A Dask preload that stops shards at their start, so that a fault can be made to fall in the middle of a run.
 
 Reading `NAME` waits while `.NAME.hold` lies beside it, and leaves the worker's process id in `.NAME.reached`.
-With `.NAME.crash` beside it, the worker dies.
+With `.NAME.crash` beside it, the worker dies. `.NAME.late` names a fault that comes once, after the last batch.
 """
 
 import os
@@ -43,6 +43,11 @@ def dask_setup(worker):
                 marker(path, "reached").write_text(str(os.getpid()))
             while marker(path, "hold").exists():
                 time.sleep(0.02)
-        return frames(reader, **how)
+        yield from frames(reader, **how)
+        if marker(path, "late").exists() and not marker(path, "struck").exists():
+            marker(path, "struck").write_text(str(os.getpid()))
+            if (fault := marker(path, "late").read_text()) == "out of memory":
+                raise MemoryError
+            os.kill(os.getpid(), signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
 
     ShardReader.frames = gated

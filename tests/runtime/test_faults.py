@@ -1,15 +1,18 @@
 """Processes that die or freeze in the middle of a run. Afterwards every row is there once, and nothing is redone."""
 
+import json
 import os
 import random
 import signal
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
+import pyarrow as pa
 import pytest
 
 import gdspipe
-from gdspipe import GdspipeError
+from gdspipe import GdspipeError, ops
 from tests.runtime.gates import PRELOAD, Gate, marker
 from tests.runtime.hosts import Site, commits, numbered, numbers, until
 
@@ -155,3 +158,25 @@ def test_a_second_run_on_one_folder_is_refused(job, background):
 
 def test_nothing_listens_beyond_loopback(job):
     assert job.site.workers.listening() == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("fault", ["killed", "frozen", "out of memory"])
+def test_a_fit_counts_each_row_once_after_a_fault(job, background, fault):
+    """The fault comes in the last shard, after its values have gone into the counts of `c`."""
+    job.gate.open()
+    struck = marker(job.last, "struck")
+
+    marker(job.last, "late").write_text(fault)
+    steps = [ops.Derive({"c": "n % 7"}), ops.Select(["n", "c"]), ops.Categorify("c"), ops.Normalize("n")]
+    with dask.config.set({"gdspipe.timeouts.silent-worker": "4s"}):
+        run = background(gdspipe.ingest, job.source, job.out, job.site.client, gdspipe.Pipeline(steps), shard_size=80)
+        try:
+            assert run.result().rows_written == len(ROWS)
+        finally:
+            victim = int(struck.read_text())
+            if fault == "frozen":
+                os.kill(victim, signal.SIGCONT)
+    found = json.loads((job.out / "_gdspipe/fitted/pipeline.json").read_text())["statistics"]
+    counts = pa.ipc.open_file(job.out / "_gdspipe/fitted/step-3-0.arrow").read_all().to_pydict()
+    assert dict(zip(*counts.values(), strict=True)) == Counter(n % 7 for n in ROWS)
+    assert (found["step-4-0"]["count"], found["step-4-0"]["mean"]) == (len(ROWS), pytest.approx(sum(ROWS) / len(ROWS)))

@@ -61,8 +61,8 @@ def test_a_job_finishes_exactly_once_after_its_only_worker_is_killed(site, sourc
     site.client.run(dask_setup, None)  # dask-cuda ignores preloads in the configuration
     gate, out = Gate(source / "9.csv"), site.home / "out"
     # A worker that is slow to start must not count as lost: the shards would then queue behind the held one.
-    patient = {"lost_host": "120s", "silent_worker": "120s"}
-    run = site.ingest(source, "--out", out, "--scheduler", site.address, "--shard-size", 80, **patient)
+    can_read_more = {"lost_host": "120s", "silent_worker": "120s"}
+    run = site.ingest(source, "--out", out, "--scheduler", site.address, "--shard-size", 80, **can_read_more)
     run.reach(out, 9)
     os.kill(until(gate.holder, "the last shard"), signal.SIGKILL)
     gate.open()

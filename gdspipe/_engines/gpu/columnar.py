@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pylibcudf as plc
 
 from gdspipe._compute.gpu_library import cudf_type
+from gdspipe._engines.gpu.parquet import decode_groups
 from gdspipe._engines.gpu.types import has_type
-from gdspipe._engines.lane import Selection
+from gdspipe._formats.columnar import Selection
 from gdspipe._frame import Frame
 
 _MOST_ROWS = 1 << 29
@@ -42,36 +43,26 @@ def batches(
         yield batch
 
 
-def read_parquet(parts: Sequence[Selection], schema: pa.Schema, stream: Any, limit: int | None) -> Iterator[Frame]:
-    """One frame; or, with a limit, as many as keep the decoding of one file within it."""
-    layout = parts[0].source.contents.layout
-    assert layout and layout.schema is not None
-    builder = plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo([part.source.file.path for part in parts]))
-    options = builder.use_pandas_metadata(False).decimal_width(plc.TypeId.DECIMAL128).build()
-    if len(schema) < len(layout.schema):
-        options.set_column_indices([layout.schema.get_field_index(name) for name in schema.names])
-    options.set_row_groups([list(part.groups) for part in parts])
-    names = layout.stored(schema.names)
+def _parquet(parts: Sequence[Selection], schema: pa.Schema, stream: Any, limit: int | None) -> Iterator[Frame]:
+    first, files = parts[0].source, [(part.source.file.path, part.groups) for part in parts]
+    columns = [first.schema.get_field_index(name) for name in schema.names] if len(schema) < len(first.schema) else None
     missing = sum(part.source.contents.groups[group].rows for part in parts for group in part.groups)
-    if limit is None:
-        frame = _frame(plc.io.parquet.read_parquet(options, stream=stream), schema, names)
-        if frame.num_rows != missing:
-            raise Misread(f"{frame.num_rows} rows, not {missing}")
-        yield frame
-        return
-    reader = plc.io.parquet.ChunkedParquetReader(options, stream=stream, chunk_read_limit=limit, pass_read_limit=limit)
-    while reader.has_next():
-        frame = _frame(reader.read_chunk(), schema, names)
+    for result in decode_groups(files, columns, stream, limit=limit):
+        found = dict(zip(result.column_names(), result.columns, strict=True))
+        frame = _checked(found, result.tbl.num_rows(), schema, first.layout.stored(schema.names))
         missing -= frame.num_rows
+        del result, found
+        if missing and limit is None:  # The host can still take over, since no row has been passed on.
+            break
         yield frame
         del frame
     if missing:
-        raise Misread(f"{missing} rows are missing")
+        raise Misread(f"{abs(missing)} rows too {'few' if missing > 0 else 'many'}")
 
 
-def read_orc(part: Selection, schema: pa.Schema, stream: Any) -> Frame:
-    assert part.source.contents.layout
-    names = part.source.contents.layout.stored(schema.names)
+def _orc(parts: Sequence[Selection], schema: pa.Schema, stream: Any, limit: int | None) -> Iterator[Frame]:
+    (part,) = parts
+    names = part.source.layout.stored(schema.names)
     options = plc.io.orc.OrcReaderOptions.builder(plc.io.SourceInfo([part.source.file.path])).build()
     options.set_columns(names)
     options.set_stripes([list(part.groups)])
@@ -82,11 +73,18 @@ def read_orc(part: Selection, schema: pa.Schema, stream: Any) -> Frame:
     for name, dtype in pairs:
         if pa.types.is_date(dtype) and name in found:  # they come as timestamps, for NumPy's sake
             found[name] = plc.unary.cast(found[name], cudf_type(dtype), stream=stream)
-    return _checked(found, result.tbl.num_rows(), schema, names)
+    yield _checked(found, result.tbl.num_rows(), schema, names)
 
 
-def _frame(result: plc.io.TableWithMetadata, schema: pa.Schema, names: list[str]) -> Frame:
-    return _checked(dict(zip(result.column_names(), result.columns, strict=True)), result.tbl.num_rows(), schema, names)
+class Decoder(NamedTuple):
+    """`read` gives one frame or, with a limit of bytes, as many as keep the decoding of one file within it."""
+
+    read: Callable[[Sequence[Selection], pa.Schema, Any, int | None], Iterator[Frame]]
+    takes_several_files: bool
+
+
+DECODERS = {"parquet": Decoder(_parquet, takes_several_files=True), "orc": Decoder(_orc, takes_several_files=False)}
+"""By format. One that is not here is decoded on the host."""
 
 
 def _checked(found: dict[str, plc.Column], rows: int, schema: pa.Schema, names: list[str]) -> Frame:

@@ -125,5 +125,5 @@ class Device:
             if self.pool:
                 stack.callback(self.pool.touch)
             with cupy.cuda.Stream.from_external(stream):
-                yield GpuLane(stream, self.batch_bytes // shrink, self._most_files, careful=shrink > 1)
+                yield GpuLane(stream, self.batch_bytes // shrink, self._most_files, low_memory=shrink > 1)
                 stream.synchronize()

@@ -1,4 +1,4 @@
-"""One stream's reading and writing, with the host as the way out."""
+"""Reading and writing on one CUDA stream. What cuDF or our kernels cannot do correctly is left to the CPU engine."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, BinaryIO
 
 import cupy
 import kvikio
@@ -22,11 +22,14 @@ from gdspipe._engines.gpu import columnar, writer
 from gdspipe._engines.gpu.nodes import Unsupported
 from gdspipe._engines.gpu.text import FINE, ODD, DeviceText, Parsed, parser_for
 from gdspipe._engines.gpu.types import leaves
-from gdspipe._engines.lane import Batch, Selection, Usage, Window
+from gdspipe._engines.lane import Batch, Window
 from gdspipe._errors import DataError
+from gdspipe._formats import COLUMNAR
+from gdspipe._formats.columnar import Selection
+from gdspipe._formats.parquet.host import write_parquet
 from gdspipe._frame import Frame
 from gdspipe._model import Layout, Reject, Source
-from gdspipe._sources.columnar import metadata_bytes
+from gdspipe._proof.usage import Usage
 from gdspipe._text import json_lines, values
 from gdspipe._text.shapes import Block, TextSchema
 
@@ -81,8 +84,8 @@ class _DeviceWindow:
 class GpuLane:
     """See `gdspipe._engines.lane.Lane`. Its stream must be CuPy's current one."""
 
-    def __init__(self, stream: Any, batch_bytes: int, most_files: int, *, careful: bool) -> None:
-        self.stream, self._most_files, self._careful = stream, most_files, careful
+    def __init__(self, stream: Any, batch_bytes: int, most_files: int, *, low_memory: bool) -> None:
+        self.stream, self._most_files, self._low_memory = stream, most_files, low_memory
         self.compute: Compute = GpuCompute(stream)
         self.usage = Usage()
         self.batch_bytes, self.block_bytes = batch_bytes, max(1 << 16, min(_BLOCK_BYTES, batch_bytes // 4))
@@ -90,50 +93,42 @@ class GpuLane:
         self._host = cpu.CpuLane()
 
     def read_columnar(self, run: Sequence[Selection], names: Sequence[str]) -> Iterator[Batch]:
-        layout = run[0].source.contents.layout
-        assert layout and layout.schema is not None
-        schema = cpu.standard_schema(run[0], names)
+        layout, schema = run[0].source.layout, cpu.standard_schema(run[0], names)
+        decoder, share = columnar.DECODERS.get(layout.format), len(names) / max(1, len(run[0].source.schema))
         reason = layout.host_only or next((f"cuDF has no {f.type}" for f in schema if not gpu_holds(f.type)), None)
-        share = len(names) / max(1, len(layout.schema))
+        reason = reason if decoder else "cuDF has no decoder for the format"
         for batch in columnar.batches(run, share, self.batch_bytes, self._most_files):
             parts = {place: Selection(run[place].source, groups) for place, groups in batch}
-            if reason or not names:
+            if reason or not (names and decoder):
                 for place, part in parts.items():
                     yield from self._on_host(part, place, schema, reason or "only row counts were wanted", 0)
-            elif (
-                len(parts) == 1
-                or layout.format == "orc"
-                or self._careful
-                or not (together := self._together(parts, schema))
-            ):
-                for place, part in parts.items():
-                    yield from self._alone(part, place, schema, share)
-            else:
+            elif together := self._together(decoder, parts, schema):
                 yield together.pop()
+            else:
+                for place, part in parts.items():
+                    yield from self._alone(decoder, part, place, schema, share)
 
-    def _together(self, parts: dict[int, Selection], schema: pa.Schema) -> list[Batch]:
-        """Small files in one decode, if cuDF takes them."""
+    def _together(self, decoder: columnar.Decoder, parts: dict[int, Selection], schema: pa.Schema) -> list[Batch]:
+        """Small files in one call, if cuDF takes them. The batch is in a list so that the caller can let go of it."""
+        if len(parts) == 1 or self._low_memory or not decoder.takes_several_files:
+            return []
         first = min(parts)
         try:
             with _io(parts[first].source.file.path):
-                (frame,) = columnar.read_parquet(list(parts.values()), schema, self.stream, None)
+                (frame,) = decoder.read(list(parts.values()), schema, self.stream, None)
         except (RuntimeError, ValueError, columnar.Misread):
             return []
         self._allow_metadata(parts.values(), schema)
         return [(frame, first, [_total(parts[p], "rows") if p in parts else 0 for p in range(first, max(parts) + 1)])]
 
-    def _alone(self, part: Selection, place: int, schema: pa.Schema, share: float) -> Iterator[Batch]:
-        layout, done = part.source.contents.layout, 0
-        assert layout
+    def _alone(
+        self, decoder: columnar.Decoder, part: Selection, place: int, schema: pa.Schema, share: float
+    ) -> Iterator[Batch]:
         self._allow_metadata([part], schema)
-        large = self._careful or _total(part, "decoded_bytes") * share > self.batch_bytes
+        large, done = self._low_memory or _total(part, "decoded_bytes") * share > self.batch_bytes, 0
         try:
             with _io(part.source.file.path):
-                if layout.format == "orc":
-                    frames = iter([columnar.read_orc(part, schema, self.stream)])
-                else:
-                    frames = columnar.read_parquet([part], schema, self.stream, self.batch_bytes if large else None)
-                for frame in frames:
+                for frame in decoder.read([part], schema, self.stream, self.batch_bytes if large else None):
                     done += frame.num_rows
                     yield frame, place, [frame.num_rows]
                     del frame
@@ -145,19 +140,16 @@ class GpuLane:
         """For one call of cuDF, which reads the whole footer and every page index, whichever columns it decodes."""
         small_reads = _SMALL_READ * sum(len(leaves(dtype)) for dtype in schema.types)
         for part in parts:
-            file, layout, groups = part.source.file, part.source.contents.layout, part.source.contents.groups
-            assert layout
-            footer = file.size if file.size <= _TINY_FILE_BYTES else metadata_bytes(file.path, layout, file.size)
+            file, groups, stored = part.source.file, part.source.contents.groups, COLUMNAR[part.source.layout.format]
+            footer = file.size if file.size <= _TINY_FILE_BYTES else stored.metadata_bytes(file)
             small = sum(min(groups[group].stored_bytes, small_reads) for group in part.groups)
             self.usage.metadata_bytes += _FOOTER_BYTES + footer + small
 
     def _on_host(self, part: Selection, place: int, schema: pa.Schema, reason: str, skip: int) -> Iterator[Batch]:
-        layout = part.source.contents.layout
-        assert layout and layout.schema is not None
-        stored = _total(part, "stored_bytes") * len(schema) // max(1, len(layout.schema))
+        stored = _total(part, "stored_bytes") * len(schema) // max(1, len(part.source.schema))
         if len(schema):
             self.usage.host_read_bytes += stored
-            self.usage.detours[f"decoded on the host: {reason}"] += stored
+            self.usage.off_fast_path[f"decoded on the host: {reason}"] += stored
         for frame in cpu.read_frames(part, place, schema, min(self.batch_bytes, self._host.batch_bytes)):
             frame, skip = self._host.compute.slice(frame, skip, frame.num_rows), max(0, skip - frame.num_rows)
             yield self._uploaded(frame), place, [frame.num_rows]
@@ -169,7 +161,7 @@ class GpuLane:
     def open_text(self, source: Source, start: int, stop: int | None) -> Iterator[Window]:
         if stop is None:
             self.usage.host_read_bytes += source.file.size
-            self.usage.detours["unpacked on the host: compressed, transcoded or a JSON array"] += source.file.size
+            self.usage.off_fast_path["unpacked on the host: compressed, transcoded or a JSON array"] += source.file.size
             with self._host.open_text(source, start, stop) as window:
                 yield window
             return
@@ -179,19 +171,15 @@ class GpuLane:
             yield _DeviceWindow(file, source.file.path, start, stop, self)
 
     def decode_text(
-        self, chunk: bytes | DeviceText, layout: Layout, schema: TextSchema, *, last: bool, patient: bool
+        self, chunk: bytes | DeviceText, layout: Layout, schema: TextSchema, *, last: bool, can_read_more: bool
     ) -> tuple[Frame, Block]:
         reason = "irregular records or values"
         try:
             parser = parser_for(layout, schema)
             text = chunk if isinstance(chunk, DeviceText) else self._to_device(chunk)
             parsed = parser.parse(text, last=last)
-            if (
-                parsed
-                and layout.dialect
-                and (end := layout.dialect.line_end)
-                and _skips_lines(parsed, text, end, last=last)
-            ):
+            line_end = layout.dialect and layout.dialect.line_end
+            if parsed and line_end and _skips_lines(parsed, text, line_end, last=last):
                 raise Unsupported("empty lines in a file of one column")
             if parsed and (result := self._settle(parsed, text, layout, schema)):
                 return result
@@ -200,9 +188,9 @@ class GpuLane:
             reason = str(unsupported)
         self.block_bytes = min(self.block_bytes, _HOST_BLOCK_BYTES)  # the next block is likely to come here too
         data = chunk.to_host() if isinstance(chunk, DeviceText) else chunk
-        frame, block = self._host.decode_text(data, layout, schema, last=last, patient=patient)
+        frame, block = self._host.decode_text(data, layout, schema, last=last, can_read_more=can_read_more)
         if block.rows or block.rejects:
-            self.usage.detours[f"decoded on the host: {reason}"] += block.consumed
+            self.usage.off_fast_path[f"decoded on the host: {reason}"] += block.consumed
         return self._uploaded(frame), block
 
     def _to_device(self, chunk: bytes) -> DeviceText:
@@ -222,24 +210,24 @@ class GpuLane:
             return None
         if parsed.odd or parsed.blank:
             frame = self.compute.filter(frame, self.compute.column(parsed.statuses == FINE, None, pa.bool_()))
-        options = schema.options if layout.dialect else json_lines.for_json(schema.options)
+        options = json_lines.options_for(layout.family, schema.options)
         for name in parsed.unconverted:
             rule, texts = schema.rules[name], self.compute.to_host(frame.select([name]))[name].combine_chunks()
             column, broken = values.convert(texts, rule, options)
             if broken is not None:
                 return None
-            self.usage.detours[f"column {name!r} was converted on the host"] += texts.nbytes
+            self.usage.off_fast_path[f"column {name!r} was converted on the host"] += texts.nbytes
             frame = frame.with_column(name, rule.dtype, self.compute.from_host(pa.table([column], [name])).columns[0])
         return frame, block
 
-    def write(self, frame: Frame, file: Any, codec: str) -> None:
+    def write(self, frame: Frame, file: BinaryIO, codec: str) -> None:
         if writer.can_write(frame, codec, self.stream):
             writer.write(frame, file, codec, self.stream)
         else:
-            self.usage.detours["encoded on the host: cuDF lacks the codec, or would change a type of time"] += (
+            self.usage.off_fast_path["encoded on the host: cuDF lacks the codec, or would change a type of time"] += (
                 self.compute.nbytes(frame)
             )
-            cpu.write_table(self.compute.to_host(frame), file, codec)
+            write_parquet(self.compute.to_host(frame), file, codec)
 
 
 def _total(part: Selection, measure: str) -> int:

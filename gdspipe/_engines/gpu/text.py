@@ -12,7 +12,6 @@ import itertools
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import resources
 from typing import Any
 
 import cupy
@@ -21,6 +20,7 @@ import pyarrow as pa
 import pylibcudf as plc
 
 from gdspipe._compute.gpu_library import compiled, cudf_type
+from gdspipe._engines.gpu import text_kernels_source
 from gdspipe._engines.gpu.nodes import Kind, Nodes, plan_nodes
 from gdspipe._frame import Frame
 from gdspipe._model import Layout
@@ -62,14 +62,9 @@ class Parsed:
     unconverted: list[str]  # columns that are still text
 
 
-def source() -> str:
-    folder = resources.files(__package__)
-    return "\n".join(folder.joinpath(name).read_text() for name in ("values.cuh", "records.cuh", "rows.cu"))
-
-
 @functools.cache
 def _kernel(name: str) -> Any:
-    return compiled(source(), name)
+    return compiled(text_kernels_source(), name)
 
 
 def _launch(name: str, threads: int, *arguments: Any) -> None:

@@ -11,7 +11,7 @@ import pylibcudf as plc
 
 from gdspipe._engines.gpu.types import leaves
 from gdspipe._frame import Frame
-from gdspipe._stored import encode_schema
+from gdspipe._types import encode_schema
 
 _Codec = plc.io.types.CompressionType
 _CODECS = {"snappy": _Codec.SNAPPY, "zstd": _Codec.ZSTD, "lz4": _Codec.LZ4, "gzip": _Codec.GZIP, "none": _Codec.NONE}

@@ -1,0 +1,179 @@
+"""Find the files that SOURCE arguments name, as one host sees them."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+import stat
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gdspipe._datasets.guard import FolderGuard
+from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._store import store
+
+_DATA = re.compile(r"(?i)\.(?:[cpt]sv|tab|tbl|dat|jsonl?|ndjson|parquet|parq|pq|orc|gz|zst|bz2|xz|zip)(?:\.|$)")
+_CHECKSUM = r".*\.(?:crc|md5|sha\d*|sha\d+sum|sig|asc)|(?:md5|sha\d*)sums?(?:\.txt)?|checksums?(?:\.txt)?"
+_MARKER = re.compile(rf"(?i){_CHECKSUM}|success|manifest|.*_\$folder\$|thumbs\.db|desktop\.ini")
+_FLAG = r".*\.(?:done|success|manifest|ok|ready|complete)"  # an empty file beside the data, or a name for whole data
+_DOCUMENT = (
+    r"(?:readme|licen[cs]e|copying|notice|citation|changelog|authors|makefile|dockerfile)(?:\.txt)?"
+    r"|(?-i:(?:README|LICEN[CS]E|COPYING|NOTICE)[-_.][\w.-]*)"
+    r"|.*\.(?:md|rst|html?|pdf|cff|bib|png|jpe?g|gif|svg|webp|py|ipynb|sh|sql|ya?ml|toml|dvc)"
+)
+_DESCRIPTION = r"(?:dataset_infos?|dataset_dict|dataset-metadata|datapackage|croissant)\.json"
+_LEFTOVER = (  # of editors and unfinished copies
+    r"~\$.*|.*~|.*\.(?:bak|swp|part|partial|filepart|te?mp|(?:cr)?download|incomplete|inprogress|aria2|_COPYING_|_?\.?gstmp)"
+)
+_NOT_DATA = re.compile(
+    f"(?i){_MARKER.pattern[4:]}|(?P<flag>{_FLAG})|{_LEFTOVER}|{_DESCRIPTION}|(?P<document>{_DOCUMENT})"
+)
+_MOST_FLAG_BYTES = 1024
+
+
+class Entry(NamedTuple):
+    source: int
+    path: str
+    real: str  # with links resolved
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    inode: int
+    device: int | None  # set only if the file has several hard links
+
+
+@dataclass
+class Listing:
+    entries: list[Entry] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)  # files that someone might take for data
+    empty: list[str] = field(default_factory=list)  # folders with nothing at all in them, as unmounted drives are
+    found: set[int] = field(default_factory=set)  # the sources that exist here, if only as an empty folder
+    subsets: dict[str, set[str]] = field(default_factory=dict)  # those that are read, of each output with a split
+
+
+def root_of(source: str) -> str:
+    """The part of a source before its first wildcard."""
+    while store.has_wildcards(source) and not store.is_visible(source):
+        source = os.path.dirname(source)
+    return source
+
+
+def list_sources(sources: dict[int, str], out: str | None) -> Listing:
+    listing, guard = Listing(), FolderGuard()
+    try:
+        for index, source in sources.items():
+            _Walk(index, source, store.resolve(out) if out else None, listing, guard).run()
+        listing.subsets = guard.check({path for entry in listing.entries for path in (entry.path, entry.real)})
+    except OSError as error:
+        raise GdspipeError(
+            f"{error.filename}: cannot be listed: {error.strerror}.\nMend it, or leave it out of SOURCE."
+        ) from None
+    return listing
+
+
+class _Walk:
+    """One source. Python's glob would pass over a closed folder in silence, and follow a loop of links for ever."""
+
+    def __init__(self, index: int, source: str, out: str | None, listing: Listing, guard: FolderGuard) -> None:
+        self._index, self._source, self._out, self._listing, self._guard = index, source, out, listing, guard
+        self._root = root_of(source)
+        self._real_root = store.resolve(self._root)
+        self._seen: set[tuple[str, int]] = set()
+        self._linked: deque[tuple[str, str, list[str]]] = deque()  # These go last, so that real names win.
+
+    def run(self) -> None:
+        pattern = [] if self._root == self._source else os.path.relpath(self._source, self._root).split(os.sep)
+        if store.exists(self._root):
+            self._visit(self._root, self._real_root, pattern, ())
+        while self._linked:
+            self._visit(*self._linked.popleft(), ())
+
+    def _visit(self, path: str, real: str, pattern: list[str], siblings: Collection[str]) -> None:
+        """`pattern` is what is left of the glob below this path."""
+        if (self._out and self._is_output(path, real)) or (pattern and not store.exists(os.path.join(path, ""))):
+            return
+        if pattern == ["**"]:
+            pattern = []
+        status = store.status(path)
+        if not pattern:
+            self._listing.found.add(self._index)
+        if stat.S_ISREG(status.st_mode):
+            self._add(path, real, status, siblings)
+        elif stat.S_ISDIR(status.st_mode):
+            self._enter(path, real, pattern)
+        elif path == self._source:
+            raise GdspipeError(
+                f"{path}: not a file or a folder.\nA pipe cannot be read in parts; save it to a file first."
+            )
+
+    def _is_output(self, path: str, real: str) -> bool:
+        """The output may lie inside a source. Any other way into it would have the run delete what it reads."""
+        if not f"{real}{os.sep}".startswith(f"{self._out}{os.sep}"):
+            return False
+        if real == self._out != self._real_root and real.startswith(os.path.join(self._real_root, "")):
+            return True
+        raise UsageError(
+            f"{path} is read by this run, and {'is' if real == self._out else 'lies in'} its output folder, whose "
+            "files the run may replace.\nChoose another --out."
+        )
+
+    def _enter(self, path: str, real: str, pattern: list[str]) -> None:
+        if (real, len(pattern)) in self._seen:
+            return
+        self._seen.add((real, len(pattern)))
+        inside, really_inside = os.path.join(path, ""), os.path.join(real, "")
+        wanted, rest = (pattern[0], pattern[1:]) if pattern else ("*", pattern)
+        if not store.has_wildcards(wanted):  # A folder may allow access by name, but no listing.
+            children = {wanted: store.is_link(inside + wanted)} if store.exists(inside + wanted) else {}
+        else:
+            children = store.children(path)
+            self._guard.note(real, children)
+            if children.keys() <= {"lost+found"}:
+                self._listing.empty.append(path)
+        if wanted == "**":
+            self._enter(path, real, rest)
+            wanted, rest = "*", pattern
+        for name in sorted(children):
+            if wanted not in ("*", name) and not fnmatch.fnmatchcase(name, wanted):
+                continue
+            if name[0] != wanted[0] and _is_hidden(name, inside):
+                if not rest and name[0] == "_" and _DATA.search(name):
+                    self._listing.skipped.append(inside + name)
+                continue
+            linked = children[name]
+            target = store.resolve(really_inside + name) if linked else really_inside + name
+            if linked and store.is_folder(target):
+                self._linked.append((inside + name, target, rest))
+            else:
+                self._visit(inside + name, target, rest, children)
+
+    def _add(self, path: str, real: str, status: os.stat_result, siblings: Collection[str]) -> None:
+        name = path.rpartition(os.sep)[2]
+        if path != self._source and not _is_data(name, status.st_size, siblings):
+            if status.st_size and not _MARKER.fullmatch(name):
+                self._listing.skipped.append(path)
+            return
+        times, device = (status.st_mtime_ns, status.st_ctime_ns), status.st_dev if status.st_nlink > 1 else None
+        entry = Entry(self._index, path, path if real == path else real, status.st_size, *times, status.st_ino, device)
+        self._listing.entries.append(entry)
+
+
+def _is_hidden(name: str, folder: str) -> bool:
+    """A Hive folder is data even if its column starts with an underscore."""
+    if name[0] == "_":
+        return not ("=" in name and store.is_folder(folder + name))
+    return name[0] == "." or name == "lost+found"
+
+
+def _is_data(name: str, size: int, siblings: Collection[str]) -> bool:
+    usual = name.endswith((".parquet", ".csv", ".jsonl", ".gz")) and name[0] != "~"  # the pattern is slow
+    if usual or not (found := _NOT_DATA.fullmatch(name)):
+        return f"{name}.aria2" not in siblings  # aria2 keeps that file beside a download until it is whole
+    if found["flag"]:
+        flagged = name.rpartition(".")[0]
+        named_as_data = size and _DATA.search(flagged) and not name.lower().endswith(".manifest")
+        return flagged not in siblings and bool(named_as_data or (size > _MOST_FLAG_BYTES and name.endswith(".done")))
+    return bool(found["document"] and _DATA.search(name[name.rfind(".") :]))  # such as LICENSE_PLATES.csv

@@ -1,0 +1,105 @@
+"""Refuse files whose folder, or one above it, shows that they are not a dataset's rows.
+
+A Delta Lake, Iceberg, Hudi or Hive table keeps deleted rows in its files. A job that failed leaves some of its parts.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from urllib.parse import unquote
+
+from gdspipe._errors import GdspipeError
+from gdspipe._model import METADATA_DIR
+from gdspipe._store import store
+
+_MARKERS = ("_delta_log", ".hoodie", "metadata", "_orc_acid_version", METADATA_DIR, "_temporary", "_SUCCESS")
+_HIVE_FOLDER = re.compile(r"(?:(?:delete_)?delta_\d{7}_\d{7}(?:_\d{4})?|base_\d{7})(?:_v\d+)?")
+_TABLE_FILE = re.compile(r"(?i).*\.(?:parquet|orc|avro|puffin|metadata\.json)|[^.]*|\d+_\d+\.\w+")
+
+
+class FolderGuard:
+    def __init__(self) -> None:
+        self._markers: dict[str, set[str]] = {}
+
+    def note(self, folder: str, names: Collection[str]) -> None:
+        """Remember what a listing showed, so that no folder of a large dataset is asked twice."""
+        markers = {marker for marker in _MARKERS if marker in names}
+        in_hive_table = any(_HIVE_FOLDER.fullmatch(name) for name in names if name.startswith(("base_", "del")))
+        self._markers[folder] = markers | ({"_orc_acid_version"} if in_hive_table else set())
+
+    def check(self, paths: Iterable[str]) -> dict[str, set[str]]:
+        """Raise if a file lies in such a folder. Returns, by gdspipe output, its subsets if several are read."""
+        by_folder, subsets = defaultdict(list), defaultdict(set)
+        for path in paths:
+            folder, _, name = path.rpartition(os.sep)
+            by_folder[folder or os.sep].append(name)
+        tables = functools.cache(self._table_at)
+        for folder, names in sorted(by_folder.items()):
+            above = [folder, *map(str, Path(folder).parents)]
+            if any(name.startswith("part-") for name in names):
+                for output in self._outputs(above):
+                    subsets[output].add(store.resolve(folder))
+            for root in above if any(map(_TABLE_FILE.fullmatch, names)) else ():
+                kind, live = tables(root)
+                if kind and not live.issuperset(os.path.join(folder, name) for name in names):
+                    raise GdspipeError(
+                        f"{root} is {kind} table, whose files may hold rows that were deleted, replaced or never "
+                        "committed.\nExport the table as plain Parquet, with the engine that wrote it."
+                    )
+        return {output: found for output, found in subsets.items() if len(found) > 1}
+
+    def _markers_in(self, folder: str) -> set[str]:
+        if folder not in self._markers:
+            self._markers[folder] = {marker for marker in _MARKERS if store.is_visible(os.path.join(folder, marker))}
+        return self._markers[folder]
+
+    def _outputs(self, above: list[str]) -> Iterable[str]:
+        """The gdspipe output that a folder of parts is, or is a subset of. Refuses any job's unfinished one."""
+        hive_levels = next(place for place, folder in enumerate(above) if "=" not in os.path.basename(folder))
+        for place, folder in enumerate(above[: max(2, hive_levels + 1)]):
+            markers = self._markers_in(folder)
+            ours = METADATA_DIR in markers and place < 2
+            if "_SUCCESS" not in markers and (ours or ("_temporary" in markers and place <= hive_levels)):
+                raise GdspipeError(
+                    f"{folder} is the output of a {'run' if ours else 'job'} that failed or is still going: it has "
+                    f"{METADATA_DIR if ours else '_temporary'} but no _SUCCESS, so some of its rows are missing.\n"
+                    "Finish that first."
+                )
+            if ours:
+                yield store.resolve(folder)
+
+    def _table_at(self, folder: str) -> tuple[str | None, set[str]]:
+        """The kind of table whose root this is, and the files that are known to hold exactly its rows."""
+        markers = self._markers_in(folder)
+        if "_delta_log" in markers:
+            return "a Delta Lake", _appended_files(folder)
+        if ".hoodie" in markers:
+            return "a Hudi", set()
+        if "_orc_acid_version" in markers or _HIVE_FOLDER.fullmatch(os.path.basename(folder)):
+            return "a Hive transactional", set()
+        if "metadata" in markers and any(store.matches(folder, "metadata/*.metadata.json*")):
+            return "an Iceberg", set()
+        return None, set()
+
+
+def _appended_files(table: str) -> set[str]:
+    """The files of a Delta table that has only ever been added to. Of any other, none."""
+    log = os.path.join(table, "_delta_log")
+    commits, files = sorted(store.matches(log, "[0-9]*.json")), set()
+    if commits != [f"{log}/{version:020}.json" for version in range(len(commits))]:
+        return set()
+    try:
+        for line in (line for path in commits for line in store.read(path).splitlines() if line.strip()):
+            action = json.loads(line)
+            if "remove" in action or b"columnMapping" in line or action.get("add", {}).get("deletionVector"):
+                return set()
+            files |= {os.path.join(table, unquote(action["add"]["path"]))} if "add" in action else set()
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return set()
+    return files if all(map(store.is_file, files)) else set()

@@ -1,0 +1,58 @@
+"""Know a file by what it holds, at a cost that does not grow with a large file. Runs on workers."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection, Sequence
+
+from gdspipe._errors import DataError, unreadable
+from gdspipe._formats import COLUMNAR
+from gdspipe._formats.text import open_inflated
+from gdspipe._model import Fingerprint
+from gdspipe._store import store
+from gdspipe._text import packing
+
+END_BYTES = 64 << 10
+_BLOCK_BYTES = 4 << 20
+Taken = tuple[Fingerprint, frozenset[str]]
+"""A fingerprint, and the `head` of every shorter file that this one starts as."""
+
+
+def take_fingerprints(files: Sequence[tuple[str, int]], lengths: Collection[int]) -> list[Taken]:
+    """Each path comes with the most bytes to digest whole. `lengths` are those of the shorter files to look for."""
+    taken = []
+    for path, most in files:
+        try:
+            compression = packing.detect_compression(store.read_ranges(path, (0, 16))[0], path)
+            try:
+                taken.append(_take(path, compression, most, lengths))
+            except DataError:  # reading will say what is wrong with it
+                taken.append(_take(path, None, most, lengths))
+        except OSError as error:
+            raise unreadable(path, error) from None
+    return taken
+
+
+def _take(path: str, compression: str | None, most: int, lengths: Collection[int]) -> Taken:
+    size = store.status(path).st_size
+    with open_inflated(path, compression) as read:
+        head = tail = block = read(END_BYTES)
+        digest, length = hashlib.sha256(head), len(head)
+        while block and length <= most and (compression or size <= most):
+            digest.update(block := read(_BLOCK_BYTES))
+            tail, length = (tail + block[-END_BYTES:])[-END_BYTES:], length + len(block)
+    if block:  # there is more
+        with open_inflated(path, None, max(0, size - END_BYTES)) as read:
+            tail = read(END_BYTES)
+    known = None if block and compression else size if block else length
+    # Two columnar files may well start alike, and nobody appends to one, so its end counts as a part of its head.
+    columnar = any(head.startswith(each.magic) for each in COLUMNAR.values())
+    first = _digest(head + tail if columnar else head)
+    starts = {_digest(head[:n]) for n in lengths if n < len(head) and (head[n - 1] in b"\r\n" or head[n] in b"\r\n")}
+    closed = known is not None and not columnar and tail.endswith((b"\n", b"\r"))
+    whole = None if block else digest.hexdigest()[:32]
+    return Fingerprint(first, known, _digest(tail), whole, compression, closed), frozenset({first, *starts})
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

@@ -1,0 +1,84 @@
+"""Find each file's format, and have that format look at its footer or its first records. Runs on workers."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+from gdspipe._errors import DataError, unreadable
+from gdspipe._formats import COLUMNAR, COLUMNAR_SUFFIXES
+from gdspipe._formats.signatures import is_text, text_format
+from gdspipe._formats.text import TextEvidence, TextInspector
+from gdspipe._model import Contents, ReadOptions, SourceFile
+from gdspipe._store import store
+from gdspipe._text import packing
+
+_QUICK_SECONDS = 200e-6  # for a file that is in the page cache and like the one before
+_GRACE_SECONDS = 0.05
+_turn = threading.Lock()
+
+
+Inspection = tuple[list[Contents], TextEvidence]
+
+
+def inspect_files(files: Sequence[SourceFile], options: ReadOptions) -> Inspection:
+    inspector, found = _Inspector(options, len(files)), []
+    for file in _taking_turns(files):
+        try:
+            if file.fault:
+                raise DataError(file.fault)
+            found.append(inspector.inspect(file) if file.size else Contents())
+        except DataError as error:
+            found.append(Contents(fault=str(error)))
+        except OSError as error:
+            raise unreadable(file.path, error) from None
+    return found, inspector.text.finish()
+
+
+class _Inspector:
+    def __init__(self, options: ReadOptions, files: int) -> None:
+        self._declared, self.text = options.format, TextInspector(options, files)
+        self._columnar = {name: kind(options) for name, kind in COLUMNAR.items()}
+        self._tail_bytes = 4
+
+    def inspect(self, file: SourceFile) -> Contents:
+        """`--format` decides a file's format, or else its bytes do, or else its suffix does."""
+        tail_start = max(0, file.size - self._tail_bytes)
+        head, tail = store.read_ranges(file.path, (0, 16), (tail_start, self._tail_bytes))
+        for chosen in self._columnar.values():
+            if (
+                head.startswith(chosen.magic)
+                and self._declared in (None, chosen.name)
+                and chosen.recognises(head, tail)
+            ):
+                contents = chosen.inspect(file, tail)
+                self._tail_bytes = chosen.tail_bytes
+                return contents
+        suffix = os.path.splitext(packing.unpacked_name(file.path.lower()))[1]
+        compression = packing.detect_compression(head, file.path)
+        name = self._declared or (None if compression else COLUMNAR_SUFFIXES.get(suffix))
+        if name not in self._columnar:
+            return self.text.inspect(file, compression, suffix)
+        if is_text(head) and not head.startswith(self._columnar[name].magic):
+            text_format(store.read_ranges(file.path, (0, 1024))[0], suffix)  # It names a pointer or an error page.
+        return self._columnar[name].inspect(file, b"")
+
+
+def _taking_turns(files: Sequence[SourceFile]) -> Iterator[SourceFile]:
+    """Let one task run at a time, until it waits for a disk. Threads that never wait would only fight over the GIL."""
+    with contextlib.ExitStack() as turn:
+        if _turn.acquire(timeout=1):
+            turn.callback(_turn.release)
+        deadline, blocks = time.monotonic() + _GRACE_SECONDS, _blocks_read()
+        for done, file in enumerate(files):
+            if done % 16 == 1 and (time.monotonic() > deadline + done * _QUICK_SECONDS or _blocks_read() > blocks):
+                turn.close()
+            yield file
+
+
+def _blocks_read() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock

@@ -1,0 +1,95 @@
+"""What the footer of a Parquet file says: its schema, its row groups, and whether cuDF may decode it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gdspipe._formats.columnar import require_distinct
+from gdspipe._formats.parquet import conversions
+from gdspipe._formats.parquet.host import has_nanoseconds, int96_columns, open_parquet, read_columns
+from gdspipe._formats.parquet.template import FooterTemplate, Sizes
+from gdspipe._model import Contents, Group, Layout
+
+_MOST_FOOTER_BYTES = 256 << 10  # A larger one gets no template, since twice its size is read from every file.
+_INT96 = "cuDF wraps far dates in INT96 timestamps"
+_GPU_CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD", "LZ4", "LZ4_RAW", "GZIP"}
+_WHOLE_GZIP_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "DuckDB", "Polars", "cudf")
+
+
+def contents_of(layout: Layout, size: int, sizes: Sizes, leaves: int) -> Contents:
+    """The file's bytes are shared among its groups as their uncompressed ones are."""
+    total, left, groups = sum([uncompressed for _, uncompressed in sizes]), size, []
+    for place, (rows, uncompressed) in enumerate(sizes, 1):
+        share = left if place == len(sizes) else uncompressed * size // total if total else size // len(sizes)
+        groups.append(Group(rows, share, max(uncompressed, share) + 8 * rows * leaves))
+        left -= share
+    return Contents(layout, 0, tuple(groups), bool(groups))
+
+
+def template_of(file: pa.NativeFile, footer: pq.FileMetaData, sizes: Sizes) -> FooterTemplate | None:
+    length = int.from_bytes(file.read_at(4, file.size() - 8), "little")
+    if not (sizes and footer.num_columns) or length > _MOST_FOOTER_BYTES:
+        return None
+    stored = file.read_at(length, file.size() - 8 - length)
+    return FooterTemplate.of(stored, sizes, footer.row_group(0).column(0).compression, footer.num_columns)
+
+
+def layout_of(
+    path: str, schema: pa.Schema, footer: pq.FileMetaData, paths: list[list[str]], nanoseconds: set[str]
+) -> Layout:
+    reason = _schema_trouble([footer.schema.column(place) for place in range(footer.num_columns)])
+    if reason == _INT96:
+        with open_parquet(path) as file, open_parquet(path, "ns") as finer:
+            names, groups = int96_columns(file), range(file.num_row_groups)
+            micros, nanos = (next(read_columns(one, groups, names, 8192), None) for one in (file, finer))
+            for name in names:
+                if name in nanoseconds or (micros and nanos and has_nanoseconds(micros[name], nanos[name])):
+                    schema = schema.set(schema.get_field_index(name), finer.schema_arrow.field(name))
+    schema, needed = conversions.with_meanings(require_distinct(schema), footer, paths)
+    reason = reason or next((f"its column {name!r} is a {kind}" for name, kind in needed), None)
+    return Layout("parquet", schema=schema, host_only=reason, conversions=needed)
+
+
+def with_null_types(
+    layout: Layout, groups: list[pq.RowGroupMetaData], paths: list[list[str]], names: tuple[str, ...]
+) -> Layout:
+    """Those of the named columns that the footer proves to hold no value become of the null type."""
+    schema, filled = layout.schema, [group for group in groups if group.num_rows]
+    assert schema is not None
+    for leaf, path in enumerate(paths):
+        if path[0] in names and (len(path) == 1 or not filled):
+            counts = ((group.column(leaf).statistics, group.num_rows) for group in filled)
+            if all(stats is not None and stats.has_null_count and stats.null_count == rows for stats, rows in counts):
+                schema = schema.set(schema.get_field_index(path[0]), pa.field(path[0], pa.null()))
+    return layout if schema is layout.schema else dataclasses.replace(layout, schema=schema)
+
+
+def why_not_cudf(footer: pq.FileMetaData, leaves: Sequence[int]) -> str | None:
+    """Why cuDF must not decode these leaf columns of a file."""
+    return _schema_trouble([footer.schema.column(leaf) for leaf in leaves]) or codec_trouble(footer, leaves)
+
+
+def _schema_trouble(columns: Sequence[pq.ColumnSchema]) -> str | None:
+    if any(column.physical_type == "INT96" for column in columns):
+        return _INT96
+    if any(column.max_repetition_level and ".list." not in column.path for column in columns):
+        return "its lists or maps are not in the form that cuDF reads reliably"
+    if any(column.physical_type == "BYTE_ARRAY" and column.converted_type == "DECIMAL" for column in columns):
+        return "its decimals have varying lengths"
+    return None
+
+
+def codec_trouble(footer: pq.FileMetaData, leaves: Sequence[int]) -> str | None:
+    if not footer.num_row_groups:
+        return None
+    group, writer = footer.row_group(0), footer.created_by or ""
+    codecs = {group.column(leaf).compression for leaf in leaves}
+    if codecs - _GPU_CODECS:
+        return "cuDF lacks its codec"
+    if "GZIP" in codecs and not writer.startswith(_WHOLE_GZIP_WRITERS):
+        return "cuDF misreads gzip pages of several members, which its writer may make"
+    return None

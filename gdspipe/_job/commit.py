@@ -1,0 +1,131 @@
+"""The last pass: apply the pipeline to each shard, and accept one receipt for each into the journal."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gdspipe._engines.lane import Lane
+from gdspipe._engines.reader import ShardReader
+from gdspipe._errors import GdspipeError
+from gdspipe._formats.reading import Findings
+from gdspipe._frame import Frame
+from gdspipe._job.resuming import require_sound_replacements
+from gdspipe._job.run import Run
+from gdspipe._job.survey import require_no_late_files
+from gdspipe._job.tasks import Sink
+from gdspipe._journal import Commit
+from gdspipe._messages import counted, listed, show_size
+from gdspipe._model import JsonObject, Shard
+from gdspipe._pipeline.program import Program, add_unseen
+from gdspipe._plan.planner import Plan
+from gdspipe._report.tally import row_totals
+
+
+@dataclass(frozen=True)
+class Receipt:
+    commit: Commit
+    left_out: Counter[str]  # lines that are not data, by what they are
+    partitions: Mapping[str, str] = field(default_factory=dict)  # for `read`: the subset of each, by its name
+
+
+def transform(
+    lane: Lane,
+    shard: Shard,
+    reader: ShardReader,
+    program: Program | None,
+    add: Callable[[str, Frame], None],
+    *,
+    origins: bool = False,
+) -> Commit:
+    """Give `add` each batch of each subset. Returns the counts, with no outputs."""
+    rows, added, unseen = Counter[str](), 0, dict[str, tuple[int, int]]()
+    for frame in reader.frames(origins=origins):
+        frames = {"": frame}
+        if program:
+            started = time.perf_counter()
+            applied = program.apply(lane.compute, frame)
+            frames, added = applied.frames, added + applied.added
+            add_unseen(unseen, applied.unseen)
+            lane.usage.seconds["transform"] += time.perf_counter() - started
+        del frame
+        for subset in list(frames):
+            rows[subset] += frames[subset].num_rows
+            add(subset, frames.pop(subset))
+    read, rejected = [counts.read for counts in reader.counts], [counts.rejected for counts in reader.counts]
+    return Commit(shard.id, [], read, rejected, None, dict(rows), unseen, added)
+
+
+class Committer:
+    """Accepts receipts, and checks the dataset that they add up to."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.receipts: dict[int, Receipt] = {}  # those of this run, by shard
+
+    def over(
+        self,
+        plan: Plan,
+        name: str,
+        sink: Sink[Receipt],
+        shards: Sequence[Shard],
+        then: Callable[[Shard, Receipt, str], None] | None = None,
+    ) -> Findings | None:
+        """One pass, which commits each receipt and `then` passes it on."""
+        run, rejected = self._run, 0
+
+        def accept(shard: Shard, receipt: Receipt, address: str) -> None:
+            nonlocal rejected
+            (run.folder or run.journal).commit(receipt.commit)
+            self.receipts[shard.id] = receipt
+            if isinstance(run.options.max_rejects, int) and shard.pieces[0].whole:  # A cut may yet prove to be bad.
+                rejected += sum(receipt.commit.rejected)
+                self._check_rejects(rejected, None)
+            if then:
+                then(shard, receipt, address)
+
+        outcome = run.over(plan, name, sink, shards, accept)
+        return outcome if isinstance(outcome, Findings) else None
+
+    def totals(self, plan: Plan) -> JsonObject:
+        """The rows of the dataset, once it is proved to be whole and to have no more rejects than are allowed."""
+        run, journal = self._run, self._run.journal
+        journal.check_complete()
+        require_sound_replacements(journal, run.options)
+        rows = row_totals((journal.commits[shard.id] for shard in journal.live), plan.binding.subsets)
+        self._check_rejects(rows["rows_rejected"], rows["rows_read"])
+        require_no_late_files(run.workers, run.options, run.snapshot)
+        return rows
+
+    def _check_rejects(self, rejected: int, read: int | None) -> None:
+        limit = self._run.options.max_rejects
+        if limit is not None and rejected > (limit if isinstance(limit, int) else limit * (read or 0)):
+            where = f"They are in {self._run.folder.rejects}. " if self._run.folder else ""
+            raise GdspipeError(
+                f"{counted(rejected, 'row')}{f' of {read:,}' if read else ''} rejected, which is more than "
+                f"--max-rejects {limit if isinstance(limit, int) else f'{100 * limit:g}%'}.\n"
+                f"{where}Mend the files or raise the limit, and repeat the command."
+            )
+
+    def final_notices(self, plan: Plan, rows: JsonObject, program: Program | None) -> Iterator[str]:
+        run, folder, on_gpu = self._run, self._run.folder, self._run.workers.setup.engine == "gpu"
+        yield from plan.guesses()
+        if rows["rows_rejected"]:
+            where = (
+                f"set aside in {folder.metadata_dir / 'rejects'}" if folder else "rejected; with --out they are kept"
+            )
+            yield f"{counted(rows['rows_rejected'], 'bad row')} {where}; an unreadable file counts as one."
+        left_out = (receipt.left_out for shard, receipt in self.receipts.items() if shard in run.journal.shards)
+        for what, count in sum(left_out, Counter[str]()).items():
+            yield f"{counted(count, 'line')} {what} left out."
+        yield from program.split.notices(rows["subsets"]) if program and program.split else ()
+        for reason, size in run.observer.tally.off_fast_path().items():
+            if on_gpu or size > 64 << 20:
+                yield f"Off the fast path{f' ({show_size(size)})' if size else ''}: {reason}."
+        unknown = sorted({each.why_unknown for each in run.survey.storages.values() if each.why_unknown})
+        if on_gpu and unknown and len(run.workers.members) > 1 and run.options.affinity != "off":
+            yield f"Shards were spread evenly, since distances are unknown: {listed(unknown, 2)}."
+        if folder and (others := folder.foreign_files()):
+            yield f"{folder.path} also holds {listed(others, 3)}, which readers will take for part of the data."

@@ -1,0 +1,66 @@
+"""`ingest`: a run whose last pass writes Parquet parts, or only counts rows if there is no output folder."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+
+from gdspipe._engines.lane import Lane
+from gdspipe._engines.reader import ShardReader
+from gdspipe._formats.reading import Findings
+from gdspipe._job.commit import Committer, Receipt, transform
+from gdspipe._job.run import Run
+from gdspipe._job.start import started
+from gdspipe._model import Shard
+from gdspipe._output.parts import PartWriter
+from gdspipe._pipeline.program import Program, add_unseen
+from gdspipe._plan.options import Options
+from gdspipe._plan.planner import Plan
+from gdspipe._report import stored
+from gdspipe._report.report import Report
+from gdspipe._report.watch import Watcher
+from gdspipe._runtime.cluster import Client
+
+
+@dataclass(frozen=True)
+class PartSink:
+    program: Program | None
+    staging: str | None
+    codec: str
+
+    def consume(self, lane: Lane, shard: Shard, reader: ShardReader) -> Receipt:
+        parts = PartWriter(lane, shard, self.staging, self.codec, self.program.shuffle_seed if self.program else None)
+        reader.set_aside, origins = parts.set_aside, bool(self.staging) and len(shard.pieces) > 1
+        with parts.attempt():
+            commit = transform(lane, shard, reader, self.program, parts.add, origins=origins)
+        written = None if parts.origins is None else {subset: n.tolist() for subset, n in parts.origins.items()}
+        return Receipt(replace(commit, outputs=parts.outputs, written=written), reader.left_out)
+
+
+def ingest(options: Options, client: Client | None, watcher: Watcher) -> Report:
+    with started(options, client, watcher, keeps_rows=bool(options.out)) as (run, plan, _):
+        return run.execute(plan, functools.partial(_write, run, Committer(run)))
+
+
+def _write(run: Run, committer: Committer, plan: Plan, program: Program | None) -> Report | Findings:
+    folder, observer = run.folder, run.observer
+    sink = PartSink(program, run.workers.setup.staging, run.options.compression)
+    if findings := committer.over(plan, "ingest" if folder else "scan", sink, run.journal.pending):
+        return findings
+    rows = committer.totals(plan)
+    if folder:
+        folder.finish(plan.binding.schema, plan.binding.subsets)
+    observer.notice(*committer.final_notices(plan, rows, program))
+
+    shards, unseen = run.journal.live, dict[str, tuple[int, int]]()
+    fresh = [committer.receipts[shard.id].commit for shard in shards if shard.id in committer.receipts]
+    for commit in fresh:
+        add_unseen(unseen, commit.unseen)
+    files = len({piece.file for shard in shards for piece in shard.pieces})
+    report = Report(version=1, engine=run.workers.setup.engine, files=files, shards=len(shards))
+    report |= {"shards_reused": len(shards) - len(fresh)} | rows
+    report |= {"unseen": {name: rare / (total or 1) for name, (rare, total) in unseen.items()}} if unseen else {}
+    report |= observer.tally.summary() | {"notices": list(observer.notices)}
+    if folder:
+        folder.succeed(stored.documents(report, observer.tally.timeline, run.survey.hosts))
+    return report

@@ -1,0 +1,246 @@
+"""The journal's records and the state that they add up to. docs/formats.md describes them.
+
+A run with no output folder keeps the same state in memory.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from gdspipe._model import Copy, Fingerprint, JsonObject, Piece, Shard, SourceFile
+from gdspipe._text import shapes
+from gdspipe._text.shapes import Shapes
+from gdspipe._types import FieldPath, decode_schema, encode_schema
+
+VERSION = 2
+Record = JsonObject
+
+
+@dataclass(frozen=True)
+class Output:
+    """A part, or a file of rejects."""
+
+    name: str  # from the output folder
+    staged: str  # from `_gdspipe`
+    size: int
+    subset: str | None  # None for rejects
+    rows: int
+
+
+@dataclass(frozen=True)
+class Commit:
+    """The one attempt at a shard that counts."""
+
+    shard: int
+    outputs: list[Output]
+    read: list[int]  # rows, for each piece
+    rejected: list[int]
+    written: dict[str, list[int]] | None  # by subset, for each piece; None where they cannot be told apart
+    rows: dict[str, int]  # by subset
+    unseen: dict[str, tuple[int, int]]
+    added: int = 0  # rows that a Map returned beyond those it was given
+
+
+@dataclass
+class Change:
+    """One step from a plan to the next."""
+
+    files: dict[int, SourceFile] = field(default_factory=dict)
+    shards: list[Shard] = field(default_factory=list)
+    dropped: list[int] = field(default_factory=list)
+    retiring: list[int] = field(default_factory=list)  # stay until the run finishes
+    replacing: list[int] = field(default_factory=list)  # take their place then
+    commits: list[Commit] = field(default_factory=list)
+    hold: bool = False  # a complete output is in the folder, so the new shards' files wait until the run finishes
+
+
+@dataclass(frozen=True)
+class Update:
+    """All that a plan asks to have recorded, in this order."""
+
+    forget: Collection[int]  # shards whose parts were removed or changed
+    restart: bool
+    change: Change
+    trims: Sequence[tuple[Shard, Shard]]  # Each pair is an old shard, and a new one that takes some of its rows.
+    schema: pa.Schema
+
+
+class Journal:
+    def __init__(self, persist: Callable[[Record], None] = lambda record: None) -> None:
+        self.persist = persist
+        self.first_version = self.version = VERSION  # of the runs that began it, and that last wrote to it
+        self.options: JsonObject | None = None
+        self.sources: list[str] = []
+        self.files: dict[int, SourceFile] = {}
+        self.shards: dict[int, Shard] = {}
+        self.commits: dict[int, Commit] = {}
+        self.retiring: set[int] = set()
+        self.replacing: set[int] = set()
+        self.held: set[int] = set()  # shards whose files are not in the dataset until the run finishes
+        self.schema: pa.Schema | None = None  # of the source
+        self.untyped: frozenset[FieldPath] = frozenset()
+        self.shapes: dict[str, Shapes] = {}
+        self.learned: bool | None = None  # whether the stored pipeline has statistics; None if there is none yet
+        self.frozen = False
+        self.empty: list[str] = []  # the parts that stand in for subsets with no rows
+        self.owned: set[str] = set()  # names that may still lie in the folder
+        self.next_file = self.next_shard = 0
+
+    @property
+    def live(self) -> list[Shard]:
+        """The shards of the dataset as it will be, in order."""
+        return sorted((s for s in self.shards.values() if s.id not in self.retiring), key=lambda s: s.ordinal)
+
+    @property
+    def unfinished_files(self) -> set[int]:
+        return {piece.file for shard in self.pending for piece in shard.pieces}
+
+    @property
+    def pending(self) -> list[Shard]:
+        return [shard for shard in self.live if shard.id not in self.commits]
+
+    def good_rows(self, shards: Iterable[Shard]) -> Counter[int]:
+        """By file, the rows that these shards have read and not rejected."""
+        rows: Counter[int] = Counter()
+        for shard in shards:
+            if commit := self.commits.get(shard.id):
+                for piece, read, rejected in zip(shard.pieces, commit.read, commit.rejected, strict=True):
+                    rows[piece.file] += read - rejected
+        return rows
+
+    def check_complete(self) -> None:
+        """Before `_SUCCESS`: every shard is committed, and each file's pieces meet end to end."""
+        reached: dict[int, int | None] = {}
+        for shard in self.live:
+            for piece in shard.pieces:
+                if shard.id not in self.commits or reached.get(piece.file, 0) != piece.start:
+                    raise AssertionError(f"the shards of {self.files[piece.file].path} do not tile it")
+                reached[piece.file] = piece.stop
+        if any(stop is not None for stop in reached.values()):
+            raise AssertionError("a file's last shard is missing")
+
+    def begin(self, options: JsonObject, sources: Iterable[str]) -> None:
+        self._add({"record": "run", "version": VERSION, "options": options, "sources": list(sources)})
+
+    def change(self, change: Change) -> None:
+        ids = {"dropped": change.dropped, "retiring": change.retiring, "replacing": change.replacing}
+        if change.files or change.shards or any(ids.values()):
+            files = [[id, *file[:-1]] for id, file in change.files.items()]
+            shards = [[shard.id, shard.ordinal, shard.stored_bytes, shard.pieces] for shard in change.shards]
+            commits = list(map(asdict, change.commits))
+            record = {"record": "plan", "files": files, "shards": shards, "commits": commits, "hold": change.hold} | ids
+            self.persist(record)
+            self._apply_plan(record, change.files, change.shards)
+
+    def fix_schema(self, schema: pa.Schema, evidence: Mapping[str, Shapes], untyped: Collection[FieldPath]) -> None:
+        if (
+            self.schema is None
+            or not schema.equals(self.schema)
+            or (evidence, {*untyped}) != (self.shapes, self.untyped)
+        ):
+            stored = {family: shapes.to_json(found) for family, found in evidence.items()}
+            self._add(
+                {"record": "schema", "arrow": encode_schema(schema), "evidence": stored, "untyped": sorted(untyped)}
+            )
+
+    def commit(self, commit: Commit) -> None:
+        self._add({"record": "commit", **vars(commit), "outputs": [vars(output) for output in commit.outputs]})
+
+    def fitted(self, *, learned: bool) -> None:
+        self._add({"record": "fitted", "learned": learned})
+
+    def mark(self, what: str) -> None:
+        """`restart` forgets every commit and the fit; `undo` puts retiring shards back."""
+        self._add({"record": what})
+
+    def finish(self, empty: list[str]) -> None:
+        self._add({"record": "finish", "empty": empty})
+
+    def forget(self, shard: int) -> None:
+        self._add({"record": "forget", "shard": shard})
+
+    def _add(self, record: Record) -> None:
+        self.persist(record)
+        self.apply(record)
+
+    def apply(self, record: Record) -> None:
+        match record["record"]:
+            case "run":
+                self.version = record["version"]
+                self.first_version = self.version if self.options is None else self.first_version
+                self.options, self.sources = record["options"], record["sources"]
+            case "plan":
+                files = {id: _file(*fields) for id, *fields in record["files"]}
+                self._apply_plan(record, files, list(itertools.starmap(_shard, record["shards"])))
+            case "schema":
+                self.schema = decode_schema(record["arrow"])
+                self.shapes = {family: shapes.from_json(found) for family, found in record["evidence"].items()}
+                stored = record.get("untyped")
+                self.untyped = (
+                    shapes.untyped(self.schema, self.shapes) if stored is None else frozenset(map(tuple, stored))
+                )
+            case "commit":
+                self._apply_commit(record)
+            case "forget":
+                del self.commits[record["shard"]]
+            case "fitted":
+                self.learned = record["learned"]
+            case "restart":
+                self.held -= self.replacing if self.version == 1 else set()
+                self._settle(self.retiring)
+                self.commits, self.learned, self.empty = {}, None, []
+            case "undo":
+                self._settle(self.replacing)
+            case "finish":
+                self._settle(self.retiring)
+                self.frozen, self.empty = True, record["empty"]
+                self.owned.update(self.empty, (o.name for id in self.held for o in self.commits[id].outputs))
+                self.held = set()
+            case unknown:
+                raise ValueError(f"unknown record {unknown!r}")
+
+    def _apply_plan(self, record: Record, files: Mapping[int, SourceFile], shards: list[Shard]) -> None:
+        self._drop(record["dropped"])
+        self.files.update(files)
+        self.shards.update((shard.id, shard) for shard in shards)
+        self.next_file = max(self.next_file, max(files, default=-1) + 1)
+        self.next_shard = max([self.next_shard, *(shard.id + 1 for shard in shards)])
+        self.retiring.update(record["retiring"])
+        self.replacing.update(record["replacing"])
+        self.held.update(record["replacing"], (shard.id for shard in shards if record.get("hold")))
+        for commit in record["commits"]:
+            self._apply_commit(commit)
+
+    def _apply_commit(self, record: Record) -> None:
+        outputs = [Output(**output) for output in record["outputs"]]
+        counts = (record[key] for key in ("read", "rejected", "written", "rows", "unseen"))
+        self.commits[record["shard"]] = Commit(record["shard"], outputs, *counts, record.get("added", 0))  # type: ignore[call-arg]
+        if record["shard"] not in self.held:
+            self.owned.update(output.name for output in outputs)
+
+    def _settle(self, losers: set[int]) -> None:
+        self._drop(list(losers))
+        self.retiring, self.replacing = set(), set()
+
+    def _drop(self, shards: Iterable[int]) -> None:
+        for shard in shards:
+            del self.shards[shard]
+            self.commits.pop(shard, None)
+            self.replacing.discard(shard)
+            self.held.discard(shard)
+
+
+def _file(*fields: Any) -> SourceFile:
+    file = SourceFile(*fields)  # format 1 has fewer fields, and the others keep their defaults
+    fingerprint = Fingerprint(*file.fingerprint) if file.fingerprint else None
+    return file._replace(copies=tuple(Copy(*copy) for copy in file.copies), fingerprint=fingerprint)
+
+
+def _shard(id: int, ordinal: list[int], stored_bytes: int, pieces: list[Any]) -> Shard:
+    return Shard(id, tuple(ordinal), tuple(Piece(*piece) for piece in pieces), stored_bytes)

@@ -1,0 +1,64 @@
+"""Sizes, counts and names as people type and read them."""
+
+import difflib
+import fnmatch
+import re
+from collections.abc import Collection, Iterable
+
+from gdspipe._errors import UsageError
+
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+def parse_size(size: str | int, option: str) -> int:
+    """Bytes in `256MiB`, `1.5GB` or `64B`."""
+    match = _SIZE.fullmatch(str(size))
+    if match:
+        number, prefix, binary = match.groups()
+        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+        if value := int(float(number) * (1024 if binary else 1000) ** power):
+            return value
+    raise UsageError(f"{option} takes a size above zero, such as 256MiB or 64B, not {size!r}.")
+
+
+def show_size(size: float) -> str:
+    """A size in decimal units, as throughput is given."""
+    from rich.filesize import decimal  # `gdspipe --help` does not wait for rich to load
+
+    return decimal(round(size))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    every = list(names)
+    more = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(every[:most]) + more
+
+
+def expand(patterns: Iterable[str], known: Collection[str], owner: str = "") -> list[str]:
+    """The columns that names and globs stand for, once each. A name that looks like a glob stands for itself."""
+    found: list[str] = []
+    for pattern in patterns:
+        matches = [pattern] if pattern in known else [name for name in known if fnmatch.fnmatchcase(name, pattern)]
+        if not matches:
+            problem = "No column matches" if set(pattern) & set("*?[") else "There is no column"
+            raise UsageError(f"{owner and f'{owner}: '}{problem} {pattern!r}. {suggestion(pattern, known)}")
+        found += matches
+    return list(dict.fromkeys(found))
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    """A sentence that follows "There is no NAME.": the likeliest known name, or what there is."""
+    folded = {other.lower(): other for other in known}
+    if close := difflib.get_close_matches(name.lower(), folded, n=1):
+        return f"Did you mean {folded[close[0]]!r}?"
+    return f"Choose from {listed(map(repr, known), 12)}."
+
+
+def printable(text: object) -> str:
+    """Text with its control characters escaped, so that a file or column name cannot drive a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in str(text))

@@ -1,0 +1,95 @@
+"""Operators that are an expression, or a choice of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from gdspipe._errors import UsageError
+from gdspipe._expr import Bound, parse, strings
+from gdspipe._pipeline import checks
+from gdspipe._pipeline.builder import Builder
+from gdspipe._pipeline.operators.base import OnColumns, Operator
+from gdspipe._pipeline.steps import Keep, Step
+
+
+@dataclass(frozen=True)
+class Filter(Operator):
+    """Keep the rows where a SQL condition is true."""
+
+    condition: str
+    _bare = True
+
+    def __post_init__(self) -> None:
+        self._settle(condition=checks.expression(self.condition, "filter"))
+
+    def _bind(self, builder: Builder) -> None:
+        condition = parse(self.condition).bind_condition(builder.schema)
+        builder.add(Keep(condition.columns, (), condition))
+
+    def _describe(self, columns: list[str], steps: list[Step]) -> str:
+        return self.condition
+
+
+@dataclass(frozen=True)
+class Derive(Operator):
+    """Add or replace columns: `Derive({"ratio": "a / b"})`. Each expression sees those before it."""
+
+    expressions: Mapping[str, str]
+    _bare = True
+
+    def __post_init__(self) -> None:
+        given = checks.mapping(self.expressions, "derive", '{ratio: "a / b"}')
+        self._settle(expressions={name: checks.expression(text, name) for name, text in given.items()})
+
+    def _bind(self, builder: Builder) -> None:
+        for name, text in self.expressions.items():
+            if twin := next(
+                (old for old in builder.types if old.lower() == name.lower() and name not in builder.types), ""
+            ):
+                raise UsageError(
+                    f"{name!r} differs from the column {twin!r} only in case. Write {twin!r} to replace it."
+                )
+            builder.evaluate(name, parse(text).bind(builder.schema))
+
+    def _describe(self, columns: list[str], steps: list[Step]) -> str:
+        return "; ".join(f"{name} = {text}" for name, text in self.expressions.items())
+
+
+@dataclass(frozen=True)
+class Select(OnColumns):
+    """Keep these columns, in this order."""
+
+    def _bind(self, builder: Builder) -> None:
+        builder.types = {name: builder.types[name] for name in builder.expand(self.columns)}
+
+
+@dataclass(frozen=True)
+class Drop(OnColumns):
+    """Remove these columns."""
+
+    def _bind(self, builder: Builder) -> None:
+        for name in builder.expand(self.columns):
+            del builder.types[name]
+        if not builder.types:
+            raise UsageError("This drops every column. Keep at least one.")
+
+
+@dataclass(frozen=True)
+class SplitText(OnColumns):
+    """Cut text into a list at each `separator`."""
+
+    separator: str = " "
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._settle(separator=checks.text(self.separator, "separator"))
+
+    def _bind(self, builder: Builder) -> None:
+        for name in builder.expand(self.columns):
+            if (dtype := builder.simple(name, pa.string())) != pa.string():
+                raise UsageError(f"split_text takes text, but {name!r} is {dtype}. Read it as a string, or cast it.")
+            pieces = strings.apply("split", pa.list_(pa.string()), builder.node(name), self.separator)
+            builder.evaluate(name, Bound(f"split_text {name}", pieces))

@@ -1,0 +1,138 @@
+"""Bind the options to the sources' schema: what to decode, filter and compute."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from gdspipe._compute import gpu_holds
+from gdspipe._errors import DataError, GdspipeError, UsageError
+from gdspipe._expr import Stats
+from gdspipe._formats.hive import folder_values, partition_of
+from gdspipe._formats.reading import Reading
+from gdspipe._messages import expand, listed
+from gdspipe._model import FOLDERS, ReadOptions
+from gdspipe._pipeline.builder import JoinTable
+from gdspipe._pipeline.program import Program
+from gdspipe._pipeline.storage import Fit
+from gdspipe._plan.catalog import Catalog
+from gdspipe._plan.options import Options
+from gdspipe._plan.schema import SourceSchema
+from gdspipe._text.shapes import TextSchema
+from gdspipe._types import standard
+
+
+@dataclass(frozen=True)
+class Binding:
+    reading: Reading
+    program: Program | None  # not yet fitted, unless the user's was
+    stored_types: tuple[pa.Field, ...] = ()  # of the columns that are read, as Parquet and ORC files have them
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Of the output."""
+        kept = pa.schema([self.reading.schema.field(name) for name in self.reading.kept])
+        return self.program.schema if self.program else kept
+
+    @property
+    def subsets(self) -> tuple[str, ...]:
+        return self.program.subsets if self.program else ("",)
+
+    @property
+    def why_not_on_gpu(self) -> str | None:
+        for field in (*self.reading.schema, *self.stored_types):
+            if not gpu_holds(field.type):
+                return f"cuDF has no type for column {field.name!r} ({field.type}; --columns leaves it out)"
+        steps = (self.reading.filter, self.program)
+        return None if all(step.runs_on_gpu for step in steps if step) else "a step needs a type that cuDF lacks"
+
+    @property
+    def host_expressions(self) -> list[str]:
+        """Those that the GPU engine hands, in part, to pyarrow."""
+        found = [self.reading.filter, *(self.program.expressions if self.program else ())]
+        return [expression.text for expression in found if expression and expression.visits_host]
+
+    def skips(self, catalog: Catalog, id: int) -> bool:
+        """Whether the filter rules out a file by its folders."""
+        reading, file, layout = self.reading, catalog.files[id], catalog.contents[id].layout
+        if not (reading.filter and reading.folders):
+            return False
+        stats, own_columns = {}, set(catalog.names(layout) if layout else ())
+        for name, text in partition_of(file.path, file.name):
+            if (
+                name in reading.folders
+                and name in reading.schema.names
+                and own_columns.isdisjoint(reading.spelled(name))
+            ):
+                value = folder_values((text,), reading.folders[name], reading.schema.field(name).type, reading.options)
+                with contextlib.suppress(ValueError, OverflowError):
+                    stats[name] = Stats(value[0].as_py(), value[0].as_py(), value.null_count, 1)
+        return bool(stats and not reading.filter.may_match(stats))
+
+
+def bind(
+    options: Options,
+    catalog: Catalog,
+    source: SourceSchema,
+    tables: Mapping[int, JoinTable],
+    frozen: pa.Schema | None,
+    fit: Fit | None,
+) -> Binding:
+    """`frozen` and `fit` are those of the output folder, if it is to keep them."""
+    everything = source.select(list(source.types))
+    chosen = expand(options.columns, everything.names, "--columns") if options.columns else everything.names
+    with _hinting(source):
+        condition = options.filter.bind_condition(everything) if options.filter else None
+        program = options.pipeline.bind(source.select(chosen), tables, fit) if options.pipeline else None
+    kept = program.needs if program else tuple(chosen)
+    wanted = list(dict.fromkeys([*kept, *(condition.columns if condition else ())]))
+    catalog.require_dense(wanted)
+    for name in wanted:
+        if frozen is not None and name not in frozen.names and name not in source.errors:
+            raise GdspipeError(
+                f"{source.example_files[name]}: column {name!r} is new, and the output's schema is frozen.\n"
+                "Leave that file out, or start afresh with --overwrite."
+            )
+    projected = bool(options.columns) or len(wanted) < len(everything)
+    projected = projected or bool(options.pipeline and options.pipeline.fit)
+    reading = _reading(source, wanted, options.read, projected=projected, frozen=frozen is not None)
+    by_row = bool(program and program.split and program.split.by_row)
+    reading = replace(reading, kept=kept, filter=condition, quarantine=options.quarantine, row_keys=by_row)
+    return Binding(reading, program, tuple(dict.fromkeys(_stored_types(catalog, source.spelled(wanted)))))
+
+
+def _reading(
+    source: SourceSchema, names: Sequence[str], options: ReadOptions, *, projected: bool, frozen: bool
+) -> Reading:
+    """Every row of these columns. Unless it is `projected`, a column that turns up later is wanted too."""
+    for name in names:
+        if name in source.errors:
+            raise GdspipeError(source.errors[name])
+    checked = source.spelled(names) | (set() if projected else source.hidden)
+    text = {}
+    for family, found in source.shapes.items():
+        rules = {name: rule for name, rule in source.rules.get(family, {}).items() if name in checked}
+        text[family] = TextSchema(options, found, rules, projected, frozen)
+    folders, declared = text.pop(FOLDERS).rules, frozenset(source.declared)
+    return Reading(source.select(names), tuple(names), source.spellings, options, text, folders, declared)
+
+
+def _stored_types(catalog: Catalog, names: set[str]) -> Iterator[pa.Field]:
+    for field in (field for layout in catalog.layouts for field in layout.schema or () if field.name in names):
+        with contextlib.suppress(DataError):
+            if not pa.types.is_null(field.type):
+                yield pa.field(field.name, standard(field.type))
+
+
+@contextlib.contextmanager
+def _hinting(source: SourceSchema) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        if empty := [path[0] for path in sorted(source.untyped) if len(path) == 1 and path[0] in str(error)]:
+            hint = f"No sampled row has a value in {listed(empty)}, so it counts as text; --type gives it a type."
+            raise UsageError(f"{error}\n{hint}") from None
+        raise

@@ -1,0 +1,51 @@
+"""Cut files into shards of about one size: large files into ranges, small ones into packs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+
+from gdspipe._model import Contents, Piece
+
+_PACK_FILES = 500
+_TEXT_BYTES = 256 << 20
+_GROUPED_BYTES = 512 << 20  # cuDF walks each dictionary page on one thread, and only a large call hides that wait.
+Cut = tuple[tuple[Piece, ...], int]
+"""A shard's pieces and stored bytes."""
+
+
+def cut(files: Iterable[tuple[int, int, Contents, Hashable]], shard_size: int | None) -> Iterator[Cut]:
+    """Files come as (id, size, contents, place). Only neighbours in one place share a pack, which keeps their order."""
+    pack: list[Piece] = []
+    packed, pack_place = 0, None
+    for file, size, contents, place in files:
+        target = shard_size or (_GROUPED_BYTES if contents.groups else _TEXT_BYTES)
+        ranges = list(_ranges(file, size, contents, target)) if size > target else []
+        if pack and (len(ranges) > 1 or place != pack_place or packed + size > target or len(pack) == _PACK_FILES):
+            yield tuple(pack), packed
+            pack, packed = [], 0
+        if len(ranges) > 1:
+            yield from ranges
+        else:
+            pack.append(Piece(file))
+            packed, pack_place = packed + size, place
+    if pack:
+        yield tuple(pack), packed
+
+
+def _ranges(file: int, size: int, contents: Contents, target: int) -> Iterator[Cut]:
+    count = round(size / target)
+    if count < 2 or not contents.cuttable:
+        return
+    if not contents.groups:
+        bounds = [size * place // count for place in range(count + 1)]
+        totals = bounds
+    else:
+        bounds, totals, total = [0], [0], 0
+        for place, group in enumerate(contents.groups, 1):
+            total += group.stored_bytes
+            if total - totals[-1] + group.stored_bytes / 2 >= size / count or place == len(contents.groups):
+                bounds.append(place)
+                totals.append(total)
+    for place in range(1, len(bounds)):
+        stop = bounds[place] if place < len(bounds) - 1 else None
+        yield (Piece(file, bounds[place - 1], stop),), totals[place] - totals[place - 1]

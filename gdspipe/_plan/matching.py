@@ -1,0 +1,336 @@
+"""Pair the files listed now with those in the journal, by their names and by what they hold."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gdspipe import _formats
+from gdspipe._errors import UsageError
+from gdspipe._formats.hive import partition_of
+from gdspipe._journal import Journal
+from gdspipe._model import SourceFile
+from gdspipe._text.packing import unpacked_name
+
+_DISTINCTIVE_BYTES = 1024  # A shorter file may start like another by chance, and reuse its inode too.
+Key = Callable[[SourceFile], Hashable]
+
+
+@dataclass
+class Match:
+    ids: list[int] = field(default_factory=list)  # of each listed file; a changed or new one has a fresh id
+    files: dict[int, SourceFile] = field(default_factory=dict)  # with what earlier runs learnt of unchanged ones
+    changed: dict[int, int] = field(default_factory=dict)  # old id to new
+    unproved: set[int] = field(default_factory=set)  # old ids of changed files that may well be the same
+    new: list[int] = field(default_factory=list)
+    absent: set[int] = field(default_factory=set)
+    away: set[int] = field(default_factory=set)  # absent because their host is
+    carried: dict[int, SourceFile] = field(default_factory=dict)  # deleted or outdated files, as they now stand
+
+
+def match_files(
+    journal: Journal,
+    listed: Sequence[SourceFile],
+    starts: Mapping[str, Collection[str]],
+    hosts: Collection[str],
+    same_path: str | None,
+    new_source: str | None,
+) -> Match:
+    """`starts` has, by path, the heads of the files that a listed one starts as. Raises if only the user can tell."""
+    known = {piece.file: journal.files[piece.file] for shard in journal.live for piece in shard.pieces}
+    away = {id for id, file in known.items() if any(copy.host and copy.host not in hosts for copy in file.copies)}
+    pairs = _Pairing(journal, known, away, listed, starts, new_source).run(same_path) if known else {}
+    cut = {piece.file for shard in journal.live for piece in shard.pieces if not piece.whole}
+
+    match, fresh = Match(absent=known.keys() - set(pairs.values())), journal.next_file
+    match.away = match.absent & away
+    for place, file in enumerate(listed):
+        id = pairs.get(place)
+        old = None if id is None else known[id]
+        if old and id is not None and _has_same_rows(old, file, cut=id in cut):
+            here = {copy.host for copy in file.copies}
+            elsewhere = tuple(copy for copy in old.copies if copy.host not in here and old.path == file.path)
+            file = file._replace(copies=tuple(sorted(file.copies + elsewhere)), first_name=old.first_name)
+            file = file._replace(uncut=old.uncut, encoding=old.encoding, fault=old.fault, quoting=old.quoting)
+        else:
+            if old and id is not None:
+                file = file._replace(first_name=old.first_name)
+                match.changed[id] = fresh
+                match.unproved |= {id} if _content(old) == _content(file) and not _differ(old, file) else set()
+                match.carried[id] = _placed(old, file.path, file.name, file)  # an undo must find it under this name
+            else:
+                match.new.append(fresh)
+            id, fresh = fresh, fresh + 1
+        match.ids.append(id)
+        match.files[id] = file
+
+    moved = (
+        pair for pair in ((known[id], listed[place]) for place, id in pairs.items()) if pair[0].name == pair[1].name
+    )
+    moves = {_root(was): (was, now) for was, now in moved if new_source == "moved" and was.path != now.path}
+    for id in match.absent:
+        file = known[id]._replace(gone=id not in away)
+        if _root(file) in moves:  # Update its path too. Otherwise a file that returns would be read twice.
+            was, now = moves[_root(file)]
+            file = _placed(file, _root(now) + file.name, file.name, now if _share_a_host(file, was) else file)
+        match.carried[id] = file
+    match.carried = {id: file for id, file in match.carried.items() if file != known[id]}
+    return match
+
+
+def untouched(before: SourceFile, now: SourceFile) -> bool:
+    """Whether the filesystem vouches that nothing has written to the file. Format 1 recorded no change time."""
+    known = {copy.host: copy for copy in before.copies}
+    pairs = [(known[copy.host], copy) for copy in now.copies if copy.host in known]
+    if not pairs:
+        pairs = [(old, new) for old in before.copies for new in now.copies if old.mtime_ns == new.mtime_ns][:1]
+    same = (old.mtime_ns == new.mtime_ns and old.ctime_ns in (0, new.ctime_ns) for old, new in pairs)
+    return before.size == now.size and bool(pairs) and all(same)
+
+
+def _has_same_rows(old: SourceFile, new: SourceFile, *, cut: bool) -> bool:
+    """Whether that is proved. The shards of a `cut` file are ranges of its stored bytes, so those must be the same."""
+    if old.path != new.path and partition_of(old.path, old.name) != partition_of(new.path, new.name):
+        return False
+    before, now = old.fingerprint, new.fingerprint
+    if not (before and now):  # format 1 has nothing but the size to compare after a move
+        return untouched(old, new) or (old.size == new.size and old.path != new.path and old.name == new.name)
+    if _differ(old, new) or (cut and before.packing != now.packing):
+        return False
+    return bool(before.whole and now.whole) or (untouched(old, new) and _content(old) == _content(new))
+
+
+def _differ(old: SourceFile, new: SourceFile) -> bool:
+    digests = [file.fingerprint and file.fingerprint.whole for file in (old, new)]
+    return all(digests) and digests[0] != digests[1]
+
+
+def _content(file: SourceFile) -> Hashable:
+    """Equal for files of the same length, start and end, however they are packed."""
+    found = file.fingerprint
+    return (found.head, found.tail, found.length or file.size) if found else None
+
+
+def _inode(file: SourceFile) -> Hashable:
+    return file.copies[0].host, file.copies[0].inode
+
+
+def _stem(file: SourceFile) -> Hashable:
+    return _formats.stem(file.path)
+
+
+class _Pairing:
+    """Pairs each listed file, by its place, with the id of the file that it was. The surest evidence goes first."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        known: dict[int, SourceFile],
+        away: set[int],
+        listed: Sequence[SourceFile],
+        starts: Mapping[str, Collection[str]],
+        new_source: str | None,
+    ) -> None:
+        self._known, self._listed, self._starts, self._answer = known, listed, starts, new_source
+        self._sources, self._pairs = journal.sources, dict[int, int]()
+        rows, unfinished = journal.good_rows(journal.live), journal.unfinished_files
+        # Only a file that has given rows can give them twice.
+        self._stored = {id for id in known if rows[id] and id not in unfinished} - (
+            set() if new_source == "moved" else away
+        )
+
+    def run(self, same_path: str | None) -> dict[int, int]:
+        known, listed, answer = self._known, self._listed, self._answer
+        same_name = _by_path(known, listed, same_path)
+        for place, id in same_name.items():
+            old, new = known[id], listed[place]
+            if untouched(old, new) or (old.fingerprint and _content(old) == _content(new) and not _differ(old, new)):
+                self._pairs[place] = id
+
+        self._pair_content(lambda file: (_inode(file), file.copies[0].mtime_ns))  # renamed, or linked
+        self._pair_content(_stem)  # compressed, or unpacked
+        if answer != "more":
+            self._pair_content(lambda file: (file.name, file.copies[0].mtime_ns) if answer else file.copies[0].mtime_ns)
+            without = [id for id in self._free(self._stored) if not known[id].fingerprint]
+            self._pair(lambda file: (file.size, file.copies[0].mtime_ns), without)
+
+        taken = set(self._pairs.values())
+        reused = {place: id for place, id in same_name.items() if place not in self._pairs and id not in taken}
+        self._pairs |= {place: id for place, id in reused.items() if not (known[id].gone and id in self._stored)}
+        present = [id for id in self._free(known) if not known[id].gone]
+        self._pair(lambda file: (unpacked_name(file.path), file.copies[0].host), present)
+        grown = self._grown()
+        for place, id in grown:
+            same_file = reused.get(place) == id or _inode(known[id]) == _inode(listed[place])
+            if answer == "moved" or (same_file and listed[place].size >= known[id].size >= _DISTINCTIVE_BYTES):
+                self._pairs |= {} if place in self._pairs or id in self._pairs.values() else {place: id}
+
+        if answer == "moved":
+            self._pair_moved()
+        elif not answer:
+            self._ask_if_unsure(reused, grown)
+        return self._pairs
+
+    def _free(self, ids: Iterable[int]) -> list[int]:
+        taken = set(self._pairs.values())
+        return sorted(id for id in ids if id not in taken)
+
+    def _unpaired(self) -> dict[int, SourceFile]:
+        return {place: file for place, file in enumerate(self._listed) if place not in self._pairs}
+
+    def _pair(self, key: Key, ids: Sequence[int]) -> None:
+        """Files of one key pair in order."""
+        taken, waiting = set(self._pairs.values()), defaultdict(list)
+        for id in reversed([id for id in ids if id not in taken]):
+            waiting[key(self._known[id])].append(id)
+        for place, file in self._unpaired().items() if waiting else ():
+            if same := waiting.get(key(file)):
+                self._pairs[place] = same.pop()
+
+    def _pair_content(self, key: Key) -> None:
+        """Equal digests of the whole come first. Equal ends do for files that are too large to have those."""
+        ids = [id for id in self._free(self._stored) if self._known[id].fingerprint]
+        digested = [id for id in ids if (found := self._known[id].fingerprint) and found.whole]
+        self._pair(lambda file: (file.fingerprint and file.fingerprint.whole, key(file)), digested)
+        self._pair(lambda file: (_content(file), key(file)), sorted({*ids} - {*digested}))
+
+    def _grown(self) -> list[tuple[int, int]]:
+        """Listed files that start with all that is known of a missing one."""
+        heads = defaultdict(list)
+        for id in self._free(self._stored):
+            if found := self._known[id].fingerprint:
+                heads[found.head].append(id)
+        files = self._unpaired().items() if heads else ()
+        return [
+            (place, id)
+            for place, file in files
+            for head in self._starts.get(file.path, ())
+            for id in heads.get(head, ())[:8]
+        ]
+
+    def _pair_moved(self) -> None:
+        """By content, and then by the name below SOURCE. Files of the last SOURCE go first."""
+        known = self._known
+        self._pair_content(lambda file: file.name)
+        self._pair_content(lambda file: None)
+        roots = {
+            root for root in set(map(_root, known.values())) if any(f"{s}/".startswith(root) for s in self._sources)
+        }
+        roots |= {_root(known[id]) for id in self._pairs.values()}  # a name must not replace an older SOURCE's rows
+        ids = sorted((id for id in known if _root(known[id]) in roots), key=lambda id: known[id].gone)
+        self._pair(lambda file: (file.name, file.size), [id for id in ids if not known[id].fingerprint])
+        self._pair(lambda file: file.name, ids)
+        self._pair(lambda file: _formats.stem(file.name), ids)
+        if len(self._listed) == len(known) == 1:
+            self._pair(lambda file: file.size, list(known))
+        if not self._pairs:
+            raise UsageError(
+                f"--new-source moved: no file here is named as one read before, like {known[min(known)].name}.\n"
+                "Name the folder that holds the same files, or use --new-source more or --overwrite."
+            )
+
+    def _ask_if_unsure(self, reused: Mapping[int, int], grown: list[tuple[int, int]]) -> None:
+        """New files beside missing ones may be more data, or the same data again."""
+        known, new, missing = self._known, self._unpaired(), set(self._free(self._stored))
+        if not (new and missing):
+            return
+        lately = {id for id in missing if not known[id].gone}
+        stems = {_stem(known[id]): id for id in missing}
+        doubts = [
+            *((place, id, "starts with the same rows as") for place, id in grown),
+            *((place, id, "holds other rows than the deleted") for place, id in reused.items()),
+            *(
+                (place, stems[_stem(file)], "may be another form of")
+                for place, file in new.items()
+                if _stem(file) in stems
+            ),
+        ]
+        for place, id, fact in doubts:
+            if place in new and id in missing:
+                raise UsageError(
+                    f"{new[place].path} {fact} {known[id].path}, whose rows are in the output.\nSay --new-source moved "
+                    "if it takes that file's place, or --new-source more if it is more data."
+                )
+        surviving = {folder for id in self._pairs.values() for folder in _folders(known[id])}
+        emptied = {folder for id in lately for folder in _folders(known[id])} - surviving
+        if replaced := sorted(emptied & {folder for file in new.values() for folder in _folders(file)}):
+            raise UsageError(
+                f"Every file that was read from {replaced[0]} is gone, and others are in their place, so these may be "
+                "the same rows again.\nSay --overwrite to read only what is there now, or --new-source more to add it."
+            )
+
+
+def _folders(file: SourceFile) -> list[str]:
+    """Those from its SOURCE down to the file."""
+    root, parts = _root(file), file.name.split(os.sep)[:-1]
+    return [os.path.join(root, *parts[:depth]).rstrip(os.sep) for depth in range(len(parts) + 1)]
+
+
+def _by_path(known: dict[int, SourceFile], listed: Sequence[SourceFile], same_path: str | None) -> dict[int, int]:
+    """Where several files have had one path on one host, the latest counts."""
+    latest = {
+        (file.path, file.copies[0].host): id for id, file in sorted(known.items(), key=lambda p: (not p[1].gone, p[0]))
+    }
+    by_path = defaultdict(list)
+    for (path, _), id in latest.items():
+        by_path[path].append(id)
+    found = (
+        (place, _same_place(file, by_path.get(file.path, []), known, same_path)) for place, file in enumerate(listed)
+    )
+    pairs = {place: id for place, id in found if id is not None}
+    if len(set(pairs.values())) < len(pairs):
+        raise _other_meaning("replicas")
+    return pairs
+
+
+def _placed(file: SourceFile, path: str, name: str, beside: SourceFile) -> SourceFile:
+    copies = (
+        file.copies
+        if _share_a_host(file, beside)
+        else tuple(file.copies[0]._replace(host=c.host) for c in beside.copies)
+    )
+    return file._replace(path=path, name=name, copies=copies)
+
+
+def _share_a_host(one: SourceFile, other: SourceFile) -> bool:
+    """Whether some host has both."""
+    return any(mine.host == theirs.host for mine in one.copies for theirs in other.copies)
+
+
+def _same_place(file: SourceFile, ids: list[int], known: dict[int, SourceFile], same_path: str | None) -> int | None:
+    if here := [id for id in ids if _share_a_host(known[id], file)]:
+        if len(here) > 1:
+            raise _other_meaning("distinct")
+        return here[0]
+    if not ids:
+        return None
+
+    def is_copy(id: int) -> bool:
+        old = known[id]
+        return _content(old) == _content(file) if old.fingerprint else untouched(old, file)
+
+    if same_path == "distinct":  # a copy to or from a shared filesystem is still one file
+        shared = any(not copy.host for one in (file, *map(known.__getitem__, ids)) for copy in one.copies)
+        return next((id for id in ids if shared and is_copy(id)), None)
+    if len(ids) > 1:
+        raise _other_meaning("distinct")
+    if same_path is None and not is_copy(ids[0]):
+        raise UsageError(
+            f"{file.path} was read on {known[ids[0]].copies[0].host or 'a shared filesystem'} before, and a different "
+            f"file is now on {file.copies[0].host or 'a shared filesystem'}.\n"
+            "--same-path replicas replaces its rows, and --same-path distinct adds to them."
+        )
+    return ids[0]
+
+
+def _other_meaning(before: str) -> UsageError:
+    return UsageError(
+        f"The output folder was written with --same-path {before}, and this would change its rows.\n"
+        "Repeat the earlier options, start afresh with --overwrite, or choose another --out."
+    )
+
+
+def _root(file: SourceFile) -> str:
+    return file.path.removesuffix(file.name)

@@ -1,0 +1,50 @@
+"""A run's options, once they have been checked."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from gdspipe import _expr
+from gdspipe._model import JsonObject, ReadOptions
+from gdspipe._pipeline.spec import Spec
+from gdspipe._placement import Affinity
+
+
+@dataclass(frozen=True)
+class Options:
+    sources: tuple[str, ...]
+    out: Path | None = None
+    read: ReadOptions = field(default_factory=ReadOptions)
+    columns: tuple[str, ...] | None = None
+    filter: _expr.Expression | None = None
+    pipeline: Spec | None = None
+    scheduler: str | None = None
+    scheduler_file: str | None = None
+    workers: int | None = None
+    engine: str = "auto"
+    io: str = "auto"
+    gpu_memory: int | None = None
+    affinity: Affinity = "balanced"
+    same_path: str | None = None
+    shard_size: int | None = None  # By default it depends on the format.
+    quarantine: bool = False
+    max_rejects: int | float | None = None  # a count, or a share
+    compression: str = "snappy"
+    new_source: str | None = None
+    overwrite: bool = False
+    allow_empty: bool = False
+    tables: str | None = None
+    stored_types: pa.Schema | None = None  # those that some columns must have, for a join's table
+
+    @functools.cached_property
+    def deciding_rows(self) -> JsonObject:
+        """The options that a repeated command may not change, as the journal has them. Unset ones are left out."""
+        found = dataclasses.asdict(self.read) | {"columns": self.columns, "filter": self.filter and self.filter.text}
+        found |= self.pipeline.fingerprints() if self.pipeline else {}
+        return json.loads(json.dumps({name: value for name, value in found.items() if value not in (None, ())}))

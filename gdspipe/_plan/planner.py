@@ -1,0 +1,244 @@
+"""Bring the journal's plan up to date with the files that are there, and with what reading them shows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from gdspipe._errors import GdspipeError
+from gdspipe._formats.hive import partition_of, split_name
+from gdspipe._formats.reading import Findings
+from gdspipe._journal import Change, Journal, Update
+from gdspipe._messages import counted, listed
+from gdspipe._model import Piece, Shard, Source, SourceFile
+from gdspipe._pipeline.builder import JoinTable
+from gdspipe._pipeline.storage import Fit
+from gdspipe._placement import Routes
+from gdspipe._plan.binding import Binding, bind
+from gdspipe._plan.catalog import Catalog
+from gdspipe._plan.cutting import Cut, cut
+from gdspipe._plan.matching import match_files
+from gdspipe._plan.numbering import Numbering
+from gdspipe._plan.options import Options
+from gdspipe._plan.refusals import refuse_losses, refuse_resplitting
+from gdspipe._plan.schema import Frozen, SourceSchema
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The sources, as the hosts listed them."""
+
+    files: Sequence[SourceFile]  # in source order
+    routes: Sequence[Routes]  # for each file, the hosts and drives that it can be read from
+    hosts: Collection[str]
+    copies: Sequence[SourceFile] = ()  # compressed copies of other files, which are not among `files`
+    starts: Mapping[str, Collection[str]] = field(default_factory=dict)  # by path; see `fingerprints.Taken`
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to read each file. The shards are the journal's, once `update` has been recorded."""
+
+    catalog: Catalog
+    routes: Mapping[int, Routes]
+    source: SourceSchema
+    tables: Mapping[int, JoinTable]
+    binding: Binding
+    update: Update
+    notices: Sequence[str]  # about how it differs from the plan before
+    first_rows: Mapping[Piece, int] = field(default_factory=dict)  # see `Source.first_row`
+
+    def source_of(self, piece: Piece) -> Source:
+        file, first_row = self.catalog.files[piece.file], self.first_rows.get(piece, 0)
+        return Source(piece, file, self.catalog.contents[piece.file], partition_of(file.path, file.name), first_row)
+
+    def path_of(self, shard: Shard) -> str:
+        return self.catalog.files[shard.pieces[0].file].path
+
+    def guesses(self) -> list[str]:
+        """Notices of how the sources, and the tables to join, were understood."""
+        program, names = self.binding.program, self.binding.reading.schema.names
+        return [*self.catalog.notices(self.source, names), *(program.notices if program else ())]
+
+
+class Planner:
+    """Compares a snapshot with a journal, and makes plans from that. It changes neither."""
+
+    def __init__(
+        self, options: Options, snapshot: Snapshot, journal: Journal, damaged: Mapping[int, str], fit: Fit | None
+    ) -> None:
+        """`damaged` has the shards whose parts were removed or changed, and `fit` is that of the output folder."""
+        self._options, self._snapshot, self._journal = options, snapshot, journal
+        self._damaged = {shard: part for shard, part in damaged.items() if shard in journal.commits}
+        match = self._match = match_files(
+            journal, snapshot.files, snapshot.starts, snapshot.hosts, options.same_path, options.new_source
+        )
+        self.files, self.routes = match.files, dict(zip(match.ids, snapshot.routes, strict=True))
+        self._stale = match.changed.keys() | (match.absent & journal.unfinished_files)
+        self._kept = match.absent - journal.unfinished_files  # These files are gone, but their rows stay.
+        self.frozen: pa.Schema | None = journal.schema if journal.frozen or self._kept else None
+        self.fit = fit if self.frozen is not None else None
+        self._remembered = {} if self.frozen is None and (match.changed or match.absent) else journal.shapes
+        self._again = [
+            *journal.pending,
+            *self._with_stale(journal.live),
+            *map(journal.shards.__getitem__, self._damaged),
+        ]
+
+    def _with_stale(self, shards: Iterable[Shard]) -> list[Shard]:
+        """Those that hold a changed file, or a part of a missing one that was not read to its end."""
+        return (
+            [shard for shard in shards if any(piece.file in self._stale for piece in shard.pieces)]
+            if self._stale
+            else []
+        )
+
+    @property
+    def replacement_is_stale(self) -> bool:
+        """Whether a file has changed again while its rows were being replaced. That must be undone first."""
+        return bool(self._with_stale(self._journal.shards[id] for id in self._journal.replacing))
+
+    def files_to_inspect(self) -> list[int]:
+        """Those that may have to be read. Raises if rows that must be read again cannot be."""
+        match = self._match
+        refuse_losses(self._journal, match, self._damaged, self._snapshot.hosts)
+        needed = {*_files_of(self._again), *match.new, *match.changed.values()}
+        return [id for id in match.files if self.frozen is None or id in needed]
+
+    def first_plan(self, catalog: Catalog, tables: Mapping[int, JoinTable]) -> Plan:
+        journal, match, options = self._journal, self._match, self._options
+        source, binding = self._bind(journal, catalog, tables)
+        new = [id for id in match.new if id not in catalog.sidecars and not binding.skips(catalog, id)]
+        if not options.quarantine:
+            catalog.require_readable([*new, *match.changed.values(), *(journal.unfinished_files & match.files.keys())])
+        stored_again = set(_files_of(shard for shard in self._again if shard.id in journal.commits))
+        refuse_resplitting(binding.program, journal, match, stored_again, grows=bool(new))
+
+        # An unfinished run of format 1 took its statistics from a first subset that a split by row no longer gives.
+        refit = bool(self.frozen is None and journal.version == 1 and journal.learned and binding.reading.row_keys)
+        committed = set() if refit else journal.commits.keys() - self._damaged.keys()
+        change, numbering, trims = Change(), Numbering(journal), []
+        for group in _by_file(self._with_stale(journal.live)):
+            shards = numbering.take_over(group, list(self._cut_again(catalog, group)))
+            trims += [(group[0], shard) for shard in shards if shard.pieces[0].file in self._kept]
+            change.shards += shards
+            if shards and self.frozen is not None and any(shard.id in committed for shard in group):
+                change.retiring += [shard.id for shard in group]  # Their rows stay until the run has finished.
+                change.replacing += [shard.id for shard in shards]
+            else:
+                change.dropped += [shard.id for shard in group]
+        change.shards += numbering.append(self._cut(catalog, new))
+        for old, shard in trims:
+            if journal.commits[old.id].written is None or (binding.program and binding.program.has_map):
+                raise GdspipeError(
+                    f"{journal.files[shard.pieces[0].file].path} is gone, and its rows are mixed into one part with "
+                    "those of a file that has changed.\nPut it back, or start afresh with --overwrite. "
+                    "Nothing has been lost."
+                )
+        if options.out:
+            catalog = replace(catalog, files=self._with_first_names(committed))
+            change.files = self._files_to_record(catalog.files, change)
+        else:
+            change.files = {id: catalog.files[id] for id in _files_of(change.shards)}
+        update, notices = self._update(journal, binding, change, committed, learned=None if refit else journal.learned)
+        update = replace(update, forget=list(self._damaged), restart=refit or update.restart, trims=trims)
+        return Plan(catalog, self.routes, source, tables, binding, update, [*self._absence_notices(), *notices])
+
+    def next_plan(self, plan: Plan, journal: Journal, catalog: Catalog, findings: Findings) -> Plan:
+        """`journal` and `catalog` are as they now stand, after a pass has shown that a sample misled."""
+        if not self._options.quarantine:
+            catalog.require_readable(findings.files)
+        source, binding = self._bind(journal, catalog, plan.tables)
+        change, numbering = Change(files=dict(findings.files)), Numbering(journal)
+        for group in _by_file([s for s in journal.live if any(piece.file in findings.files for piece in s.pieces)]):
+            shards = numbering.take_over(group, list(self._cut(catalog, _files_of(group))))
+            change.dropped += [shard.id for shard in group]
+            change.shards += shards
+            change.replacing += [shard.id for shard in shards if group[0].id in journal.replacing]
+        update, notices = self._update(journal, binding, change, journal.commits, learned=journal.learned)
+        return Plan(catalog, self.routes, source, plan.tables, binding, update, notices)
+
+    def _bind(
+        self, journal: Journal, catalog: Catalog, tables: Mapping[int, JoinTable]
+    ) -> tuple[SourceSchema, Binding]:
+        remembered, pipeline, types = self._remembered, self._options.pipeline, None
+        if self.frozen is not None:
+            types = Frozen(self.frozen, journal.untyped, keep=True)
+        elif pipeline and pipeline.fit:
+            remembered = remembered or dict(pipeline.fit.source.evidence)
+            types = Frozen(pipeline.fit.inputs, pipeline.fit.source.untyped, keep=False)
+        elif self._options.stored_types is not None:
+            types = Frozen(self._options.stored_types, frozenset(), keep=False)
+        source = catalog.schema(remembered, types)
+        return source, bind(self._options, catalog, source, tables, self.frozen, self.fit)
+
+    def _update(
+        self, journal: Journal, binding: Binding, change: Change, committed: Collection[int], *, learned: bool | None
+    ) -> tuple[Update, list[str]]:
+        """Until the first success, other types or other rows to fit on make all the work so far void."""
+        if self.frozen is not None:
+            return Update((), False, change, (), self.frozen), []
+        schema, old = binding.reading.schema, journal.schema
+        other_types = old is not None and not old.equals(schema)
+        other_rows = learned and (change.shards or change.dropped)
+        if not ((other_types or other_rows) and (committed or learned is not None)):
+            return Update((), False, change, (), schema), []
+        wider = listed(f"{column.name} to {column.type}" for column in schema if column not in list(old or ()))
+        notice = f"The schema changed ({wider or 'its order'}), so reading starts again. --type avoids that."
+        return Update((), True, replace(change, replacing=[]), (), schema), [notice] * other_types
+
+    def _with_first_names(self, committed: Iterable[int]) -> dict[int, SourceFile]:
+        """A file gets its name for a split by row before its first rows are stored, and keeps that name."""
+        begun = set(_files_of(map(self._journal.shards.__getitem__, committed)))
+        return {
+            id: file if file.first_name or id in begun else file._replace(first_name=split_name(file.path, file.name))
+            for id, file in self.files.items()
+        }
+
+    def _files_to_record(self, files: Mapping[int, SourceFile], change: Change) -> dict[int, SourceFile]:
+        """Those that are new to the plan or have changed. Copies count too, so that they are not compared again."""
+        known, planned = self._journal.files, set(_files_of(change.shards))
+        found = {id: file for id, file in files.items() if known.get(id, None if id in planned else file) != file}
+        recorded = set(known.values()) if self._snapshot.copies else set()
+        copies = (file for file in self._snapshot.copies if file not in recorded)
+        return self._match.carried | found | dict(enumerate(copies, max(self._journal.next_file, max(files) + 1)))
+
+    def _cut_again(self, catalog: Catalog, group: list[Shard]) -> Iterator[Cut]:
+        """The files of these shards as they are now. Deleted ones whose rows stay get shards of their own."""
+        match = self._match
+        for kept, run in itertools.groupby(_files_of(group), self._kept.__contains__):
+            ids = list(run)
+            if kept:
+                yield tuple(map(Piece, ids)), sum(self._journal.files[id].size for id in ids)
+            else:
+                yield from self._cut(catalog, (match.changed.get(id, id) for id in ids if id not in match.absent))
+
+    def _cut(self, catalog: Catalog, ids: Iterable[int]) -> Iterator[Cut]:
+        files = ((id, catalog.files[id].size, catalog.contents[id], self.routes[id]) for id in ids)
+        return cut(files, self._options.shard_size)
+
+    def _absence_notices(self) -> Iterator[str]:
+        files, match = self._journal.files, self._match
+        away = self._kept & match.away
+        for ids, news in (
+            (away, "on a host that is not in the cluster, and the rows stay"),
+            (self._kept - away, "deleted or no longer in SOURCE, and the rows stay"),
+            (match.absent - self._kept, "deleted or no longer in SOURCE before being read whole, and left out"),
+            (match.changed.keys() - match.unproved, "changed, and the rows are replaced"),
+            (match.unproved, "moved or touched, and read again, since that alone can show that nothing changed"),
+        ):
+            if ids:
+                yield f"{counted(len(ids), 'file')} {news}: {listed((files[id].path for id in sorted(ids)), 3)}."
+
+
+def _files_of(shards: Iterable[Shard]) -> list[int]:
+    return list(dict.fromkeys(piece.file for shard in shards for piece in shard.pieces))
+
+
+def _by_file(shards: list[Shard]) -> Iterator[list[Shard]]:
+    """A pack by itself, or all the shards of one file."""
+    for _, group in itertools.groupby(shards, lambda shard: shard.pieces[0].file):
+        yield list(group)

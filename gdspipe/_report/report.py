@@ -1,0 +1,82 @@
+"""`gdspipe.Report`, and the types of its entries. docs/reports.md gives the meaning of each key."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+from gdspipe._model import JsonObject
+
+
+class DriveReport(TypedDict):
+    """What was read from one drive."""
+
+    host: str
+    drive: str
+    bytes_read: int
+    gb_per_second: float
+    bytes_by_path: dict[str, int]
+    gb_per_second_by_path: dict[str, float]
+
+
+class WorkerReport(TypedDict):
+    """What one worker did, and by which I/O path."""
+
+    name: str
+    host: str
+    gpu: str | None
+    shards: int
+    io_path: Literal["gds", "compat", "mixed", "unverified", "host"]
+    bytes_read: int
+    gb_per_second: float
+    bytes_by_path: dict[str, int]
+    gb_per_second_by_path: dict[str, float]
+    bytes_decoded: int
+    seconds: float
+    cpu_seconds: float
+    cpu_seconds_per_gb: float | None
+    stage_seconds: dict[str, float]
+    read_busy: float | None
+    evidence: JsonObject | None
+
+
+class Report(JsonObject):
+    """What `gdspipe ingest --json` prints, as a dict whose keys are attributes too.
+
+    `subsets` is there only with a split, and `unseen` only with `categorify`.
+    """
+
+    version: int
+    engine: Literal["gpu", "cpu"]
+    files: int
+    shards: int
+    shards_reused: int
+    rows_read: int
+    rows_added: int
+    rows_written: int
+    rows_filtered: int
+    rows_rejected: int
+    subsets: dict[str, int]
+    unseen: dict[str, float]
+    seconds: float
+    bytes_read: int
+    bytes_decoded: int
+    gb_per_second: float
+    bytes_by_path: dict[str, int]
+    gb_per_second_by_path: dict[str, float]
+    cpu_seconds: float
+    cpu_seconds_per_gb: float | None
+    bottleneck: Literal["read", "decode", "transform", "write"] | None
+    share_by_distance: dict[str, float]
+    share_nearest: float | None
+    off_fast_path: dict[str, int]
+    notices: list[str]
+    drives: list[DriveReport]
+    workers: list[WorkerReport]
+
+    if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt attribute.
+
+        def __getattr__(self, name: str) -> object:
+            try:
+                return self[name]
+            except KeyError:
+                raise AttributeError(name) from None

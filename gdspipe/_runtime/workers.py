@@ -1,0 +1,98 @@
+"""What a job needs of its workers. `Session` has them on a Dask cluster, and `InProcess` is this thread alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from gdspipe._hostname import identify
+from gdspipe._placement import Affinity, Assignment, Reader, Route
+from gdspipe._runtime.worker import Setup, WorkerInfo
+
+Call = tuple[Callable[..., Any], tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class Member:
+    reader: Reader  # its name is the address
+    info: WorkerInfo
+
+
+@dataclass(frozen=True)
+class Item:
+    """A piece of work, as placement sees it."""
+
+    size: int
+    routes: tuple[Route, ...]
+    paths: Callable[[], list[str]]  # for messages
+
+
+@dataclass(frozen=True)
+class Finished:
+    key: int
+    result: Any  # If the call raised an exception, this is that exception.
+    assignment: Assignment
+    member: Member
+
+
+class Workers(Protocol):
+    setup: Setup
+    hosts: list[str]  # those that were there at the start, whether or not they still are
+    members: dict[str, Member]  # by address
+    infos: dict[str, WorkerInfo]  # by address, for workers that have left too
+    rows_in_flight: int
+
+    def dispatch(
+        self,
+        label: str,
+        items: Mapping[int, Item],
+        call_for: Callable[[int], Call | None],
+        affinity: Affinity,
+        tick: Callable[[], None],
+        /,
+    ) -> Generator[Finished]:
+        """Yield each item once. `call_for` is asked at the last moment, and None skips the item."""
+
+    def late_hosts(self) -> list[str]:
+        """Those that have joined since the start, up to this moment."""
+
+
+class InProcess:
+    """One CPU worker, which is the calling thread. It reads what is too small to need a cluster."""
+
+    def __init__(self) -> None:
+        info = WorkerInfo("client", identify())
+        self._member = Member(Reader(info.name, info.identity[0], None, 1), info)
+        self.setup, self.hosts, self.rows_in_flight = Setup("cpu"), [info.identity[0]], 0
+        self.members, self.infos = {info.name: self._member}, {info.name: info}
+
+    def dispatch(
+        self, label: str, items: Mapping[int, Item], call_for: Callable[[int], Call | None], *placement: object
+    ) -> Generator[Finished]:
+        for key, item in items.items():
+            if call := call_for(key):
+                try:
+                    result = call[0](*call[1])
+                except Exception as error:
+                    result = error
+                yield Finished(
+                    key, result, Assignment(key, self._member.reader, item.routes[0], None, True), self._member
+                )
+
+    def late_hosts(self) -> list[str]:
+        return []
+
+
+def call_all(workers: Workers, label: str, work: list[tuple[Item, Call]]) -> list[Any]:
+    """Results in order. The first exception ends it."""
+    results, items = {}, dict(enumerate(item for item, _ in work))
+    for done in workers.dispatch(label, items, lambda key: work[key][1], "off", lambda: None):
+        if isinstance(done.result, BaseException):
+            raise done.result
+        results[done.key] = done.result
+    return [results[key] for key in range(len(work))]
+
+
+def anywhere(workers: Workers, what: str) -> Item:
+    return Item(1, tuple(Route(host, "", ()) for host in workers.hosts), lambda: [what])

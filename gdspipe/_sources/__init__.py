@@ -1,1 +1,0 @@
-"""From SOURCE arguments to shards: listing, inspection, one schema and cutting."""

@@ -1,0 +1,42 @@
+"""Statistics of a column, gathered batch by batch. An operator asks for one, and `_job.fitting` computes it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar, Protocol, TypeVar
+
+import pyarrow as pa
+
+from gdspipe._compute import Column, Compute
+from gdspipe._model import JsonObject
+
+State = TypeVar("State")
+
+
+class Statistic(Protocol[State]):
+    """Workers `observe` batches, and the states are merged. The whole is then reduced and summarized.
+
+    An unkeyed state is small, so it returns to the client with its shard, and merges in the order of the shards. A
+    keyed one is a `Frame` with a row for each key, which is its first column. Those are exchanged in buckets by the
+    key's hash, and each bucket is merged and reduced on a worker.
+    """
+
+    keyed: ClassVar[bool]
+
+    @property
+    def advice(self) -> str:
+        """The operator's way out, which ends an error about this statistic."""
+
+    def observe(self, compute: Compute, column: Column, rows: int) -> State | None:
+        """The state of one batch, or None if it has no value."""
+
+    def merge(self, compute: Compute, states: Sequence[State]) -> State: ...
+
+    def reduce(self, compute: Compute, state: State) -> pa.Table:
+        """What is worth keeping of a bucket whose rows have all been merged."""
+
+    def summarize(self, buckets: Sequence[pa.Table]) -> JsonObject:
+        """The entry in `pipeline.json`. One that has a table gives its `values` and their `bytes`."""
+
+    def table(self, compute: Compute, buckets: Sequence[pa.Table], memory: int) -> pa.Table | None:
+        """The table to store with the fit, made with about that many bytes on the device at a time."""

@@ -1,0 +1,171 @@
+"""Files on this host's filesystems."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+
+from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._model import StrPath
+
+has_wildcards, is_visible = glob.has_magic, os.path.lexists
+is_file, is_folder, is_link, resolve = os.path.isfile, os.path.isdir, os.path.islink, os.path.realpath
+
+
+def absolute(path: StrPath) -> str:
+    """A path as the user gave it, in the form that workers and the journal get."""
+    path = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(path, str) or "\0" in path:
+        raise UsageError(f"{path!r} is not a path.")
+    if not path:
+        raise UsageError("A path is empty. Is a shell variable unset?")
+    if re.match(r"[a-zA-Z][\w+.-]+://", path):
+        raise UsageError(f"{path}: only files are read and written, not URLs.\nMount it, or copy it to a drive first.")
+    path = os.path.expanduser(path)
+    return os.path.realpath(path) if ".." in path.split(os.sep) else os.path.abspath(path)
+
+
+def exists(path: StrPath) -> bool:
+    """Unlike `os.path.lexists`, this raises if it may not look, so that a closed folder never seems empty."""
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+def status(path: StrPath) -> os.stat_result:
+    return os.stat(path)
+
+
+def version(path: StrPath) -> tuple[int, int] | None:
+    """A file's size and modification time, or None if it is gone."""
+    try:
+        found = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return found.st_size, found.st_mtime_ns
+
+
+def is_writable(folder: StrPath) -> bool:
+    return os.access(folder, os.W_OK)
+
+
+def children(folder: StrPath) -> dict[str, bool]:
+    """The names in a folder, each with whether it is a symbolic link."""
+    with os.scandir(folder) as scan:
+        return {child.name: child.is_symlink() for child in scan}
+
+
+def matches(folder: StrPath, pattern: str) -> Iterator[str]:
+    """The paths that a glob matches below a folder, which need not exist."""
+    return (os.path.join(folder, name) for name in glob.iglob(pattern, root_dir=folder))
+
+
+def visible_files(folder: StrPath) -> Iterator[str]:
+    """The files at any depth that a reader of a dataset would meet."""
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name[0] not in "_." and name != "lost+found"]
+        yield from (os.path.join(parent, name) for name in files if name[0] not in "_.")
+
+
+def open_file(path: StrPath) -> BinaryIO:
+    return open(path, "rb")
+
+
+def open_for_arrow(path: StrPath) -> pa.NativeFile:
+    """Arrow reads such a file without the GIL."""
+    return pa.OSFile(os.fsencode(path))
+
+
+def read(path: StrPath) -> bytes:
+    return Path(path).read_bytes()
+
+
+def sha256(path: StrPath) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_ranges(path: StrPath, *ranges: tuple[int, int]) -> list[bytes]:
+    """The bytes at each (offset, length). With many small files this is much quicker than `open_file`."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return [os.pread(descriptor, length, offset) for offset, length in ranges]
+    finally:
+        os.close(descriptor)
+
+
+def read_table(path: StrPath) -> pa.Table:
+    """An Arrow IPC file, mapped into memory."""
+    with pa.memory_map(str(path)) as file:
+        return pa.ipc.open_file(file).read_all()
+
+
+def write_table(path: StrPath, table: pa.Table) -> None:
+    with pa.ipc.new_file(str(path), table.schema) as writer:
+        writer.write_table(table)
+
+
+@contextlib.contextmanager
+def create(path: StrPath) -> Iterator[BinaryIO]:
+    """A new file, which is on its disk when the block ends. It fails if its folder has been swept away."""
+    with open(path, "xb", buffering=1 << 20) as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def make_folder(path: StrPath) -> None:
+    os.makedirs(path, exist_ok=True)
+
+
+def publish(staged: StrPath, final: StrPath) -> None:
+    """Give a file or folder its final name in one step. It does nothing if that was done already."""
+    if exists(staged):
+        make_folder(os.path.dirname(final))
+        os.replace(staged, final)
+
+
+def sync(path: StrPath) -> None:
+    """Flush a file or a folder to its disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def delete(path: StrPath) -> None:
+    Path(path).unlink(missing_ok=True)
+
+
+def delete_folder(path: StrPath) -> None:
+    """Delete as much of it as can be. What a worker is still writing is left for the next run."""
+    shutil.rmtree(path, ignore_errors=True)
+
+
+def delete_if_empty(folder: StrPath) -> None:
+    with contextlib.suppress(OSError):
+        os.rmdir(folder)
+
+
+@contextlib.contextmanager
+def writing(where: StrPath) -> Iterator[None]:
+    """Report a full or read-only disk as an error that names the output."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise GdspipeError(
+            f"Cannot write to {where}: {cause}.\nMend that and repeat the command: finished shards are kept."
+        ) from None

@@ -1,0 +1,40 @@
+"""Planning is pure."""
+
+import copy
+from pathlib import Path
+
+import pyarrow as pa
+
+from gdspipe._journal import Journal
+from gdspipe._model import Contents, Copy, Group, Layout, Piece, SourceFile
+from gdspipe._placement import Route
+from gdspipe._plan.catalog import Catalog
+from gdspipe._plan.options import Options
+from gdspipe._plan.planner import Planner, Snapshot
+
+
+def test_a_plan_needs_no_file_and_leaves_the_journal_alone():
+    def listed(*sizes):
+        files = [
+            SourceFile(f"/nowhere/{n}.parquet", f"{n}.parquet", size, (Copy("", 1),)) for n, size in enumerate(sizes)
+        ]
+        return Snapshot(files, [(Route("host", "nvme0n1", ()),)] * len(files), ["host"])
+
+    def planned(snapshot):
+        planner = Planner(options, snapshot, journal, {}, None)
+        layout, ids = Layout("parquet", schema=pa.schema([("n", pa.int64())])), planner.files_to_inspect()
+        contents = {
+            id: Contents(layout, 0, (Group(1, 100, 100),) * (planner.files[id].size // 100), True) for id in ids
+        }
+        return planner.first_plan(Catalog(planner.files, options.read, contents), {})
+
+    options, journal = Options(("/nowhere",), Path("/nowhere/out"), shard_size=200), Journal()
+    change = planned(listed(400, 100)).update.change
+    assert [shard.pieces for shard in change.shards] == [(Piece(0, 0, 2),), (Piece(0, 2),), (Piece(1),)]
+    assert vars(journal) == vars(Journal())
+
+    journal.change(change)
+    before = copy.deepcopy(vars(journal))
+    change = planned(listed(400, 200)).update.change
+    assert (change.dropped, [(shard.ordinal, shard.pieces) for shard in change.shards]) == ([2], [((3,), (Piece(2),))])
+    assert vars(journal) == before
