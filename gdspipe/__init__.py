@@ -17,12 +17,8 @@ if TYPE_CHECKING:
     from gdspipe._report.report import Report
 
 __all__ = ["GdspipeError", "Pipeline", "Report", "UsageError", "__version__", "ingest", "ops", "read"]
-_MODULES = {
-    "ingest": "_api.functions",
-    "read": "_api.functions",
-    "Pipeline": "_api.pipeline",
-    "Report": "_report.report",
-}
+_MODULES = {"ingest": "_api.functions", "read": "_api.functions", "Pipeline": "_api.pipeline"}
+_MODULES["Report"] = "_report.report"
 
 
 def __dir__() -> list[str]:

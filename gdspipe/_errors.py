@@ -32,6 +32,5 @@ def bad_file(path: str, fault: str) -> str:
 
 
 def unreadable(path: str, error: OSError) -> GdspipeError:
-    return GdspipeError(
-        f"{path}: cannot be read: {error.strerror or error}.\nCheck that the workers' user may read it."
-    )
+    cause = error.strerror or error
+    return GdspipeError(f"{path}: cannot be read: {cause}.\nCheck that the workers' user may read it.")

@@ -3,8 +3,6 @@
 A run with no output folder keeps the same state in memory.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -139,15 +137,11 @@ class Journal:
             self._apply_plan(record, change.files, change.shards)
 
     def fix_schema(self, schema: pa.Schema, evidence: Mapping[str, Shapes], untyped: Collection[FieldPath]) -> None:
-        if (
-            self.schema is None
-            or not schema.equals(self.schema)
-            or (evidence, {*untyped}) != (self.shapes, self.untyped)
-        ):
+        same_types = self.schema is not None and schema.equals(self.schema)
+        if not (same_types and (evidence, {*untyped}) == (self.shapes, self.untyped)):
             stored = {family: shapes.to_json(found) for family, found in evidence.items()}
-            self._add(
-                {"record": "schema", "arrow": encode_schema(schema), "evidence": stored, "untyped": sorted(untyped)}
-            )
+            arrow = encode_schema(schema)
+            self._add({"record": "schema", "arrow": arrow, "evidence": stored, "untyped": sorted(untyped)})
 
     def commit(self, commit: Commit) -> None:
         self._add({"record": "commit", **vars(commit), "outputs": [vars(output) for output in commit.outputs]})
@@ -182,8 +176,8 @@ class Journal:
                 self.schema = decode_schema(record["arrow"])
                 self.shapes = {family: shapes.from_json(found) for family, found in record["evidence"].items()}
                 stored = record.get("untyped")
-                self.untyped = (
-                    shapes.untyped(self.schema, self.shapes) if stored is None else frozenset(map(tuple, stored))
+                self.untyped = frozenset(
+                    map(tuple, shapes.untyped(self.schema, self.shapes) if stored is None else stored)
                 )
             case "commit":
                 self._apply_commit(record)

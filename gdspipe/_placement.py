@@ -254,14 +254,8 @@ class Placer:
         reach: dict[Route, dict[str | None, float]] = {
             route: dict(route.distances) for route in group.routes if route.host in self._hosts
         }
-        group.least = min(
-            (
-                far.get(worker.reader.gpu, math.inf)
-                for route, far in reach.items()
-                for worker in self._hosts[route.host]
-            ),
-            default=math.inf,
-        )
+        readers = ((far, worker.reader) for route, far in reach.items() for worker in self._hosts[route.host])
+        group.least = min((far.get(reader.gpu, math.inf) for far, reader in readers), default=math.inf)
         limit = math.inf if self._affinity == "off" else group.least
         teams = {}
         for route, far in reach.items():

@@ -1,7 +1,5 @@
 """Arrow types: their names in options, their standard forms, and lossless ways from one to another."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import re
@@ -13,13 +11,9 @@ import pyarrow.compute as pc
 from gdspipe._errors import DataError, UsageError
 
 FieldPath = tuple[str, ...]
-_NAMED = {
-    str(dtype): dtype
-    for dtype in (
-        *(pa.int8(), pa.int16(), pa.int32(), pa.int64(), pa.uint8(), pa.uint16(), pa.uint32(), pa.uint64()),
-        *(pa.bool_(), pa.string(), pa.binary()),
-    )
-} | {"float32": pa.float32(), "float64": pa.float64(), "date": pa.date32(), "timestamp": pa.timestamp("us")}
+_PLAIN = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)] + ["bool", "string", "binary"]
+_NAMED = {name: pa.type_for_alias(name) for name in (*_PLAIN, "float32", "float64")}
+_NAMED |= {"date": pa.date32(), "timestamp": pa.timestamp("us")}
 _ALIASES = {"str": "string", "text": "string", "int": "int64", "float": "float64", "double": "float64"}
 _ALIASES |= {"boolean": "bool", "date32": "date", "date32[day]": "date", "datetime": "timestamp"}
 

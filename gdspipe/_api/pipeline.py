@@ -36,12 +36,8 @@ class Pipeline:
     ) -> None:
         if not isinstance(steps, Iterable) or isinstance(steps, str):
             raise UsageError("Pipeline takes a list of operators. To read a file, use Pipeline.load.")
-        definition = Definition(
-            tuple(map(checked_step, steps)),
-            checked_split(split),
-            checked_shuffle(shuffle),
-            checked_source(source),
-        )
+        operators = tuple(map(checked_step, steps))
+        definition = Definition(operators, checked_split(split), checked_shuffle(shuffle), checked_source(source))
         self._spec = Spec(definition)
 
     @classmethod

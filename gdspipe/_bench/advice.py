@@ -1,7 +1,5 @@
 """Add up the workers' measurements, and choose settings for `ingest` from them. Pure."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -17,9 +15,8 @@ def totals(workers: Sequence[Row]) -> list[JsonObject]:
     groups: dict[tuple[Case, str], list[Row]] = defaultdict(list)
     for row in (row for worker in workers for row in worker["measurements"]):
         groups[Case(*(row[name] for name in Case._fields)), row["path"]].append(row)
-    return [
-        {"path": p, **case._asdict(), **_total(groups[case, p])} for case in CASES for p in PATHS if groups[case, p]
-    ]
+    measured = ((case, path) for case in CASES for path in PATHS if groups[case, path])
+    return [{"path": path, **case._asdict(), **_total(groups[case, path])} for case, path in measured]
 
 
 def _total(rows: list[Row]) -> JsonObject:
@@ -46,14 +43,9 @@ def advise(rows: Sequence[Row]) -> JsonObject:
     if not on_gpu:
         return _advice("No GPU path ran, so this shows only what the storage gives.", ["--engine", "cpu"], {})
     wrong, most = {row["path"] for row in rows if row["wrong_bytes"]}, max(row["workers"] for row in on_gpu)
-    alike = [
-        row
-        for row in on_gpu
-        if (row["pattern"], row["submission"], row["workers"]) == ("sequential", "sync", most)
-        and row["request_bytes"] >= MIB
-        and row["threads"] > 1
-        and row["path"] not in wrong
-    ]
+    on_all = [row for row in on_gpu if row["workers"] == most and row["path"] not in wrong]
+    sequential = [row for row in on_all if (row["pattern"], row["submission"]) == ("sequential", "sync")]
+    alike = [row for row in sequential if row["request_bytes"] >= MIB and row["threads"] > 1]
     direct = _fastest([row for row in alike if row["path"] == "cufile" and row["io_path"] in ("gds", "unverified")])
     compat = _fastest([row for row in alike if row["path"] != "cufile"])
     best = _fastest([row for row in (direct, compat) if row])

@@ -1,7 +1,5 @@
 """Put extents into the page cache or take them out, and see whether that worked. None of this needs root."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import mmap

@@ -1,7 +1,5 @@
 """What is measured: the paths, the kinds of read, and which bytes each thread reads. Pure."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 import math

@@ -1,7 +1,5 @@
 """One path's process, which answers each line of JSON on stdin with one on stdout. See `gdspipe._children`."""
 
-from __future__ import annotations
-
 import json
 import os
 import select

@@ -1,7 +1,5 @@
 """The workers of a bench: one in this process, or one on each worker of a cluster, all in step."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import socket

@@ -1,7 +1,5 @@
 """Time one case on one reader, and check what it read."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import threading

@@ -1,7 +1,5 @@
 """The two ways to read: into host memory, and through KvikIO into a GPU's."""
 
-from __future__ import annotations
-
 import errno
 import os
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Take every worker through every case, one path after another, so that all paths meet the same conditions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from gdspipe._bench.advice import advise, totals

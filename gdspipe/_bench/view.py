@@ -1,7 +1,5 @@
 """A bench's results in a terminal."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -25,13 +23,12 @@ def _lines(totals: Sequence[JsonObject]) -> Iterator[Sequence[str]]:
     last = None
     for row in totals:
         name = _name(Case(*(row[field] for field in Case._fields)))
+        latencies = f"{row['p50_microseconds']:.0f}", f"{row['p99_microseconds']:.0f}"
+        figures = f"{row['gib_per_second']:.2f}", *latencies, f"{row['cpu_seconds_per_gb']:.2f}"
         yield (
             name if name != last else "",
             row["path"],
-            f"{row['gib_per_second']:.2f}",
-            f"{row['p50_microseconds']:.0f}",
-            f"{row['p99_microseconds']:.0f}",
-            f"{row['cpu_seconds_per_gb']:.2f}",
+            *figures,
             "WRONG BYTES" if row["wrong_bytes"] else row["io_path"],
         )
         last = name
@@ -44,9 +41,8 @@ def _cache(result: JsonObject) -> str:
         return f"{done} before each measurement; Linux does not show the result for these files"
     low, high = f"{min(shares):.0%}", f"{max(shares):.0%}"
     stuck = ", so these reads were not cold" if result["cache"] == "cold" and max(shares) > 0.1 else ""
-    return (
-        f"{done} before each measurement, and then held {low if low == high else f'{low} to {high}'} of the data{stuck}"
-    )
+    held = low if low == high else f"{low} to {high}"
+    return f"{done} before each measurement, and then held {held} of the data{stuck}"
 
 
 def print_bench(console: Console, result: JsonObject) -> None:

@@ -1,7 +1,5 @@
 """One worker's part in a bench: its share of the files, and a process for each path."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

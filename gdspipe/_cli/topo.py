@@ -76,11 +76,8 @@ def command(paths: tuple[str, ...], as_json: bool, **hosts: Any) -> None:
         if absent:
             notice(f"{path} is not on {listed(absent)}.")
     if as_json:
-        entries = [
-            ({"host": name} if name else {}) | path_json(path, storage)
-            for name, (_, located) in surveys
-            for path, storage in located.items()
-        ]
+        found = ((name, path, storage) for name, (_, located) in surveys for path, storage in located.items())
+        entries = [({"host": name} if name else {}) | path_json(path, storage) for name, path, storage in found]
         print_json({"paths": entries, "hosts": [host_json(host) for _, (host, _) in surveys]})
         return
     out = console()

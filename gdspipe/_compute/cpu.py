@@ -1,7 +1,5 @@
 """The primitives on pyarrow and NumPy."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,14 +16,8 @@ from gdspipe._compute.pooling import pooled
 from gdspipe._compute.types import storage
 from gdspipe._frame import Frame
 
-COMPARISONS = {
-    "eq": "equal",
-    "ne": "not_equal",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-}
+COMPARISONS = {"eq": "equal", "lt": "less", "gt": "greater"}
+COMPARISONS |= {"ne": "not_equal", "le": "less_equal", "ge": "greater_equal"}
 _ARRAY_BYTES = 1 << 30  # One Arrow array addresses at most 2 GiB of text.
 
 

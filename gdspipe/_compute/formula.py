@@ -1,7 +1,5 @@
 """A run of element-wise operators on one numeric column, which an engine executes in a single sweep."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Columns as keys: the one form in which values are hashed, counted and looked up."""
 
-from __future__ import annotations
-
 import pyarrow as pa
 
 from gdspipe._compute.protocol import Column, Compute

@@ -10,8 +10,5 @@ def pooled(counts: np.ndarray, means: np.ndarray, squared_deviations: float) -> 
     with np.errstate(all="ignore"):
         gaps = means - means[0]  # Measured from one of its values, a constant column has exactly no spread.
         shift = (counts * gaps).sum() / counts.sum()
-        return (
-            int(counts.sum()),
-            float(means[0] + shift),
-            float(squared_deviations + (counts * (gaps - shift) ** 2).sum()),
-        )
+        between = (counts * (gaps - shift) ** 2).sum()
+        return int(counts.sum()), float(means[0] + shift), float(squared_deviations + between)

@@ -1,7 +1,5 @@
 """The contract between operators and engines."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 

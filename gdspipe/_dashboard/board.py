@@ -1,9 +1,9 @@
 """What a scheduler remembers of runs: the latest few for the page, and running totals for the metrics."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict, deque
 from typing import Any
+
+from tornado import web
 
 from gdspipe._model import JsonObject
 
@@ -47,3 +47,16 @@ class Board:
         """Those that are running, or else the last that ended."""
         runs = [run | {"state": self._state(run)} for run in self._runs.values()]
         return sorted((run for run in runs if run["state"] == "running"), key=lambda run: run["id"]) or runs[-1:]
+
+
+class Page(web.RequestHandler):
+    """The page at /gdspipe. It is plain Tornado, so it is there without Bokeh too."""
+
+    def initialize(self, board: Board, pages: list[str]) -> None:
+        self._board, self._pages = board, pages
+
+    def get(self) -> None:
+        from gdspipe._report.html import live_page
+
+        self.set_header("Cache-Control", "no-store")
+        self.write(live_page(self._board.shown(), self._pages))

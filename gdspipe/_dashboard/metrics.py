@@ -1,7 +1,5 @@
 """gdspipe's part of the scheduler's /metrics."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Tell the scheduler how a run is going, without ever waiting for it."""
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import contextlib
@@ -12,7 +10,7 @@ from typing import Any
 
 import distributed
 
-from gdspipe._dashboard.board import Board
+from gdspipe._dashboard.board import Board, Page
 from gdspipe._model import JsonObject
 from gdspipe._report.tally import Tally
 from gdspipe._runtime import dask_internals
@@ -24,10 +22,10 @@ def receive(run: JsonObject, spans: list[JsonObject], dask_scheduler: Any) -> No
     """Runs on the scheduler. The first update installs the page, so a scheduler needs no restart or plugin."""
     board = dask_scheduler.extensions.get("gdspipe")
     if board is None:
-        from gdspipe._dashboard import metrics, page
+        from gdspipe._dashboard import metrics
 
         board = dask_scheduler.extensions["gdspipe"] = Board(dask_scheduler.clients)
-        page.install(dask_scheduler, board)
+        dask_internals.add_page(dask_scheduler, "gdspipe", Page, board=board)
         metrics.install(board)
     board.update(run, spans)
 

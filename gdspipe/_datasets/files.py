@@ -1,7 +1,5 @@
 """Find the files that SOURCE arguments name, as one host sees them."""
 
-from __future__ import annotations
-
 import fnmatch
 import os
 import re
@@ -28,9 +26,8 @@ _DESCRIPTION = r"(?:dataset_infos?|dataset_dict|dataset-metadata|datapackage|cro
 _LEFTOVER = (  # of editors and unfinished copies
     r"~\$.*|.*~|.*\.(?:bak|swp|part|partial|filepart|te?mp|(?:cr)?download|incomplete|inprogress|aria2|_COPYING_|_?\.?gstmp)"
 )
-_NOT_DATA = re.compile(
-    f"(?i){_MARKER.pattern[4:]}|(?P<flag>{_FLAG})|{_LEFTOVER}|{_DESCRIPTION}|(?P<document>{_DOCUMENT})"
-)
+_NOT_ROWS = f"{_MARKER.pattern[4:]}|(?P<flag>{_FLAG})|{_LEFTOVER}|{_DESCRIPTION}"
+_NOT_DATA = re.compile(f"(?i){_NOT_ROWS}|(?P<document>{_DOCUMENT})")
 _MOST_FLAG_BYTES = 1024
 
 

@@ -3,8 +3,6 @@
 A Delta Lake, Iceberg, Hudi or Hive table keeps deleted rows in its files. A job that failed leaves some of its parts.
 """
 
-from __future__ import annotations
-
 import functools
 import json
 import os

@@ -40,9 +40,7 @@ def _log(text: str) -> Findings:
     for error in list(dict.fromkeys(_message(line) for line in text.splitlines() if " ERROR " in f" {line}"))[:10]:
         yield warning("log-error", f"cuFile logged an error: {error}", ASK_DOCTOR)
     if not direct:
-        evidence = (
-            "The log shows no fallback, which proves nothing: reads that never enter cuFile leave no trace in it."
-        )
+        evidence = "The log shows no fallback, which proves nothing: reads that never enter cuFile leave no trace."
         yield warning("no-proof", evidence, "Run `gdspipe doctor PATH` on that host; it ends with a real read.")
 
 
@@ -76,9 +74,8 @@ def _gdscheck_settings(text: str) -> Findings:
     rows = _rows(text)
     for key in _FORCING:
         if is_on(rows.get(key)):
-            yield blocker(
-                "cufile-forced-compat", f"{key} is on, so every read goes through host memory.", "Turn it off."
-            )
+            evidence = f"{key} is on, so every read goes through host memory."
+            yield blocker("cufile-forced-compat", evidence, "Turn it off.")
     if (allowed := rows.get("properties.use_compat_mode")) == "true":
         evidence = "use_compat_mode : true only permits a silent fallback; it does not say that one happens."
         yield info("cufile-strict", evidence, "To fail instead, use --io gds, or properties.allow_compat_mode: false.")

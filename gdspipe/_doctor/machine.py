@@ -57,9 +57,8 @@ def iommu(case: Case) -> Findings:
         return
     modes = {root.text(f"/sys/bus/pci/devices/{gpu.pci}/iommu_group/type") for gpu in case.gpus}
     if modes == {"identity"} or {"iommu=pt", "iommu.passthrough=1"} & set(root.text("/proc/cmdline").split()):
-        yield info(
-            "iommu", f"The IOMMU is on ({listed(units, 2)}) in pass-through mode, which mostly works.", IOMMU_FIX
-        )
+        evidence = f"The IOMMU is on ({listed(units, 2)}) in pass-through mode, which mostly works."
+        yield info("iommu", evidence, IOMMU_FIX)
     else:
         evidence = f"The IOMMU is on ({listed(units, 2)}) and translating, which can slow or break direct reads."
         yield warning("iommu", evidence, IOMMU_FIX)
@@ -88,9 +87,7 @@ def acs(case: Case) -> Findings:
 def udev(case: Case) -> Findings:
     root, mount = case.system.root, case.storage.mount
     if not root.live and not root.exists("/run"):
-        yield undecided(
-            "no-udev", "The capture has no /run, so udev's data cannot be checked.", "Capture /run/udev too."
-        )
+        yield undecided("no-udev", "The capture has no /run, so udev cannot be checked.", "Capture /run/udev too.")
     elif not root.exists("/run/udev"):
         yield known_blocker("no-udev", "/run/udev is missing, as in most containers, so KvikIO never enters cuFile.")
     elif root.exists(f"/sys/dev/block/{mount.device}/dev") and not root.exists(

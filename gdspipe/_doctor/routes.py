@@ -102,11 +102,9 @@ def _p2pdma_gpu(case: Case) -> Findings:
         others = {word: value for word, value in system.registry.items() if word not in map(str.lower, wanted)}
         words = "".join(f"{word}={value};" for word, value in (others | wanted).items())
         line = quote(f'options nvidia NVreg_RegistryDwords="{words}"')
-        yield blocker(
-            "p2pdma-registry",
-            f"P2PDMA needs {', '.join(missing)} in the NVIDIA driver's RegistryDwords.",
-            f"Add them:\n  echo {line} | sudo tee /etc/modprobe.d/nvidia-p2pdma.conf\n{_REBOOT}",
-        )
+        evidence = f"P2PDMA needs {', '.join(missing)} in the NVIDIA driver's RegistryDwords."
+        fix = f"Add them:\n  echo {line} | sudo tee /etc/modprobe.d/nvidia-p2pdma.conf\n{_REBOOT}"
+        yield blocker("p2pdma-registry", evidence, fix)
 
 
 def _p2pdma_library(case: Case, route: Route) -> Findings:
@@ -148,11 +146,8 @@ def _nvidia_fs_obstacles(case: Case, route: Route) -> Findings:
             route.patch,
         )
     elif system.root.live and not system.root.exists("/dev/nvidia-fs0"):
-        yield blocker(
-            "nvidia-fs-devices",
-            "nvidia-fs is loaded, but /dev/nvidia-fs0 is missing here.",
-            "Give the container its devices:\n  docker run $(printf -- '--device %s ' /dev/nvidia-fs*) ...",
-        )
+        fix = "Give the container its devices:\n  docker run $(printf -- '--device %s ' /dev/nvidia-fs*) ..."
+        yield blocker("nvidia-fs-devices", "nvidia-fs is loaded, but /dev/nvidia-fs0 is missing here.", fix)
 
 
 def direct_route(case: Case) -> Findings:
@@ -182,9 +177,7 @@ def direct_route(case: Case) -> Findings:
 def nvidia_fs_driver(case: Case) -> Findings:
     system = case.system
     if system.closed_driver and parse_version(system.nvidia_fs or "") >= (2, 18):
-        evidence = (
-            f"nvidia-fs {system.nvidia_fs} is supported only with the open NVIDIA driver; this one is proprietary."
-        )
+        evidence = f"nvidia-fs {system.nvidia_fs} needs the open NVIDIA driver, and this one is proprietary."
         yield warning("closed-driver", evidence, f"Install it:\n  sudo apt install nvidia-open\n{_REBOOT}")
 
 

@@ -73,9 +73,8 @@ def config_file(case: Case) -> Findings:
         yield warning("cufile-json-missing", evidence, "Create it, or:\n  unset CUFILE_ENV_PATH_JSON")
     elif not config.found:
         evidence = f"There is no {config.path}. cuFile's defaults apply, and KvikIO's stream-ordered reads fall back."
-        yield info(
-            "cufile-json-missing", evidence, f"Create it:\n  echo '{json.dumps(_STARTER)}' | sudo tee {config.path}"
-        )
+        fix = f"Create it:\n  echo '{json.dumps(_STARTER)}' | sudo tee {config.path}"
+        yield info("cufile-json-missing", evidence, fix)
 
 
 def unknown_keys(case: Case) -> Findings:
@@ -101,9 +100,7 @@ def forced_compat(case: Case) -> Findings:
 def fallback_forbidden(case: Case) -> Findings:
     config = case.system.config
     if setting(config.settings, "properties.allow_compat_mode") is False:
-        evidence = (
-            f"properties.allow_compat_mode is false in {config.path}: cuFile refuses what it cannot read directly."
-        )
+        evidence = f"properties.allow_compat_mode is false in {config.path}: cuFile refuses any indirect read."
         yield info("cufile-strict", evidence)
 
 
@@ -154,10 +151,8 @@ def suggested_config(case: Case) -> Findings:
 def kvikio_compat_mode(case: Case) -> Findings:
     if not case.system.root.live:
         return
-    mode, fix = (
-        case.system.variables.get("KVIKIO_COMPAT_MODE"),
-        "Before Python starts:\n  export KVIKIO_COMPAT_MODE=AUTO",
-    )
+    mode = case.system.variables.get("KVIKIO_COMPAT_MODE")
+    fix = "Before Python starts:\n  export KVIKIO_COMPAT_MODE=AUTO"
     if mode is None:
         evidence = "KVIKIO_COMPAT_MODE is unset. gdspipe sets it for itself, but your own cuDF code never uses cuFile."
         yield info("kvikio-compat-mode", evidence, fix)

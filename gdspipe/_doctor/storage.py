@@ -49,9 +49,7 @@ def ext4_journal_mode(case: Case) -> Findings:
     elif mount.point == "/":
         fix = "Add rootflags=data=ordered to the kernel's command line and data=ordered to /etc/fstab, then reboot."
     else:
-        kept = [
-            option for option in mount.options if not option.startswith("data=") and option not in ("rw", "relatime")
-        ]
+        kept = [each for each in mount.options if not each.startswith("data=") and each not in ("rw", "relatime")]
         options = quote(",".join([*kept, "data=ordered"]))
         fix = (
             "Mount it afresh, since a remount cannot change this, and add data=ordered to its line in /etc/fstab:\n"
@@ -178,9 +176,7 @@ def distance(case: Case) -> Findings:
     if storage.why_unknown:
         yield info("distance", f"No GPU is known to be nearest: {storage.why_unknown}. Reads are spread evenly.")
     elif tier(min(storage.distances.values())) == "other socket":
-        evidence = (
-            f"Reads of {storage.drive} cross sockets to reach any GPU, and cuFile may stage them through another."
-        )
+        evidence = f"Reads of {storage.drive} cross sockets to reach any GPU, and cuFile may stage them in another."
         yield warning("distance", evidence, "Keep each drive or array on one GPU's socket; `gdspipe topo` shows them.")
 
 
@@ -208,9 +204,7 @@ def inode_flags(case: Case) -> Findings:
     if names := [name for flag, name in _INODE_FLAGS.items() if flags & flag]:
         fix = "Copy the files to a folder without that attribute. If immutable or append-only:"
         fix += f"\n  sudo chattr -ia {quote(case.sample)}"
-        yield blocker(
-            "inode-flags", f"{case.sample} is {' and '.join(names)}, so cuFile will not read it directly.", fix
-        )
+        yield blocker("inode-flags", f"{case.sample} is {' and '.join(names)}, so cuFile cannot read it directly.", fix)
 
 
 CHECKS = (

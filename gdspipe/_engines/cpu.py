@@ -1,7 +1,5 @@
 """The CPU engine, on pyarrow. The GPU engine turns to it for whatever cuDF would get wrong."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
@@ -84,9 +82,8 @@ class CpuLane:
 
 
 def decode_block(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, can_read_more: bool = True) -> Block:
-    return (delimited if layout.dialect else json_lines).decode(
-        data, layout, schema, last=last, can_read_more=can_read_more
-    )
+    decoder = delimited if layout.dialect else json_lines
+    return decoder.decode(data, layout, schema, last=last, can_read_more=can_read_more)
 
 
 def standard_schema(selection: Selection, names: Sequence[str]) -> pa.Schema:

@@ -1,7 +1,5 @@
 """What the engines have in common: a lane is one thread's means of reading and writing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, Protocol

@@ -1,7 +1,5 @@
 """Read a shard as frames of the job's schema: decode, check, fill in, cast and filter."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import resource

@@ -1,7 +1,5 @@
 """Number a file's rows from its start, so that a row's subset does not depend on shards, filters or other files."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import os

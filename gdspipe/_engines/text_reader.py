@@ -1,7 +1,5 @@
 """Read one piece of a text file, block by block, on either engine."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Arithmetic and mathematical functions. Integers fault rather than wrap; floats follow IEEE 754."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

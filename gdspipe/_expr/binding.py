@@ -1,7 +1,5 @@
 """From syntax to typed nodes: names are resolved, and each call finds its function."""
 
-from __future__ import annotations
-
 import decimal
 import inspect
 import math

@@ -1,7 +1,5 @@
 """CAST, and the implicit casts that bring operands to one type."""
 
-from __future__ import annotations
-
 import decimal
 import functools
 from collections.abc import Sequence
@@ -11,20 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gdspipe._compute.types import is_float, is_instant, is_number, storage, types
-from gdspipe._expr import parsing
-from gdspipe._expr.nodes import (
-    Fault,
-    Node,
-    Numbers,
-    Refusal,
-    Scope,
-    arrow_cast,
-    both,
-    constant,
-    host,
-    host_function,
-    make,
-)
+from gdspipe._expr import nodes, parsing
+from gdspipe._expr.nodes import Fault, Node, Numbers, Refusal, Scope, both, constant, make
 
 _DIGITS = {8: 3, 16: 5, 32: 10, 64: 19}
 
@@ -44,11 +30,11 @@ def cast(node: Node, dtype: pa.DataType, *, lenient: bool = False) -> Node:
     if (is_instant(source) and is_instant(dtype)) or (types.is_duration(source) and types.is_duration(dtype)):
         return make(_run_time, dtype, node, data=lenient)
     if is_numeric(source) and is_numeric(dtype):
-        return host(_decimal, dtype, node, constants=(dtype, lenient))
+        return nodes.host(_decimal, dtype, node, constants=(dtype, lenient))
     if types.is_string(source) and (simple[1] or is_instant(dtype) or types.is_decimal128(dtype)):
-        return host(parsing.parse_column, dtype, node, constants=(dtype, lenient))
+        return nodes.host(parsing.parse_column, dtype, node, constants=(dtype, lenient))
     if types.is_string(dtype) and (types.is_integer(source) or source in (pa.bool_(), pa.date32())):
-        return host(arrow_cast, dtype, node, constants=(dtype,))
+        return nodes.host(nodes.arrow_cast, dtype, node, constants=(dtype,))
     if node.literal and types.is_binary(dtype) and (text := node.data.as_py()).isascii() and "\\" not in text:
         return constant(text.encode(), dtype)
     raise Refusal(f"There is no cast from {source} to {dtype}.")
@@ -56,7 +42,7 @@ def cast(node: Node, dtype: pa.DataType, *, lenient: bool = False) -> Node:
 
 def keeps_order(node: Node) -> bool:
     """Whether the node is a cast under which a column's least and greatest values stay so."""
-    ordered = node.run in (_run_number, _run_time) or host_function(node) is _decimal
+    ordered = node.run in (_run_number, _run_time) or nodes.host_function(node) is _decimal
     return ordered and not types.is_boolean(node.dtype)
 
 
@@ -159,9 +145,8 @@ def _run_time(scope: Scope, node: Node) -> Numbers:
     ticks, have, want = given.values.astype(np.int64), per_day(node.args[0].dtype), per_day(node.dtype)
     if want >= have:
         factor = want // have
-        return _checked(
-            scope, node, given, ticks * factor, xp.abs(ticks) > (2**63 - 1) // factor if factor > 1 else None
-        )
+        overflows = xp.abs(ticks) > (2**63 - 1) // factor if factor > 1 else None
+        return _checked(scope, node, given, ticks * factor, overflows)
     if want == 1:
         return Numbers((ticks // have).astype(np.int32), given.valid)
     factor = have // want

@@ -1,7 +1,5 @@
 """Comparisons, three-valued logic and conditionals."""
 
-from __future__ import annotations
-
 import math
 import operator
 from typing import Any
@@ -32,9 +30,8 @@ def compare(name: str, left: Node, right: Node) -> Node:
     if types.is_integer(left.dtype) and types.is_decimal128(right.dtype) and right.is_constant:
         number = right.data.as_py()  # Comparing with a neighbouring integer spares a trip through decimals.
         if number is not None and abs(number) < 2**62 and (name not in ("eq", "ne") or number == int(number)):
-            right = constant(
-                math.ceil(number) if name in ("lt", "ge") else math.floor(number), pa.int64(), literal=True
-            )
+            whole = math.ceil(number) if name in ("lt", "ge") else math.floor(number)
+            right = constant(whole, pa.int64(), literal=True)
     left, right = unify([left, right])
     if is_plain(left.dtype) or is_bytes(left.dtype):
         return make(run_compare, BOOL, left, right, data=name)
@@ -188,10 +185,8 @@ def _run_extreme(scope: Scope, node: Node) -> Numbers | Column:
     for arg in node.args[1:]:
         other = evaluate(scope, arg)
         if isinstance(other, Numbers):
-            wins, known = (
-                both(_compared(scope, node.data, other.values, best.values, node.dtype), other.valid),
-                best.valid,
-            )
+            wins = both(_compared(scope, node.data, other.values, best.values, node.dtype), other.valid)
+            known = best.valid
         else:
             compared = compute.compare_bytes(node.data, other, best)
             wins, known = both(compute.values(compared, BOOL), compute.valid(compared)), compute.valid(best)

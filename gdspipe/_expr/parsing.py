@@ -1,7 +1,5 @@
 """Text to values, in the spellings that DuckDB's casts accept."""
 
-from __future__ import annotations
-
 import datetime
 import decimal
 import re

@@ -1,7 +1,5 @@
 """What a condition can come to over rows known only by their statistics. Any doubt keeps the rows."""
 
-from __future__ import annotations
-
 import datetime
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Functions of text. Regular expressions run on the host: Arrow has RE2, as DuckDB does, and cuDF has not."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pyarrow as pa

@@ -1,7 +1,5 @@
 """Dates, timestamps and intervals. A zoned timestamp is taken in UTC, so no result depends on the machine."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -3,8 +3,6 @@
 A columnar format is a `ColumnarFormat` that is listed here. A file that none of them claims is text.
 """
 
-from __future__ import annotations
-
 import re
 from typing import Any, Literal
 
@@ -48,9 +46,6 @@ def describe(layout: Layout) -> JsonObject:
     if layout.schema is None:
         found |= {"compression": layout.compression, "encoding": layout.encoding}
     if dialect := layout.dialect:
-        found |= {
-            "delimiter": layout.separator or dialect.delimiter,
-            "header": dialect.header is not None,
-            "quoting": dialect.quoting,
-        }
+        found |= {"delimiter": layout.separator or dialect.delimiter, "header": dialect.header is not None}
+        found["quoting"] = dialect.quoting
     return found | ({"decoded_on_host": layout.host_only} if layout.host_only else {})

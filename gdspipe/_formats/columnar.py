@@ -1,7 +1,5 @@
 """What a format has to provide if its files store typed columns in groups of rows, and what such formats share."""
 
-from __future__ import annotations
-
 import abc
 import contextlib
 import dataclasses

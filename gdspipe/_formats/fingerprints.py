@@ -1,7 +1,5 @@
 """Know a file by what it holds, at a cost that does not grow with a large file. Runs on workers."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Collection, Sequence
 

@@ -1,7 +1,5 @@
 """Hive folders, such as `day=2024-01-01/`, as columns."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Find each file's format, and have that format look at its footer or its first records. Runs on workers."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import resource
@@ -50,11 +48,8 @@ class _Inspector:
         tail_start = max(0, file.size - self._tail_bytes)
         head, tail = store.read_ranges(file.path, (0, 16), (tail_start, self._tail_bytes))
         for chosen in self._columnar.values():
-            if (
-                head.startswith(chosen.magic)
-                and self._declared in (None, chosen.name)
-                and chosen.recognises(head, tail)
-            ):
+            possible = head.startswith(chosen.magic) and self._declared in (None, chosen.name)
+            if possible and chosen.recognises(head, tail):
                 contents = chosen.inspect(file, tail)
                 self._tail_bytes = chosen.tail_bytes
                 return contents

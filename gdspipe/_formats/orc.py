@@ -1,7 +1,5 @@
 """ORC, by pyarrow. Its reader takes a while to load, so that waits for the first file."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Tell a text file's format from its first bytes, and name the things that only pass for data."""
 
-from __future__ import annotations
-
 import json
 import re
 

@@ -117,10 +117,8 @@ class TextInspector:
             layout = replace(layout, format="csv", dialect=found.dialect, separator=found.separator)
             head = stream.with_stand_in(head, found.separator) if found.separator else head
             records, cuttable, guesses = head[found.start :], not found.multiline, list(found.guesses)
-            start, layout = (
-                mark + stream.stored_length(head[: found.start], layout),
-                _with_total(file, layout, records, whole=whole),
-            )
+            start = mark + stream.stored_length(head[: found.start], layout)
+            layout = _with_total(file, layout, records, whole=whole)
         else:
             layout, start, cuttable = replace(layout, format=kind), mark, True
             lines = stream.as_lines(lambda _: head)(0) if kind == "json" else head

@@ -1,7 +1,5 @@
 """The last pass: apply the pipeline to each shard, and accept one receipt for each into the journal."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,6 +10,7 @@ from gdspipe._engines.reader import ShardReader
 from gdspipe._errors import GdspipeError
 from gdspipe._formats.reading import Findings
 from gdspipe._frame import Frame
+from gdspipe._job.passes import Accept
 from gdspipe._job.resuming import require_sound_replacements
 from gdspipe._job.run import Run
 from gdspipe._job.survey import require_no_late_files
@@ -19,9 +18,12 @@ from gdspipe._job.tasks import Sink
 from gdspipe._journal import Commit
 from gdspipe._messages import counted, listed, show_size
 from gdspipe._model import JsonObject, Shard
+from gdspipe._output.folder import REJECTS
 from gdspipe._pipeline.program import Program, add_unseen
 from gdspipe._plan.planner import Plan
 from gdspipe._report.tally import row_totals
+
+AddRows = Callable[[str, Frame], None]
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,7 @@ class Receipt:
 
 
 def transform(
-    lane: Lane,
-    shard: Shard,
-    reader: ShardReader,
-    program: Program | None,
-    add: Callable[[str, Frame], None],
-    *,
-    origins: bool = False,
+    lane: Lane, shard: Shard, reader: ShardReader, program: Program | None, add: AddRows, *, origins: bool = False
 ) -> Commit:
     """Give `add` each batch of each subset. Returns the counts, with no outputs."""
     rows, added, unseen = Counter[str](), 0, dict[str, tuple[int, int]]()
@@ -66,12 +62,7 @@ class Committer:
         self.receipts: dict[int, Receipt] = {}  # those of this run, by shard
 
     def over(
-        self,
-        plan: Plan,
-        name: str,
-        sink: Sink[Receipt],
-        shards: Sequence[Shard],
-        then: Callable[[Shard, Receipt, str], None] | None = None,
+        self, plan: Plan, name: str, sink: Sink[Receipt], shards: Sequence[Shard], then: Accept[Receipt] | None = None
     ) -> Findings | None:
         """One pass, which commits each receipt and `then` passes it on."""
         run, rejected = self._run, 0
@@ -113,9 +104,7 @@ class Committer:
         run, folder, on_gpu = self._run, self._run.folder, self._run.workers.setup.engine == "gpu"
         yield from plan.guesses()
         if rows["rows_rejected"]:
-            where = (
-                f"set aside in {folder.metadata_dir / 'rejects'}" if folder else "rejected; with --out they are kept"
-            )
+            where = f"set aside in {folder.path / REJECTS}" if folder else "rejected; with --out they are kept"
             yield f"{counted(rows['rows_rejected'], 'bad row')} {where}; an unreadable file counts as one."
         left_out = (receipt.left_out for shard, receipt in self.receipts.items() if shard in run.journal.shards)
         for what, count in sum(left_out, Counter[str]()).items():

@@ -1,7 +1,5 @@
 """`plan`: all that `ingest` works out before it reads, with nothing written."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Compute a pipeline's statistics on the workers, in as few passes as they allow and in bounded memory."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import uuid
@@ -31,7 +29,7 @@ from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.steps import Batch, Pending, Step
 from gdspipe._pipeline.storage import Fit, SourceFacts
 from gdspipe._runtime.worker import Setup
-from gdspipe._runtime.workers import Call, Item, Workers, anywhere, call_all
+from gdspipe._runtime.workers import Call, Workers, anywhere, call_all
 from gdspipe._stats import Statistic
 from gdspipe._store import store
 
@@ -132,9 +130,7 @@ class Fitter:
             buckets, size = self._merged(keyed, states), self._resources.state_bytes
             found |= {key: statistic.summarize(_tables(buckets[key])) for key, statistic in keyed.items()}
             _require_room(found.values(), self._resources.table_memory, next(iter(keyed.values())).advice)
-            tasks = [
-                partial(_store_table, statistic, buckets[key], self.fit, key, size) for key, statistic in keyed.items()
-            ]
+            tasks = [partial(_store_table, keyed[key], buckets[key], self.fit, key, size) for key in keyed]
             self._run_bundled(tasks, [sum(bucket.nbytes for bucket in buckets[key]) for key in keyed])
         self.fit, self.passes = replace(self.fit, statistics=found), self.passes + 1
 
@@ -177,16 +173,14 @@ def fitter_on(workers: Workers, setup: Setup, program: Program, facts: SourceFac
         store.make_folder(scratch)
     item = anywhere(workers, "the merging of fitted statistics")
     if not setup.staging:  # Otherwise each worker has shown already that it sees the output folder.
-        looks: list[tuple[Item, Call]] = [
-            (replace(item, routes=(r,)), (store.is_folder, (folder,))) for r in item.routes
-        ]
+        look: Call = store.is_folder, (folder,)
+        looks = [(replace(item, routes=(route,)), look) for route in item.routes]
         if not all(call_all(workers, "gdspipe-list", looks)):
             raise UsageError("Fitting on several hosts needs a folder that they share.\nGive --out, or use --fitted.")
 
     def run_all(tasks: Sequence[Task]) -> list[Any]:
-        return call_all(
-            workers, "gdspipe-merge", [(item, (run_function, (setup, cloudpickle.dumps(t)))) for t in tasks]
-        )
+        calls: list[Call] = [(run_function, (setup, cloudpickle.dumps(task))) for task in tasks]
+        return call_all(workers, "gdspipe-merge", [(item, call) for call in calls])
 
     task_memory = min(info.task_memory for info in workers.infos.values())
     table_memory = min(info.total_memory for info in workers.infos.values()) // 2

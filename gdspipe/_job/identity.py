@@ -1,7 +1,5 @@
 """Give the listed files their fingerprints, and leave out compressed copies of others."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections import defaultdict
@@ -13,8 +11,7 @@ from gdspipe._formats.hive import partition_of
 from gdspipe._job.inspection import on_each
 from gdspipe._journal import Journal
 from gdspipe._model import SourceFile
-from gdspipe._plan.matching import untouched
-from gdspipe._plan.planner import Snapshot
+from gdspipe._plan.matching import Snapshot, untouched
 from gdspipe._runtime.workers import Workers
 from gdspipe._text.packing import unpacked_name
 
@@ -36,10 +33,7 @@ def identify(workers: Workers, snapshot: Snapshot, journal: Journal | None) -> S
             files[place] = file._replace(fingerprint=same.fingerprint)
 
     def take(limits: dict[int, int], lengths: frozenset[int] = frozenset()) -> None:
-        wanted = {
-            place: ((files[place].path, most), files[place].path, snapshot.routes[place])
-            for place, most in limits.items()
-        }
+        wanted = {n: ((files[n].path, most), files[n].path, snapshot.routes[n]) for n, most in limits.items()}
         for places, taken in on_each(workers, "gdspipe-identify", wanted, take_fingerprints, lengths):
             for place, (fingerprint, starts) in zip(places, taken, strict=True):
                 files[place] = files[place]._replace(fingerprint=fingerprint)

@@ -1,7 +1,5 @@
 """Read a source whole in this thread, by the same loop as any job. That is how a join gets its table."""
 
-from __future__ import annotations
-
 import pyarrow as pa
 
 from gdspipe._engines.lane import Lane

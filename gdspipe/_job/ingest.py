@@ -1,7 +1,5 @@
 """`ingest`: a run whose last pass writes Parquet parts, or only counts rows if there is no output folder."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, replace
 

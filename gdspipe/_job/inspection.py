@@ -1,7 +1,5 @@
 """Have workers look into the files, each where it can be read."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The options of `ingest` and `read` as Python keywords. These annotations also check the values at run time."""
 
-from __future__ import annotations
-
 import numbers
 import os
 import typing

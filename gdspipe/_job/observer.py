@@ -1,7 +1,5 @@
 """Follow a run: its progress, totals and notices, the dashboard, and the verdict on the I/O path."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 
@@ -9,8 +7,8 @@ from gdspipe._dashboard.publisher import Publisher
 from gdspipe._errors import GdspipeError
 from gdspipe._model import Shard
 from gdspipe._plan.options import Options
-from gdspipe._report.tally import PREPARING, Tally
-from gdspipe._report.watch import Progress, Watcher
+from gdspipe._report.tally import Tally
+from gdspipe._report.watch import PREPARING, Progress, Watcher
 from gdspipe._report.workers import WorkerTally
 from gdspipe._runtime.cluster import Client
 from gdspipe._runtime.workers import Finished, Workers
@@ -67,12 +65,8 @@ class Observer:
             self._publish("running")
 
     def shard_done(self, shard: Shard, path: str, finished: Finished) -> None:
-        done, name, reader, progress = (
-            finished.result,
-            finished.member.info.name,
-            finished.member.reader,
-            self._progress,
-        )
+        done, progress = finished.result, self._progress
+        name, reader = finished.member.info.name, finished.member.reader
         worker = self.tally.add(name, finished.assignment, done.usage, done.before, done.after, progress.stage)
         self._last_paths[reader.host, name] = path
         self.judge(worker, path, unfinished=2 * reader.lanes)  # So many may be running, or on their way here.

@@ -1,7 +1,5 @@
 """Check a run's options, before any cluster starts."""
 
-from __future__ import annotations
-
 import codecs
 import numbers
 import os

@@ -1,14 +1,12 @@
 """One pass over shards, and the verdict on those that did not end well."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 
@@ -16,21 +14,19 @@ from gdspipe import _formats
 from gdspipe._engines.lane import BadData, PlanOutdated
 from gdspipe._errors import GdspipeError
 from gdspipe._formats.reading import Findings
-from gdspipe._job.tasks import RowCounter, Stage, run_shard
+from gdspipe._job.observer import Observer
+from gdspipe._job.tasks import RowCounter, Sink, Stage, run_shard
 from gdspipe._model import Shard, SourceFile
-from gdspipe._placement import Affinity
 from gdspipe._plan.planner import Plan
-from gdspipe._runtime.workers import Call, Finished, Item, Workers
+from gdspipe._runtime.workers import Call, Item, Work, Workers
+
+R = TypeVar("R")
+Accept = Callable[[Shard, R, str], None]
+"""Takes a shard, its receipt and the address of its worker."""
 
 
 def run_pass(
-    workers: Workers,
-    plan: Plan,
-    stage: Stage[Any],
-    shards: Sequence[Shard],
-    affinity: Affinity,
-    accept: Callable[[Shard, Finished], None],
-    tick: Callable[[], None],
+    workers: Workers, observer: Observer, plan: Plan, stage: Stage[R], shards: Sequence[Shard], accept: Accept[R]
 ) -> Findings | None:
     """Give `accept` each shard that ends well, and return what the others found. Raise the first certain error.
 
@@ -46,7 +42,8 @@ def run_pass(
     faults: dict[int, tuple[int, str]] = {}  # the earliest of each file, with its start
     stop_after: dict[int, int] = {}  # A file's shards after this start wait for the verdict on an earlier one.
     only_checked: set[int] = set()
-    packed, packed_check = cloudpickle.dumps(stage), cloudpickle.dumps(replace(stage, sink=RowCounter()))
+    checker: Sink[Any] = RowCounter()
+    packed, packed_check = cloudpickle.dumps(stage), cloudpickle.dumps(replace(stage, sink=checker))
 
     def call_for(id: int) -> Call | None:
         shard = by_id[id]
@@ -64,7 +61,9 @@ def run_pass(
         return [plan.catalog.files[piece.file].path for piece in shard.pieces]
 
     items = {s.id: Item(s.stored_bytes, plan.routes[s.pieces[0].file], functools.partial(paths, s)) for s in shards}
-    with contextlib.closing(workers.dispatch(f"gdspipe-{stage.name}", items, call_for, affinity, tick)) as results:
+    work = Work(f"gdspipe-{stage.name}", items, call_for, stage.affinity, observer.tick)
+    observer.start_pass(stage.name, shards)
+    with contextlib.closing(workers.dispatch(work)) as results:
         for done in results:
             shard, result = by_id[done.key], done.result
             file, start, _ = shard.pieces[0]
@@ -81,11 +80,15 @@ def run_pass(
                 if found.shapes:
                     widened[shard.ordinal] = file if start else None, found
                 elif done.key not in only_checked:
-                    accept(shard, done)
+                    observer.shard_done(shard, plan.path_of(shard), done)
+                    accept(shard, result.receipt, done.member.reader.name)
             if file in faults and file not in amended and min(open_starts[file]) == faults[file][0]:
                 raise GdspipeError(faults[file][1])
     for file, (_, fault) in faults.items():
         if file not in amended:
             raise GdspipeError(fault)
+    if not (amended or widened):
+        observer.end_pass()
+        return None
     wider = (found.shapes for _, (file, found) in sorted(widened.items()) if file not in amended)
-    return Findings(amended, tuple(itertools.chain(*wider))) if amended or widened else None
+    return Findings(amended, tuple(itertools.chain(*wider)))

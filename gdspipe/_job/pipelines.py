@@ -1,7 +1,5 @@
 """A pipeline's files: its definition or stored fit, and the tables that it joins."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -95,9 +93,8 @@ def _read(path: Path, on: Sequence[str], columns: Sequence[str], types: pa.Schem
     except GdspipeError as error:
         raise GdspipeError(re.sub(r"\n.*--on-error quarantine\.", "", str(error))) from None  # That is for sources.
     advice = "Reader options do not apply to a table, but a Parquet one keeps its own types."
-    return JoinTable(
-        rows, typed, path, digest, tuple(f"In the table {path}: {text} {advice}" for text in plan.guesses())
-    )
+    notices = tuple(f"In the table {path}: {text} {advice}" for text in plan.guesses())
+    return JoinTable(rows, typed, path, digest, notices)
 
 
 def _with_chosen_tables(fit: Fit, spec: Spec, choice: str | None, *, beside_definition: bool) -> Fit:

@@ -1,7 +1,5 @@
 """`read`: a run whose last pass makes DataFrames, which stay on the workers that read them."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import uuid

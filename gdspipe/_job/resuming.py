@@ -1,7 +1,5 @@
 """Whether a command may go on with what its output folder holds. Each refusal leaves the folder as it is."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from gdspipe._errors import GdspipeError, UsageError
@@ -79,15 +77,10 @@ def require_sound_replacements(journal: Journal, options: Options) -> None:
     good, rejected = journal.good_rows(old_shards), Counter[int]()
     good_now = journal.good_rows(new_shards)
     for shard in (shard for shard in (*old_shards, *new_shards) if shard.id in journal.commits):
-        rejected.update(
-            dict(zip((piece.file for piece in shard.pieces), journal.commits[shard.id].rejected, strict=True))
-        )
-    successors = {
-        (journal.files[id].path, copy.host): id
-        for id in good_now
-        if id not in good
-        for copy in journal.files[id].copies
-    }
+        for piece, count in zip(shard.pieces, journal.commits[shard.id].rejected, strict=True):
+            rejected[piece.file] += count
+    replacements = good_now.keys() - good.keys()
+    successors = {(journal.files[id].path, copy.host): id for id in replacements for copy in journal.files[id].copies}
     for id, rows in good.items():
         old = journal.files[id]
         new = next((successors[key] for copy in old.copies if (key := (old.path, copy.host)) in successors), None)
@@ -99,10 +92,8 @@ def require_sound_replacements(journal: Journal, options: Options) -> None:
         elif before and now and before.closed and not now.closed and now.length:
             cause, way_out = "it is shorter now, and stops in the middle of a line", "Mend it, or end its last line"
         elif rejected[new] > rejected[id] and options.max_rejects is None:
-            cause, way_out = (
-                "it has fewer good rows now, and more bad ones",
-                "Mend it, or allow that with --max-rejects",
-            )
+            cause = "it has fewer good rows now, and more bad ones"
+            way_out = "Mend it, or allow that with --max-rejects"
         else:
             continue
         journal.mark("undo")

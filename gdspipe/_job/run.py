@@ -3,12 +3,12 @@
 `Run.execute` is the one loop that goes back. A pass that finds the plan to be wrong returns `Findings`.
 """
 
-from __future__ import annotations
-
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from gdspipe._engines.row_keys import needs_counting
@@ -18,7 +18,7 @@ from gdspipe._job.fitting import fitter_on
 from gdspipe._job.identity import identify
 from gdspipe._job.inspection import first_catalog, inspected
 from gdspipe._job.observer import Observer
-from gdspipe._job.passes import run_pass
+from gdspipe._job.passes import Accept, run_pass
 from gdspipe._job.survey import Survey
 from gdspipe._job.tasks import RowCounter, Sink, Stage
 from gdspipe._journal import Journal
@@ -26,13 +26,13 @@ from gdspipe._messages import listed
 from gdspipe._model import Piece, Shard, SourceFile
 from gdspipe._output.folder import Folder
 from gdspipe._output.trim import trimmed
-from gdspipe._pipeline.builder import JoinTable
+from gdspipe._pipeline.builder import JoinTables
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.storage import Fit, SourceFacts
 from gdspipe._plan.options import Options
 from gdspipe._plan.planner import Plan, Planner
 from gdspipe._runtime.worker import Setup
-from gdspipe._runtime.workers import Finished, Workers
+from gdspipe._runtime.workers import Workers
 from gdspipe._store import store
 from gdspipe._text.stream import is_sequential
 
@@ -41,17 +41,9 @@ R = TypeVar("R")
 
 
 class Run:
-    def __init__(
-        self,
-        options: Options,
-        workers: Workers,
-        observer: Observer,
-        folder: Folder | None = None,
-        scratch: Path | None = None,
-    ) -> None:
-        """`scratch` is a temporary folder for a fit, if there is no output `folder`."""
-        self._scratch = folder.staging if folder else scratch
+    def __init__(self, options: Options, workers: Workers, observer: Observer, folder: Folder | None = None) -> None:
         self.options, self.workers, self.observer, self.folder = options, workers, observer, folder
+        self.cleanup = contextlib.ExitStack()  # Whoever has started the run closes this.
         self._journal = Journal()  # Without a folder, it is kept in memory.
         self._counted: dict[tuple[SourceFile, int], int] = {}  # the records of a piece, by its file and start
 
@@ -75,7 +67,7 @@ class Run:
         self._resumed_fit = fit
         return self._planner
 
-    def first_plan(self, tables: Mapping[int, JoinTable]) -> Plan:
+    def first_plan(self, tables: JoinTables) -> Plan:
         return self._planner.first_plan(first_catalog(self.workers, self._planner, self.options.read), tables)
 
     def begin(self, plan: Plan) -> None:
@@ -102,11 +94,8 @@ class Run:
     def execute(self, plan: Plan, finish: Callable[[Plan, Program | None], T | Findings]) -> T:
         """Fit, and then call `finish` for the last pass. Plan again whenever a pass shows that a sample misled."""
         while isinstance(outcome := self._attempt(plan, finish), Findings):
-            for file in outcome.files.values():
-                if file.uncut and not file.fault:
-                    self.observer.notice(
-                        f"{file.path}: a quoted value spans lines, so one worker reads it in sequence."
-                    )
+            uncut = (file.path for file in outcome.files.values() if file.uncut and not file.fault)
+            self.observer.notice(*(f"{path}: a quoted value spans lines, so it is read in sequence." for path in uncut))
             catalog = inspected(self.workers, plan.catalog.with_findings(outcome), outcome.files, plan.routes)
             plan = self._planner.next_plan(plan, self.journal, catalog, outcome)
             self._record(plan)
@@ -122,28 +111,20 @@ class Run:
         return program if isinstance(program, Findings) else finish(plan, program)
 
     def over(
-        self,
-        plan: Plan,
-        name: str,
-        sink: Sink[R],
-        shards: Sequence[Shard],
-        accept: Callable[[Shard, R, str], None] = lambda shard, receipt, address: None,
+        self, plan: Plan, name: str, sink: Sink[R], shards: Sequence[Shard], accept: Accept[R] | None = None
     ) -> list[R] | Findings:
         """One pass. `accept` gets each receipt as it comes, with its worker's address. Returns them in shard order."""
         binding, receipts = plan.binding, {}
         reading = binding.reading.only_counting() if isinstance(sink, RowCounter) else binding.reading
-        stage = Stage(name, self._setup(plan), reading, sink, bool(binding.program and binding.program.has_map))
+        has_map = bool(binding.program and binding.program.has_map)
+        stage = Stage(name, self._setup(plan), reading, sink, self.options.affinity, has_map)
 
-        def done(shard: Shard, finished: Finished) -> None:
-            self.observer.shard_done(shard, plan.path_of(shard), finished)
-            receipts[shard.id] = finished.result.receipt
-            accept(shard, finished.result.receipt, finished.member.reader.name)
+        def keep(shard: Shard, receipt: R, address: str) -> None:
+            receipts[shard.id] = receipt
+            if accept:
+                accept(shard, receipt, address)
 
-        self.observer.start_pass(name, shards)
-        if findings := run_pass(self.workers, plan, stage, shards, self.options.affinity, done, self.observer.tick):
-            return findings
-        self.observer.end_pass()
-        return [receipts[shard.id] for shard in shards]
+        return run_pass(self.workers, self.observer, plan, stage, shards, keep) or [receipts[s.id] for s in shards]
 
     def _setup(self, plan: Plan) -> Setup:
         setup = self.workers.setup
@@ -168,9 +149,7 @@ class Run:
         journal = self.journal
         pieces = {shard.id: shard.pieces[0] for shard in journal.live if not shard.pieces[0].whole}
         files = {piece.file for id, piece in pieces.items() if not (self.folder and id in journal.commits)}
-        pieces = {
-            id: piece for id, piece in pieces.items() if piece.file in files and needs_counting(plan.source_of(piece))
-        }
+        pieces = {id: one for id, one in pieces.items() if one.file in files and needs_counting(plan.source_of(one))}
         keys = {id: (plan.catalog.files[piece.file], piece.start) for id, piece in pieces.items()}
         self._counted |= {keys[id]: journal.commits[id].read[0] for id in pieces if id in journal.commits}
 
@@ -196,8 +175,8 @@ class Run:
         else:
             source, names = plan.source, plan.binding.reading.schema.names
             facts = SourceFacts.of(self.options.read, source.shapes, source.untyped, names)
-            assert self._scratch
-            with fitter_on(self.workers, self._setup(plan), program, facts, self._scratch) as fitter:
+            home = folder.staging if folder else Path(self.cleanup.enter_context(TemporaryDirectory(prefix="gdspipe-")))
+            with fitter_on(self.workers, self._setup(plan), program, facts, home) as fitter:
                 while sink := fitter.next_pass():
                     if isinstance(receipts := self.over(plan, "fit", sink, self.journal.live), Findings):
                         return receipts

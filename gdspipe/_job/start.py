@@ -1,14 +1,10 @@
 """Start a run: lock its output folder, get workers that suit it, and make and record its first plan."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import itertools
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from gdspipe._datasets.files import root_of
 from gdspipe._errors import GdspipeError, UsageError
@@ -44,14 +40,13 @@ def started(
         folder = stack.enter_context(Folder(options.out).opened()) if options.out else None
         resumed = folder if folder and not choose_journal(folder, options) else None
         session = stack.enter_context(open_session(options, client, str(folder.staging) if folder else None, watcher))
-        needs_scratch = options.pipeline and not folder
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gdspipe-"))) if needs_scratch else None
         observer = Observer(options, session, watcher)
         session.send_notices_to(observer.notice)
         stack.enter_context(observer.published(session.client))
         if folder and (notice := local_lock_notice(folder.path, mount_of(str(folder.path)).options)):
             observer.notice(notice)
-        run, damaged = Run(options, session, observer, folder, scratch), resumed.damaged() if resumed else {}
+        run, damaged = Run(options, session, observer, folder), resumed.damaged() if resumed else {}
+        stack.enter_context(run.cleanup)
         with _seldom_collecting():
             journal = resumed.journal if resumed else Journal()
             fit = resumed_fit(options, journal, resumed.fitted) if resumed else None
@@ -84,14 +79,12 @@ def first_plan(run: Run, journal: Journal, damaged: Mapping[int, str], fit: Fit 
 def _seldom_collecting() -> Iterator[None]:
     """Planning makes a dozen objects a file and no cycles, and every few thousand files Python would walk them all."""
     before = gc.get_threshold()
-    if not 0 < before[0] < _OBJECTS_A_COLLECTION:
-        yield
-        return
-    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    gc.set_threshold(before[0] and max(before[0], _OBJECTS_A_COLLECTION))  # Zero means that collection is off.
     try:
         yield
     finally:
-        gc.set_threshold(*before)
+        if before[0] != _OBJECTS_A_COLLECTION:  # Otherwise another thread's run has set it, and will put it back.
+            gc.set_threshold(*before)
 
 
 @contextlib.contextmanager

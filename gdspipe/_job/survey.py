@@ -1,7 +1,5 @@
 """List the sources on the hosts that can see them."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections import defaultdict
@@ -13,8 +11,8 @@ from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._messages import counted, listed
 from gdspipe._model import Copy, SourceFile
 from gdspipe._placement import Route, Routes
+from gdspipe._plan.matching import Snapshot
 from gdspipe._plan.options import Options
-from gdspipe._plan.planner import Snapshot
 from gdspipe._runtime.workers import Call, Item, Workers, call_all
 from gdspipe._store import store
 from gdspipe._topology import Host, Storage, read_host
@@ -129,9 +127,8 @@ def _once_each(view: _View) -> Iterable[tuple[Entry, str]]:
     chosen: dict[Hashable, tuple[Entry, str]] = {}
     for entry, point in zip(view.listing.entries, view.points, strict=True):
         key = entry.real if entry.device is None else (entry.device, entry.inode, entry.size, entry.mtime_ns)
-        if key not in chosen or (
-            entry.real == chosen[key][0].real and shared_ending(entry) > shared_ending(chosen[key][0])
-        ):
+        other = chosen[key][0] if key in chosen else None
+        if not other or (entry.real == other.real and shared_ending(entry) > shared_ending(other)):
             chosen[key] = entry, point
     return chosen.values()
 
@@ -142,11 +139,8 @@ def _views(workers: Workers, options: Options) -> list[tuple[str, _View]]:
     every = set(range(len(options.sources)))
     views = _ask(workers, options, {host: every if host == hosts[0] else set() for host in hosts})
     lead = views[hosts[0]]
-    leaking = {
-        entry.source
-        for entry, point in zip(lead.listing.entries, lead.points, strict=True)
-        if lead.shared[entry.source] and lead.host.locate(point).shared_id != lead.shared[entry.source]
-    }
+    placed = ((entry.source, point) for entry, point in zip(lead.listing.entries, lead.points, strict=True))
+    leaking = {n for n, point in placed if lead.shared[n] and lead.host.locate(point).shared_id != lead.shared[n]}
     again = {
         host: {i for i in every if views[host].shared[i] and (i in leaking or views[host].shared[i] != lead.shared[i])}
         for host in hosts[1:]
@@ -179,9 +173,8 @@ def _require_files(options: Options, views: list[tuple[str, _View]], copies: Map
         if not (bare := [(name, view) for name, view in views if index not in filled[name]]):
             continue
         fact = f"{source} has no data files on {listed(name for name, _ in bare)}"
-        other_drives = len(holders) == 1 and all(
-            filled[name] and index not in view.listing.found for name, view in bare
-        )
+        elsewhere = all(filled[name] and index not in view.listing.found for name, view in bare)
+        other_drives = len(holders) == 1 and elsewhere
         if not (options.allow_empty or other_drives or (holders and options.same_path == "replicas")):
             raise GdspipeError(f"{fact}.\nMount its drive there or, if it is meant to be empty, say --allow-empty.")
         yield f"{fact}."

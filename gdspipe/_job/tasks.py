@@ -1,7 +1,5 @@
 """What a worker does with one shard: read it into a sink, and return the receipt."""
 
-from __future__ import annotations
-
 import functools
 import pickle
 from collections.abc import Callable, Sequence
@@ -13,6 +11,7 @@ from gdspipe._engines.lane import Lane
 from gdspipe._engines.reader import ShardReader
 from gdspipe._formats.reading import Reading
 from gdspipe._model import Shard, Source
+from gdspipe._placement import Affinity
 from gdspipe._proof.usage import Meter, Usage
 from gdspipe._runtime import dask_internals, worker
 from gdspipe._runtime.worker import Setup
@@ -34,6 +33,7 @@ class Stage(Generic[R]):
     setup: Setup
     reading: Reading
     sink: Sink[R]
+    affinity: Affinity
     runs_user_code: bool
 
 

@@ -44,11 +44,8 @@ class Epoch:
         self._fields, self._decoder, self._schedule = fields, decoder, schedule
         self._numbers = range(first, schedule.batches + 1)
         self._start, self._stop = schedule.boundary(first), schedule.boundary(schedule.batches)
-        self._windows = [
-            window
-            for window in schedule.windows(epoch)
-            if max(window.start, self._start) < min(window.stop, self._stop)
-        ]
+        every = schedule.windows(epoch)
+        self._windows = [window for window in every if max(window.start, self._start) < min(window.stop, self._stop)]
 
     def batches(self) -> Generator[Batch, None, None]:
         lanes = ThreadPoolExecutor(self._decoder.lanes, "gdspipe-decode")

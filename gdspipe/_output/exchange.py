@@ -4,8 +4,6 @@ A writer orders its rows by bucket, which is a part of the key's hash. A reader 
 file. Only the files' names and sizes pass through the client, and the files outlive a worker that is lost.
 """
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path

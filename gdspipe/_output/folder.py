@@ -26,6 +26,8 @@ from gdspipe._output.journal_file import JOURNAL, JournalFile
 from gdspipe._store import store
 from gdspipe._store.lock import locked
 
+REJECTS = f"{METADATA_DIR}/rejects"
+
 
 def part_name(ordinal: Sequence[int], number: int, subset: str) -> str:
     stem = "-".join([f"{ordinal[0]:07d}", *(f"{place:05d}" for place in (*ordinal[1:], number))])
@@ -33,7 +35,7 @@ def part_name(ordinal: Sequence[int], number: int, subset: str) -> str:
 
 
 def rejects_name(ordinal: Sequence[int]) -> str:
-    return f"{METADATA_DIR}/rejects/{part_name(ordinal, 0, '').removesuffix('-00000.parquet')}.jsonl"
+    return f"{REJECTS}/{part_name(ordinal, 0, '').removesuffix('-00000.parquet')}.jsonl"
 
 
 class Folder:
@@ -65,7 +67,7 @@ class Folder:
     @property
     def rejects(self) -> Path:
         """Where this run's bad rows are until it finishes."""
-        return self._file.home / "held" if self.shows_complete_output else self.metadata_dir / "rejects"
+        return self._file.home / "held" if self.shows_complete_output else self.path / REJECTS
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Folder]:
@@ -128,9 +130,8 @@ class Folder:
         """Whether a run may delete this file or folder, by whatever link it is named."""
         real, home = Path(store.resolve(path)), Path(store.resolve(self.path))
         owned = (self._outgoing or self.journal).owned
-        return real.is_relative_to(home / METADATA_DIR) or (
-            real.is_relative_to(home) and str(real.relative_to(home)) in owned
-        )
+        is_part = real.is_relative_to(home) and str(real.relative_to(home)) in owned
+        return is_part or real.is_relative_to(home / METADATA_DIR)
 
     def unfinished_overwrite(self) -> Journal:
         """The journal of the last run with `--overwrite`, if that has not taken the output's place."""

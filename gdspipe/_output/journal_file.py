@@ -1,7 +1,5 @@
 """A journal on disk: one JSON record a line, each synced before anything follows from it."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """One attempt's staged files. Attempts overlap, so each has names of its own, and none makes a folder."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

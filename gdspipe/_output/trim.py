@@ -1,7 +1,5 @@
 """Keep the rows of deleted files when a file that shared their pack has changed, and the pack must go."""
 
-from __future__ import annotations
-
 import itertools
 import uuid
 
@@ -37,9 +35,8 @@ def trimmed(folder: Folder, old: Shard, new: Shard, codec: str) -> Commit:
                 number = sum(other.subset == output.subset for other in outputs)
                 name, rows = part_name(new.ordinal, number, output.subset), int(mask.sum())
             if rows:
-                outputs.append(
-                    Output(name, str(staged.relative_to(folder.metadata_dir)), file.tell(), output.subset, rows)
-                )
+                relative = str(staged.relative_to(folder.metadata_dir))
+                outputs.append(Output(name, relative, file.tell(), output.subset, rows))
     store.sync(folder.staging)
 
     def kept(counts: list[int]) -> list[int]:

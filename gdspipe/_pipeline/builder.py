@@ -1,7 +1,5 @@
 """The state of binding: the columns there are so far, and the steps that made them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,10 +30,11 @@ class JoinTable:
     notices: tuple[str, ...]
 
 
+JoinTables = Mapping[int, JoinTable]  # by the number of the step
+
+
 class Builder:
-    def __init__(
-        self, inputs: pa.Schema, statistics: Mapping[str, JsonObject], join_tables: Mapping[int, JoinTable]
-    ) -> None:
+    def __init__(self, inputs: pa.Schema, statistics: Mapping[str, JsonObject], join_tables: JoinTables) -> None:
         self.types: dict[str, pa.DataType] = {field.name: field.type for field in inputs}
         self.statistics, self.join_tables = statistics, join_tables
         self.steps: list[Step] = []

@@ -1,7 +1,5 @@
 """Checks of the values that people give as options. Each returns the value in plain form."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import re
@@ -48,11 +46,8 @@ def text(value: Any, option: str) -> str:
 
 
 def number(value: Any, option: str) -> int | float:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, int | float | np.integer | np.floating)
-        or not -math.inf < value < math.inf
-    ):
+    is_number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    if not (is_number and -math.inf < value < math.inf):
         raise _wrong(option, "a finite number", value)
     return int(value) if isinstance(value, int | np.integer) else float(value)
 

@@ -1,7 +1,5 @@
 """A pipeline as its author wrote it, and its form as plain data: that of the YAML file and of the stored JSON."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The pipeline's side of fitting: which statistics can share a pass, and the rows that each must see."""
 
-from __future__ import annotations
-
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +13,8 @@ from gdspipe._pipeline.program import Program, subset
 from gdspipe._pipeline.steps import Batch, Chain, Pending, Step
 from gdspipe._pipeline.storage import Fit, SourceFacts
 from gdspipe._store import store
+
+Observe = Callable[[Pending, Batch], None]
 
 
 def start_fit(program: Program, folder: Path, facts: SourceFacts) -> Fit:
@@ -58,11 +58,7 @@ class _Probe(Step):
 
 
 def feed_statistics(
-    program: Program,
-    ready: Sequence[Step],
-    compute: Compute,
-    batches: Iterator[Frame],
-    observe: Callable[[Pending, Batch], None],
+    program: Program, ready: Sequence[Step], compute: Compute, batches: Iterator[Frame], observe: Observe
 ) -> int:
     """Run the first subset through the `ready` steps, showing each statistic its batch. Returns the number of rows."""
     rows = 0
@@ -71,9 +67,7 @@ def feed_statistics(
     for frame in batches:
         if not frame.num_rows:
             continue
-        whole, numbers = (
-            program.with_subsets(compute, frame) if program.split else (program.conformed(compute, frame), None)
-        )
+        whole, numbers = program.with_subsets(compute, frame)
         first = whole.select(sorted(chain.reads))
         if numbers is not None:
             first = subset(compute, first, numbers, 0)

@@ -1,7 +1,5 @@
 """Casts that change no value, for data that must take the types a pipeline was fitted on."""
 
-from __future__ import annotations
-
 import pyarrow as pa
 
 from gdspipe._compute import Column, Compute, on_host

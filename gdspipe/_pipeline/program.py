@@ -145,10 +145,8 @@ class Program:
         steps: list[Step] = []
         needed = self.split.reads & absent if self.split else set()
         for step in self.chain.steps:
-            written, causes = (
-                {field.name for field in step.writes},
-                [name for name in step.reads if name in missing_input],
-            )
+            written = {field.name for field in step.writes}
+            causes = [name for name in step.reads if name in missing_input]
             if isinstance(step, Call):
                 reads = tuple(name for name in step.reads if name not in missing_input)
                 needed |= {missing_input[name] for name in causes if name in computed and name != "label"}
@@ -163,11 +161,8 @@ class Program:
             else:
                 missing_input |= dict.fromkeys(written, missing_input[causes[0]])
                 computed |= set() if step.only_converts else written
-        needed |= {
-            missing_input[name]
-            for name in self.schema.names
-            if name in missing_input and name in computed and name != "label"
-        }
+        features = set(self.schema.names) & computed - {"label"}
+        needed |= {missing_input[name] for name in features & missing_input.keys()}
         schema = pa.schema([field for field in self.schema if field.name not in missing_input])
         if needed or not schema.names:
             raise UsageError(f"The pipeline needs columns that the data lacks: {listed(sorted(needed or absent))}.")
@@ -192,10 +187,11 @@ class Program:
             add_unseen(applied.unseen, batch.unseen)
         return replace(applied, added=added)
 
-    def with_subsets(self, compute: Compute, frame: Frame) -> tuple[Frame, Array]:
-        """The conformed frame, and the number of each row's subset."""
-        assert self.split
+    def with_subsets(self, compute: Compute, frame: Frame) -> tuple[Frame, Array | None]:
+        """The conformed frame and, with a split, the number of each row's subset."""
         conformed = self.conformed(compute, frame)
+        if not self.split:
+            return conformed, None
         return conformed, self.split.assign(compute, frame.select([ROW_KEY]) if self.split.by_row else conformed)
 
     def conformed(self, compute: Compute, frame: Frame) -> Frame:
@@ -203,9 +199,7 @@ class Program:
         reads = self.chain.reads | (self.split.reads if self.split else set())
         wanted = {field.name: field for field in self.inputs if field.name in reads}
         wanted[ORIGIN] = pa.field(ORIGIN, pa.int32())
-        given = [
-            (field, column) for field, column in zip(frame.schema, frame.columns, strict=True) if field.name in wanted
-        ]
+        given = [pair for pair in zip(frame.schema, frame.columns, strict=True) if pair[0].name in wanted]
         rows = frame.num_rows
         columns = tuple(lossless.convert(compute, column, f.type, wanted[f.name], rows) for f, column in given)
         return Frame(pa.schema([wanted[field.name] for field, _ in given]), columns, rows)

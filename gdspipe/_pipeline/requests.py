@@ -1,7 +1,5 @@
 """Read the columns of a frame to transform as `ingest` reads those of a file."""
 
-from __future__ import annotations
-
 import decimal
 from typing import Any
 
@@ -51,17 +49,14 @@ class RequestReader:
         if types.is_list(have) and types.is_list(want):
             column = column.cast(have)
             items = self._converted(column.values, pa.field(field.name, want.value_type), None)
-            return pa.Array.from_buffers(
-                want, len(column), column.buffers()[:2], offset=column.offset, children=[items]
-            )
+            own = column.buffers()[:2]
+            return pa.Array.from_buffers(want, len(column), own, offset=column.offset, children=[items])
         if have == pa.string() and not (values.is_text(want) or types.is_nested(want)):
             return self._parsed(column.cast(have), field, shape)
         if is_float(have) and is_float(want):
             return column.cast(want)
         if is_float(have) and types.is_decimal(want):  # a request has no decimals, and 19.99 means what it says
-            typed = [
-                None if number is None else decimal.Decimal(number) for number in column.cast(pa.string()).to_pylist()
-            ]
+            typed = [text and decimal.Decimal(text) for text in column.cast(pa.string()).to_pylist()]
             return pa.array(typed, want)
         if have == pa.uuid():
             return cast_column(pa.chunked_array([column]), want, field.name).combine_chunks()
@@ -72,12 +67,9 @@ class RequestReader:
         given = dict(zip((inner.name for inner in column.type), column.flatten(), strict=True))
         if given.keys().isdisjoint(inner.name for inner in field.type) and given:
             raise DataError(f"it has none of those fields, but {', '.join(given)}")
-        children = [
-            self._converted(
-                given.get(inner.name, pa.nulls(len(column))), inner.with_name(f"{field.name}.{inner.name}"), None
-            )
-            for inner in field.type
-        ]
+        absent = pa.nulls(len(column))
+        pairs = ((given.get(inner.name, absent), inner.with_name(f"{field.name}.{inner.name}")) for inner in field.type)
+        children = [self._converted(child, inner, None) for child, inner in pairs]
         return pa.StructArray.from_arrays(children, fields=list(field.type), mask=column.is_null())
 
     def _parsed(self, texts: pa.Array, field: pa.Field, shape: shapes.Shape) -> pa.Array:

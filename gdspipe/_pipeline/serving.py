@@ -1,7 +1,5 @@
 """Applying a fitted pipeline to a frame in memory, on the CPU, with no cluster."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import replace
 from typing import Any
@@ -23,11 +21,8 @@ from gdspipe._pipeline.steps import Chain, Keep
 class Server:
     def __init__(self, program: Program) -> None:
         assert program.fit
-        steps = [
-            replace(step, function=_in_order(step.function)) if isinstance(step, Call) else step
-            for step in program.chain.steps
-            if not isinstance(step, Keep)
-        ]
+        kept = (step for step in program.chain.steps if not isinstance(step, Keep))
+        steps = [replace(step, function=_in_order(step.function)) if isinstance(step, Call) else step for step in kept]
         self._reader = RequestReader({**program.definition.source, **program.fit.source.options}, program.fit.source)
         self._program = replace(program, chain=Chain.toward(program.schema.names, steps), split=None)
         self._by_absent: dict[frozenset[str], Program] = {}

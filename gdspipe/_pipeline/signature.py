@@ -1,7 +1,5 @@
 """Plain data that changes whenever a Map's function would give other results, and is the same in every process."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib
@@ -67,11 +65,8 @@ class _Walk:
             self._note_attributes(type(value.__self__))
             return found
         if inspect.isfunction(value):
-            return (
-                name_of(value)
-                if depth and "site-packages" in value.__code__.co_filename
-                else self._function(value, depth)
-            )
+            in_library = depth and "site-packages" in value.__code__.co_filename
+            return name_of(value) if in_library else self._function(value, depth)
         if callable(value) and inspect.ismethod(value.__call__):
             return inner(value.__call__)
         self._note_state(value)
@@ -102,10 +97,8 @@ class _Walk:
         name, path = getattr(module, "__name__", ""), getattr(module, "__file__", None) or ""
         if name.partition(".")[0] not in sys.stdlib_module_names and "-packages" not in path:
             for attribute in sorted(self._names):
-                if (
-                    not attribute.startswith("__")
-                    and (value := inspect.getattr_static(owner, attribute, self)) is not self
-                ):
+                value = inspect.getattr_static(owner, attribute, self)
+                if value is not self and not attribute.startswith("__"):
                     self._note(getattr(value, "__func__", None) or getattr(value, "fget", value), attribute)
 
     def _note_state(self, value: Any) -> None:
@@ -126,11 +119,8 @@ class _Walk:
         """An environment variable or a file, if the code looks as if it reads one."""
         if self._names & {"environ", "getenv"} and text.isidentifier() and text in os.environ:
             self.settings.append([text, os.environ[text]])
-        reads = (
-            "." in text
-            and len(text) < 1024
-            and any(name.startswith(("read", "load", "safe_load")) for name in self._names)
-        )
+        looks_like_a_file = "." in text and len(text) < 1024
+        reads = looks_like_a_file and any(name.startswith(("read", "load", "safe_load")) for name in self._names)
         if reads and store.is_file(text) and store.status(text).st_size <= _MOST_FILE_BYTES:
             self.settings.append(store.sha256(text))
 

@@ -15,7 +15,7 @@ from gdspipe._errors import UsageError
 from gdspipe._frame import ORIGIN
 from gdspipe._messages import counted
 from gdspipe._model import JsonObject
-from gdspipe._pipeline.builder import Builder, JoinTable, statistic_key
+from gdspipe._pipeline.builder import Builder, JoinTables, statistic_key
 from gdspipe._pipeline.definition import Definition, step_from_data
 from gdspipe._pipeline.operators.join import Join
 from gdspipe._pipeline.operators.map import NO_FUNCTION, Map, absent_function
@@ -40,9 +40,7 @@ class Spec:
             raise UsageError(
                 f"The pipeline in {folder} has {counted(maps, 'Map step')}, but got {len(functions)} functions."
             )
-        steps = tuple(
-            Map(next(given, absent_function)) if "map" in step else step_from_data(step) for step in data["steps"]
-        )
+        steps = tuple(Map(next(given, absent_function)) if "map" in s else step_from_data(s) for s in data["steps"])
         return cls(Definition(steps, data["split"], data["shuffle"], data["source"]), fit)
 
     def restored(self, folder: Path, current: Mapping[str, CurrentTable]) -> Spec:
@@ -78,7 +76,7 @@ class Spec:
         found = {"pipeline": data} | ({"map_settings": settings} if settings else {})
         return {name: hashlib.sha256(json.dumps(value).encode()).hexdigest() for name, value in found.items()}
 
-    def bind(self, schema: pa.Schema, tables: Mapping[int, JoinTable], resumed: Fit | None = None) -> Program:
+    def bind(self, schema: pa.Schema, tables: JoinTables, resumed: Fit | None = None) -> Program:
         """Check this against the columns of the source. If it is fitted, it keeps its statistics and input types.
 
         A join takes its table from the fit, or from the fit of a `resumed` output, or else from `tables`.

@@ -130,9 +130,8 @@ class Split:
             return mix(compute.values(frame.column(ROW_KEY), pa.uint64()) * GOLDEN + state[0])
         hashes = state[0]
         for key in self.expressions:
-            hashes = mix(
-                compute.hash(_by_value(compute, key.evaluate(compute, frame), key.dtype, frame.num_rows)) ^ hashes
-            )
+            column = _by_value(compute, key.evaluate(compute, frame), key.dtype, frame.num_rows)
+            hashes = mix(compute.hash(column) ^ hashes)
         return hashes
 
     def describe(self) -> str:

@@ -19,7 +19,7 @@ from gdspipe._model import JsonObject, ReadOptions
 from gdspipe._store import store
 from gdspipe._text import shapes
 from gdspipe._text.shapes import Shapes
-from gdspipe._types import decode_schema, encode_schema
+from gdspipe._types import FieldPath, decode_schema, encode_schema
 
 VERSION = 2
 MANIFEST = "pipeline.json"
@@ -36,11 +36,7 @@ class SourceFacts:
 
     @classmethod
     def of(
-        cls,
-        read: ReadOptions,
-        evidence: Mapping[str, Shapes],
-        untyped: Collection[tuple[str, ...]],
-        names: Collection[str],
+        cls, read: ReadOptions, evidence: Mapping[str, Shapes], untyped: Collection[FieldPath], names: Collection[str]
     ) -> SourceFacts:
         options = {"null": list(read.null), "decimal": read.decimal, "date_format": read.date_format}
         wanted = set(names)
@@ -108,12 +104,8 @@ class Fit:
         return table
 
     def write_manifest(self, definition: JsonObject) -> None:
-        manifest = {
-            "version": self.version,
-            "hash_version": hashing.VERSION,
-            "token": self.token,
-            "pipeline": definition,
-        }
+        manifest: JsonObject = {"version": self.version, "hash_version": hashing.VERSION, "token": self.token}
+        manifest |= {"pipeline": definition}
         manifest |= {"input_schema": encode_schema(self.inputs), "statistics": self.statistics}
         manifest |= {"source": self.source.as_data()}
         with store.create(self.folder / MANIFEST) as file:

@@ -1,7 +1,5 @@
 """Reading a pipeline file, with a line number for every mistake."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterator

@@ -1,9 +1,7 @@
 """Bind the options to the sources' schema: what to decode, filter and compute."""
 
-from __future__ import annotations
-
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -15,7 +13,7 @@ from gdspipe._formats.hive import folder_values, partition_of
 from gdspipe._formats.reading import Reading
 from gdspipe._messages import expand, listed
 from gdspipe._model import FOLDERS, ReadOptions
-from gdspipe._pipeline.builder import JoinTable
+from gdspipe._pipeline.builder import JoinTables
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.storage import Fit
 from gdspipe._plan.catalog import Catalog
@@ -62,11 +60,8 @@ class Binding:
             return False
         stats, own_columns = {}, set(catalog.names(layout) if layout else ())
         for name, text in partition_of(file.path, file.name):
-            if (
-                name in reading.folders
-                and name in reading.schema.names
-                and own_columns.isdisjoint(reading.spelled(name))
-            ):
+            is_read = name in reading.folders and name in reading.schema.names
+            if is_read and own_columns.isdisjoint(reading.spelled(name)):
                 value = folder_values((text,), reading.folders[name], reading.schema.field(name).type, reading.options)
                 with contextlib.suppress(ValueError, OverflowError):
                     stats[name] = Stats(value[0].as_py(), value[0].as_py(), value.null_count, 1)
@@ -74,14 +69,9 @@ class Binding:
 
 
 def bind(
-    options: Options,
-    catalog: Catalog,
-    source: SourceSchema,
-    tables: Mapping[int, JoinTable],
-    frozen: pa.Schema | None,
-    fit: Fit | None,
+    options: Options, catalog: Catalog, source: SourceSchema, tables: JoinTables, frozen: pa.Schema, fit: Fit | None
 ) -> Binding:
-    """`frozen` and `fit` are those of the output folder, if it is to keep them."""
+    """`frozen` and `fit` are those of the output folder if it is to keep them, and otherwise None."""
     everything = source.select(list(source.types))
     chosen = expand(options.columns, everything.names, "--columns") if options.columns else everything.names
     with _hinting(source):

@@ -38,8 +38,8 @@ class Catalog:
 
     def with_findings(self, findings: Findings) -> Catalog:
         """The files that the findings name must then be inspected again."""
-        evidence = functools.reduce(
-            TextEvidence.merged, (TextEvidence(dict(s)) for s in findings.shapes), self.evidence
+        evidence = replace(
+            self.evidence, shapes=functools.reduce(shapes.merge_families, findings.shapes, self.evidence.shapes)
         )
         return replace(self, files={**self.files, **findings.files}, evidence=evidence)
 
@@ -58,9 +58,7 @@ class Catalog:
         """Files of one JSON object whose keys are mostly not columns, either here or among those `known` already."""
         if not (lone := self.evidence.lone_objects):
             return frozenset()
-        columns = {name for layout in self.layouts for name in layout.names or ()}.union(
-            known, *self.evidence.json_keys
-        )
+        columns = set(known).union(*(layout.names or () for layout in self.layouts), *self.evidence.json_keys)
         found = ((id, lone.get(self.files[id].path)) for id in self.contents)
         return frozenset(id for id, keys in found if keys and 2 * len(keys & columns) < min(len(keys), len(columns)))
 

@@ -1,7 +1,5 @@
 """Pair the files listed now with those in the journal, by their names and by what they hold."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
@@ -12,10 +10,23 @@ from gdspipe._errors import UsageError
 from gdspipe._formats.hive import partition_of
 from gdspipe._journal import Journal
 from gdspipe._model import SourceFile
+from gdspipe._placement import Routes
+from gdspipe._plan.options import Options
 from gdspipe._text.packing import unpacked_name
 
 _DISTINCTIVE_BYTES = 1024  # A shorter file may start like another by chance, and reuse its inode too.
 Key = Callable[[SourceFile], Hashable]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The sources, as the hosts listed them."""
+
+    files: Sequence[SourceFile]  # in source order
+    routes: Sequence[Routes]  # for each file, the hosts and drives that it can be read from
+    hosts: Collection[str]
+    copies: Sequence[SourceFile] = ()  # compressed copies of other files, which are not among `files`
+    starts: Mapping[str, Collection[str]] = field(default_factory=dict)  # by path; see `fingerprints.Taken`
 
 
 @dataclass
@@ -30,18 +41,12 @@ class Match:
     carried: dict[int, SourceFile] = field(default_factory=dict)  # deleted or outdated files, as they now stand
 
 
-def match_files(
-    journal: Journal,
-    listed: Sequence[SourceFile],
-    starts: Mapping[str, Collection[str]],
-    hosts: Collection[str],
-    same_path: str | None,
-    new_source: str | None,
-) -> Match:
-    """`starts` has, by path, the heads of the files that a listed one starts as. Raises if only the user can tell."""
+def match_files(journal: Journal, snapshot: Snapshot, options: Options) -> Match:
+    """Raises if only the user can tell whether a file is more data, or the same again."""
+    listed, hosts, new_source = snapshot.files, snapshot.hosts, options.new_source
     known = {piece.file: journal.files[piece.file] for shard in journal.live for piece in shard.pieces}
     away = {id for id, file in known.items() if any(copy.host and copy.host not in hosts for copy in file.copies)}
-    pairs = _Pairing(journal, known, away, listed, starts, new_source).run(same_path) if known else {}
+    pairs = _Pairing(journal, known, away, snapshot, new_source).run(options.same_path) if known else {}
     cut = {piece.file for shard in journal.live for piece in shard.pieces if not piece.whole}
 
     match, fresh = Match(absent=known.keys() - set(pairs.values())), journal.next_file
@@ -66,9 +71,7 @@ def match_files(
         match.ids.append(id)
         match.files[id] = file
 
-    moved = (
-        pair for pair in ((known[id], listed[place]) for place, id in pairs.items()) if pair[0].name == pair[1].name
-    )
+    moved = ((known[id], listed[place]) for place, id in pairs.items() if known[id].name == listed[place].name)
     moves = {_root(was): (was, now) for was, now in moved if new_source == "moved" and was.path != now.path}
     for id in match.absent:
         file = known[id]._replace(gone=id not in away)
@@ -125,21 +128,14 @@ class _Pairing:
     """Pairs each listed file, by its place, with the id of the file that it was. The surest evidence goes first."""
 
     def __init__(
-        self,
-        journal: Journal,
-        known: dict[int, SourceFile],
-        away: set[int],
-        listed: Sequence[SourceFile],
-        starts: Mapping[str, Collection[str]],
-        new_source: str | None,
+        self, journal: Journal, known: dict[int, SourceFile], away: set[int], snapshot: Snapshot, new_source: str | None
     ) -> None:
-        self._known, self._listed, self._starts, self._answer = known, listed, starts, new_source
+        self._known, self._listed, self._starts, self._answer = known, snapshot.files, snapshot.starts, new_source
         self._sources, self._pairs = journal.sources, dict[int, int]()
         rows, unfinished = journal.good_rows(journal.live), journal.unfinished_files
         # Only a file that has given rows can give them twice.
-        self._stored = {id for id in known if rows[id] and id not in unfinished} - (
-            set() if new_source == "moved" else away
-        )
+        out_of_sight = set() if new_source == "moved" else away
+        self._stored = {id for id in known if rows[id] and id not in unfinished} - out_of_sight
 
     def run(self, same_path: str | None) -> dict[int, int]:
         known, listed, answer = self._known, self._listed, self._answer
@@ -203,21 +199,15 @@ class _Pairing:
             if found := self._known[id].fingerprint:
                 heads[found.head].append(id)
         files = self._unpaired().items() if heads else ()
-        return [
-            (place, id)
-            for place, file in files
-            for head in self._starts.get(file.path, ())
-            for id in heads.get(head, ())[:8]
-        ]
+        starts = ((place, head) for place, file in files for head in self._starts.get(file.path, ()))
+        return [(place, id) for place, head in starts for id in heads.get(head, ())[:8]]
 
     def _pair_moved(self) -> None:
         """By content, and then by the name below SOURCE. Files of the last SOURCE go first."""
         known = self._known
         self._pair_content(lambda file: file.name)
         self._pair_content(lambda file: None)
-        roots = {
-            root for root in set(map(_root, known.values())) if any(f"{s}/".startswith(root) for s in self._sources)
-        }
+        roots = {root for root in {*map(_root, known.values())} if any(f"{s}/".startswith(root) for s in self._sources)}
         roots |= {_root(known[id]) for id in self._pairs.values()}  # a name must not replace an older SOURCE's rows
         ids = sorted((id for id in known if _root(known[id]) in roots), key=lambda id: known[id].gone)
         self._pair(lambda file: (file.name, file.size), [id for id in ids if not known[id].fingerprint])
@@ -238,15 +228,9 @@ class _Pairing:
             return
         lately = {id for id in missing if not known[id].gone}
         stems = {_stem(known[id]): id for id in missing}
-        doubts = [
-            *((place, id, "starts with the same rows as") for place, id in grown),
-            *((place, id, "holds other rows than the deleted") for place, id in reused.items()),
-            *(
-                (place, stems[_stem(file)], "may be another form of")
-                for place, file in new.items()
-                if _stem(file) in stems
-            ),
-        ]
+        doubts = [(place, id, "starts with the same rows as") for place, id in grown]
+        doubts += [(place, id, "holds other rows than the deleted") for place, id in reused.items()]
+        doubts += [(n, stems[_stem(file)], "may be another form of") for n, file in new.items() if _stem(file) in stems]
         for place, id, fact in doubts:
             if place in new and id in missing:
                 raise UsageError(
@@ -270,15 +254,12 @@ def _folders(file: SourceFile) -> list[str]:
 
 def _by_path(known: dict[int, SourceFile], listed: Sequence[SourceFile], same_path: str | None) -> dict[int, int]:
     """Where several files have had one path on one host, the latest counts."""
-    latest = {
-        (file.path, file.copies[0].host): id for id, file in sorted(known.items(), key=lambda p: (not p[1].gone, p[0]))
-    }
+    oldest_first = sorted(known.items(), key=lambda pair: (not pair[1].gone, pair[0]))
+    latest = {(file.path, file.copies[0].host): id for id, file in oldest_first}
     by_path = defaultdict(list)
     for (path, _), id in latest.items():
         by_path[path].append(id)
-    found = (
-        (place, _same_place(file, by_path.get(file.path, []), known, same_path)) for place, file in enumerate(listed)
-    )
+    found = enumerate(_same_place(file, by_path.get(file.path, []), known, same_path) for file in listed)
     pairs = {place: id for place, id in found if id is not None}
     if len(set(pairs.values())) < len(pairs):
         raise _other_meaning("replicas")
@@ -286,11 +267,8 @@ def _by_path(known: dict[int, SourceFile], listed: Sequence[SourceFile], same_pa
 
 
 def _placed(file: SourceFile, path: str, name: str, beside: SourceFile) -> SourceFile:
-    copies = (
-        file.copies
-        if _share_a_host(file, beside)
-        else tuple(file.copies[0]._replace(host=c.host) for c in beside.copies)
-    )
+    moved = tuple(file.copies[0]._replace(host=copy.host) for copy in beside.copies)
+    copies = file.copies if _share_a_host(file, beside) else moved
     return file._replace(path=path, name=name, copies=copies)
 
 

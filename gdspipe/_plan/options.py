@@ -1,7 +1,5 @@
 """A run's options, once they have been checked."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import json

@@ -1,7 +1,5 @@
 """Bring the journal's plan up to date with the files that are there, and with what reading them shows."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,28 +12,16 @@ from gdspipe._formats.reading import Findings
 from gdspipe._journal import Change, Journal, Update
 from gdspipe._messages import counted, listed
 from gdspipe._model import Piece, Shard, Source, SourceFile
-from gdspipe._pipeline.builder import JoinTable
+from gdspipe._pipeline.builder import JoinTables
 from gdspipe._pipeline.storage import Fit
 from gdspipe._placement import Routes
 from gdspipe._plan.binding import Binding, bind
 from gdspipe._plan.catalog import Catalog
-from gdspipe._plan.cutting import Cut, cut
-from gdspipe._plan.matching import match_files
-from gdspipe._plan.numbering import Numbering
+from gdspipe._plan.cutting import Cut, Numbering, cut
+from gdspipe._plan.matching import Snapshot, match_files
 from gdspipe._plan.options import Options
 from gdspipe._plan.refusals import refuse_losses, refuse_resplitting
 from gdspipe._plan.schema import Frozen, SourceSchema
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """The sources, as the hosts listed them."""
-
-    files: Sequence[SourceFile]  # in source order
-    routes: Sequence[Routes]  # for each file, the hosts and drives that it can be read from
-    hosts: Collection[str]
-    copies: Sequence[SourceFile] = ()  # compressed copies of other files, which are not among `files`
-    starts: Mapping[str, Collection[str]] = field(default_factory=dict)  # by path; see `fingerprints.Taken`
 
 
 @dataclass(frozen=True)
@@ -45,7 +31,7 @@ class Plan:
     catalog: Catalog
     routes: Mapping[int, Routes]
     source: SourceSchema
-    tables: Mapping[int, JoinTable]
+    tables: JoinTables
     binding: Binding
     update: Update
     notices: Sequence[str]  # about how it differs from the plan before
@@ -73,28 +59,18 @@ class Planner:
         """`damaged` has the shards whose parts were removed or changed, and `fit` is that of the output folder."""
         self._options, self._snapshot, self._journal = options, snapshot, journal
         self._damaged = {shard: part for shard, part in damaged.items() if shard in journal.commits}
-        match = self._match = match_files(
-            journal, snapshot.files, snapshot.starts, snapshot.hosts, options.same_path, options.new_source
-        )
+        match = self._match = match_files(journal, snapshot, options)
         self.files, self.routes = match.files, dict(zip(match.ids, snapshot.routes, strict=True))
         self._stale = match.changed.keys() | (match.absent & journal.unfinished_files)
         self._kept = match.absent - journal.unfinished_files  # These files are gone, but their rows stay.
         self.frozen: pa.Schema | None = journal.schema if journal.frozen or self._kept else None
         self.fit = fit if self.frozen is not None else None
         self._remembered = {} if self.frozen is None and (match.changed or match.absent) else journal.shapes
-        self._again = [
-            *journal.pending,
-            *self._with_stale(journal.live),
-            *map(journal.shards.__getitem__, self._damaged),
-        ]
+        self._again = [*journal.pending, *self._with_stale(journal.live), *(journal.shards[id] for id in self._damaged)]
 
     def _with_stale(self, shards: Iterable[Shard]) -> list[Shard]:
         """Those that hold a changed file, or a part of a missing one that was not read to its end."""
-        return (
-            [shard for shard in shards if any(piece.file in self._stale for piece in shard.pieces)]
-            if self._stale
-            else []
-        )
+        return [shard for shard in shards if self._stale and any(piece.file in self._stale for piece in shard.pieces)]
 
     @property
     def replacement_is_stale(self) -> bool:
@@ -108,7 +84,7 @@ class Planner:
         needed = {*_files_of(self._again), *match.new, *match.changed.values()}
         return [id for id in match.files if self.frozen is None or id in needed]
 
-    def first_plan(self, catalog: Catalog, tables: Mapping[int, JoinTable]) -> Plan:
+    def first_plan(self, catalog: Catalog, tables: JoinTables) -> Plan:
         journal, match, options = self._journal, self._match, self._options
         source, binding = self._bind(journal, catalog, tables)
         new = [id for id in match.new if id not in catalog.sidecars and not binding.skips(catalog, id)]
@@ -161,9 +137,7 @@ class Planner:
         update, notices = self._update(journal, binding, change, journal.commits, learned=journal.learned)
         return Plan(catalog, self.routes, source, plan.tables, binding, update, notices)
 
-    def _bind(
-        self, journal: Journal, catalog: Catalog, tables: Mapping[int, JoinTable]
-    ) -> tuple[SourceSchema, Binding]:
+    def _bind(self, journal: Journal, catalog: Catalog, tables: JoinTables) -> tuple[SourceSchema, Binding]:
         remembered, pipeline, types = self._remembered, self._options.pipeline, None
         if self.frozen is not None:
             types = Frozen(self.frozen, journal.untyped, keep=True)

@@ -1,7 +1,5 @@
 """Plans that would lose stored rows, or move them to another subset."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 
 from gdspipe._errors import GdspipeError, UsageError

@@ -1,7 +1,5 @@
 """One schema for all files, fixed before any is read, and the rule for each text column."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections import defaultdict
@@ -169,12 +167,8 @@ def _columns(
             yield FileColumn(name, _stored_type(found[name], options), path, layout.family)
         return
     for column in layout.schema:
-        if (
-            frozen
-            and frozen.keep
-            and (column.name, INDEX) in layout.conversions
-            and column.name not in frozen.schema.names
-        ):
+        is_index = (column.name, INDEX) in layout.conversions
+        if is_index and frozen and frozen.keep and column.name not in frozen.schema.names:
             continue  # an index is no reason to refuse a file that has every column of the output
         try:
             yield FileColumn(column.name, _types.standard(column.type), path, None)

@@ -5,15 +5,8 @@ import os
 import platform
 import threading
 
-from gdspipe._proof.counters import (
-    FIRST_WITH_COUNTERS,
-    CufileCounts,
-    Evidence,
-    level3_buffer,
-    parse_level3,
-    parse_log,
-    parse_nvidia_fs,
-)
+from gdspipe._proof import counters
+from gdspipe._proof.counters import CufileCounts, Evidence
 from gdspipe._topology import Sysroot
 
 _NVIDIA_FS = "/proc/driver/nvidia-fs/stats"
@@ -73,7 +66,7 @@ class Monitor:
         major, minor = kvikio.cufile_driver.libcufile_version()
         version = 1000 * major + 10 * minor
         if (
-            version >= FIRST_WITH_COUNTERS
+            version >= counters.FIRST_WITH_COUNTERS
             and _cufile("cuFileDriverOpen")  # if it fails, the log says why and KvikIO reports or avoids it
             and _cufile("cuFileSetStatsLevel", 3)
             and _cufile("cuFileStatsStart")
@@ -96,16 +89,16 @@ class Monitor:
                 direct_reads=counts.direct_reads if counts else None,
                 posix_reads=counts.posix_reads if counts else None,
                 unaligned_reads=counts.unaligned_reads if counts else None,
-                nvidia_fs_mib=parse_nvidia_fs(Sysroot().text(_NVIDIA_FS)) if self._has_nvidia_fs else None,
+                nvidia_fs_mib=counters.parse_nvidia_fs(Sysroot().text(_NVIDIA_FS)) if self._has_nvidia_fs else None,
                 causes=tuple(self._causes),
             )
 
     def _counts(self) -> CufileCounts | None:
         if self._counting_version is None:
             return None
-        buffer = level3_buffer(self._counting_version)
+        buffer = counters.level3_buffer(self._counting_version)
         filled = _cufile("cuFileGetStatsL3", (ctypes.c_char * len(buffer)).from_buffer(buffer))
-        return parse_level3(buffer, self._counting_version) if filled else None
+        return counters.parse_level3(buffer, self._counting_version) if filled else None
 
     def _follow_log(self) -> None:
         """Read only the new whole lines, since cuFile writes several for each file that falls back."""
@@ -118,4 +111,4 @@ class Monitor:
         except OSError:  # cuFile has logged nothing yet
             return
         self._log_offset += len(lines) + len(newline)
-        self._causes |= parse_log(lines.decode(errors="replace"))
+        self._causes |= counters.parse_log(lines.decode(errors="replace"))

@@ -1,7 +1,5 @@
 """What workers measure as they read, for the report to add up."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 

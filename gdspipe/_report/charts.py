@@ -1,7 +1,5 @@
 """The geometry of the pages' charts, from the spans of a timeline. Pure."""
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Sequence

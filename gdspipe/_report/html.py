@@ -1,7 +1,5 @@
 """The offline report and the dashboard's page, drawn on the server as HTML and SVG from the same templates."""
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from collections.abc import Sequence

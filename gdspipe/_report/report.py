@@ -7,29 +7,27 @@ from typing import TYPE_CHECKING, Literal, TypedDict
 from gdspipe._model import JsonObject
 
 
-class DriveReport(TypedDict):
-    """What was read from one drive."""
-
+class _Throughput(TypedDict):
     host: str
-    drive: str
     bytes_read: int
     gb_per_second: float
     bytes_by_path: dict[str, int]
     gb_per_second_by_path: dict[str, float]
 
 
-class WorkerReport(TypedDict):
+class DriveReport(_Throughput):
+    """What was read from one drive."""
+
+    drive: str
+
+
+class WorkerReport(_Throughput):
     """What one worker did, and by which I/O path."""
 
     name: str
-    host: str
     gpu: str | None
     shards: int
     io_path: Literal["gds", "compat", "mixed", "unverified", "host"]
-    bytes_read: int
-    gb_per_second: float
-    bytes_by_path: dict[str, int]
-    gb_per_second_by_path: dict[str, float]
     bytes_decoded: int
     seconds: float
     cpu_seconds: float

@@ -1,7 +1,5 @@
 """What an output folder keeps of its last finished run."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Add up what shards measured, by worker, drive and I/O path. Pure."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -10,10 +8,9 @@ from gdspipe._journal import Commit
 from gdspipe._model import JsonObject
 from gdspipe._placement import Assignment
 from gdspipe._proof.usage import Meter, Usage
+from gdspipe._report.watch import PREPARING
 from gdspipe._report.workers import STAGES, WorkerTally, cpu_use, throughput
 from gdspipe._topology import tier
-
-PREPARING = ("count", "fit")  # the passes that come before the one whose rows are kept
 
 
 class Tally:
@@ -92,9 +89,8 @@ def row_totals(commits: Iterable[Commit], subsets: Iterable[str]) -> JsonObject:
     rows = Counter(dict.fromkeys(subsets, 0))
     for commit in commits:
         read, rejected = read + sum(commit.read), rejected + sum(commit.rejected)
-        added += max(
-            commit.added, sum(commit.rows.values()) + sum(commit.rejected) - sum(commit.read)
-        )  # format 1 has none
+        surplus = sum(commit.rows.values()) + sum(commit.rejected) - sum(commit.read)  # Format 1 has no `added`.
+        added += max(commit.added, surplus)
         rows.update(commit.rows)
     written = rows.total()
     totals = {"rows_read": read, "rows_added": added, "rows_written": written}

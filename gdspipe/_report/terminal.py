@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +15,7 @@ from rich.table import Table
 
 from gdspipe._messages import counted, listed, printable, show_size
 from gdspipe._model import JsonObject
-from gdspipe._report.watch import Progress, Watcher
+from gdspipe._report.watch import PREPARING, Progress, Watcher
 
 _LOG_SECONDS = 10
 
@@ -59,20 +60,13 @@ class TerminalWatcher(Watcher):
             self._bar.reset(self._task, total=progress.total_bytes)
         done, total = progress.done_bytes, progress.total_bytes
         rate = done / max(now - self._since, 1e-3)
-        left = f"{_clock((total - done) / rate)} left" if rate else "time left unknown"
-        rows = (
-            "" if progress.stage in ("count", "fit") else f"{counted(progress.rows + progress.rows_in_flight, 'row')}, "
-        )
+        left = f"{datetime.timedelta(seconds=round((total - done) / rate))} left" if rate else "time left unknown"
+        rows = "" if progress.stage in PREPARING else f"{counted(progress.rows + progress.rows_in_flight, 'row')}, "
         text = f"{progress.stage}: {show_size(done)} of {show_size(total)}, {rows}{rate / 1e9:.2f} GB/s, {left}"
         self._bar.update(self._task, completed=done, description=text)
         if not self._console.is_terminal and now - self._logged > _LOG_SECONDS:
             self._logged = now
             self._say(text)
-
-
-def _clock(seconds: float) -> str:
-    minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}"
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
@@ -89,32 +83,21 @@ def _fixed(number: float | None) -> str | None:
     return f"{number:.2f}" if number else None
 
 
+def _throughput(entry: JsonObject) -> tuple[str, str | None]:
+    return show_size(entry["bytes_read"]), _fixed(entry["gb_per_second"])
+
+
 def print_report(console: Console, report: JsonObject) -> None:
     say = speaker(console)
     size, seconds = report["bytes_read"], report["seconds"]
     workers = (
-        (
-            *(worker[key] for key in ("name", "host", "gpu", "shards")),
-            show_size(worker["bytes_read"]),
-            _fixed(worker["gb_per_second"]),
-            _fixed(worker["cpu_seconds_per_gb"]),
-            worker["io_path"],
-        )
-        for worker in report["workers"]
+        (w["name"], w["host"], w["gpu"], w["shards"], *_throughput(w), _fixed(w["cpu_seconds_per_gb"]), w["io_path"])
+        for w in report["workers"]
     )
     console.print(table(("Worker", "Host", "GPU", ">Shards", ">Bytes", ">GB/s", ">CPU s/GB", "I/O path"), workers))
     console.print()
     if len(report["drives"]) > 1:
-        drives = (
-            (
-                d["host"],
-                d["drive"],
-                show_size(d["bytes_read"]),
-                _fixed(d["gb_per_second"]),
-                listed(d["bytes_by_path"]),
-            )
-            for d in report["drives"]
-        )
+        drives = ((d["host"], d["drive"], *_throughput(d), listed(d["bytes_by_path"])) for d in report["drives"])
         console.print(table(("Host", "Drive", ">Bytes", ">GB/s", "I/O path"), drives))
         console.print()
     if set(report["share_by_distance"]) - {"unknown"}:

@@ -1,11 +1,11 @@
 """What a run tells whoever is watching it."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import dataclass
 
 from gdspipe._messages import printable
+
+PREPARING = ("count", "fit")  # the passes that come before the one whose rows are kept
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """One worker's totals, and what its counters prove about them. Pure."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -65,9 +63,8 @@ class WorkerTally:
     @property
     def evidence(self) -> list[_proof.Evidence]:
         """KvikIO's and cuFile's counters are a process's, so they are read over its whole interval, not by shard."""
-        return [
-            last.evidence - first.evidence for first, last in self.meters.values() if last.evidence and first.evidence
-        ]
+        spans = ((first.evidence, last.evidence) for first, last in self.meters.values())
+        return [last - first for first, last in spans if last and first]
 
     @property
     def paths(self) -> Counter[str]:

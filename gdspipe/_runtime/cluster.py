@@ -1,7 +1,5 @@
 """Reach a Dask cluster, or start a local one on loopback."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib.util

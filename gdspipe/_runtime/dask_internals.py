@@ -3,8 +3,6 @@
 Each function has a test, and pyproject.toml caps Dask at the newest version that they have passed on.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any

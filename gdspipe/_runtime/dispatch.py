@@ -5,16 +5,16 @@ from __future__ import annotations
 import pickle
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gdspipe._errors import GdspipeError
 from gdspipe._messages import listed
-from gdspipe._placement import Affinity, Assignment, Placer
+from gdspipe._placement import Assignment, Placer
 from gdspipe._runtime.cluster import timeout_seconds
 from gdspipe._runtime.worker import Cancelled
-from gdspipe._runtime.workers import Call, Finished, Item, Member
+from gdspipe._runtime.workers import Finished, Member, Work
 
 if TYPE_CHECKING:
     from gdspipe._runtime.session import Session
@@ -37,16 +37,9 @@ class Lost:
 
 
 class Dispatch:
-    def __init__(
-        self,
-        session: Session,
-        label: str,
-        items: Mapping[int, Item],
-        call_for: Callable[[int], Call | None],
-        affinity: Affinity,
-    ) -> None:
-        self._session, self._label, self._items, self._call_for = session, label, items, call_for
-        self._placer = Placer(affinity)
+    def __init__(self, session: Session, work: Work) -> None:
+        self._session, self._label, self._items, self._call_for = session, work.label, work.items, work.call_for
+        self._placer = Placer(work.affinity)
         self._members: dict[str, Member] = {}
         # Assigned items wait here while one that may have crashed a worker runs alone.
         self._held: dict[str, deque[Assignment]] = defaultdict(deque)

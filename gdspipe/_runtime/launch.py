@@ -1,7 +1,5 @@
 """`gdspipe worker`: Dask's nannies, or dask-cuda's, with our settings."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import signal
@@ -56,9 +54,8 @@ def serve(
     async def run() -> int | None:
         if reason:
             count, lanes = cpu_layout(workers)
-            nannies = [
-                distributed.Nanny(scheduler, nthreads=lanes, name=f"{name}-{n}", **settings) for n in range(count)
-            ]
+            names = (f"{name}-{number}" for number in range(count))
+            nannies = [distributed.Nanny(scheduler, nthreads=lanes, name=each, **settings) for each in names]
         else:
             nannies = _gpu_nannies(scheduler, workers, name, settings)
         kind, why = ("CPU worker", f": {reason}") if reason else ("GPU worker", "")

@@ -1,7 +1,5 @@
 """The Dask DataFrame of `read`. A worker holds the partitions that it has made until Dask takes them over."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib.util
@@ -69,11 +67,9 @@ class Partitions:
             list(session.events())
         dask_internals.unpin(client, futures)
         alive = client.nthreads()
-        self.by_shard = {
-            id: (address, every)
-            for id, (address, every) in self.by_shard.items()
-            if address in alive and all(future.status == "finished" for _, future in every)
-        }
+        for id, (address, every) in list(self.by_shard.items()):
+            if address not in alive or any(future.status != "finished" for _, future in every):
+                del self.by_shard[id]
 
     def close(self) -> None:
         """Drop what the attempts that lost have left, without waiting long for a frozen worker."""

@@ -1,7 +1,5 @@
 """One run's view of a cluster: who its workers are, and calls to them that can never hang it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools
@@ -10,7 +8,7 @@ import queue
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -20,11 +18,11 @@ from distributed.comm import get_address_host
 from gdspipe._errors import GdspipeError
 from gdspipe._hostname import Identity, host_names
 from gdspipe._messages import listed
-from gdspipe._placement import Affinity, Reader
+from gdspipe._placement import Reader
 from gdspipe._runtime import cluster, dask_internals, tuning, worker
 from gdspipe._runtime.dispatch import Dispatch, Lost, Returned
 from gdspipe._runtime.worker import Setup, WorkerInfo
-from gdspipe._runtime.workers import Call, Finished, Item, Member
+from gdspipe._runtime.workers import Finished, Member, Work
 
 _POLL_SECONDS = 0.5
 _STALL_SECONDS = 2  # a longer gap between two looks at the cluster means that this process was not watching
@@ -147,20 +145,12 @@ class Session:
         self.abandon(list(self._calls))
         self._release_futures()
 
-    def dispatch(
-        self,
-        label: str,
-        items: Mapping[int, Item],
-        call_for: Callable[[int], Call | None],
-        affinity: Affinity,
-        tick: Callable[[], None],
-    ) -> Generator[Finished]:
-        return Dispatch(self, label, items, call_for, affinity).run(tick)
+    def dispatch(self, work: Work) -> Generator[Finished]:
+        return Dispatch(self, work).run(work.tick)
 
     def call(self, address: str, label: str, payload: bytes) -> int:
-        return self._submit(
-            address, label, worker.execute, payload, worker.GPU_LANES if self.setup.engine == "gpu" else 1
-        )
+        lanes = worker.GPU_LANES if self.setup.engine == "gpu" else 1
+        return self._submit(address, label, worker.execute, payload, lanes)
 
     def abandon(self, tickets: list[int]) -> None:
         for ticket in tickets:
@@ -262,9 +252,8 @@ class Session:
         known = self.members.keys() | set(self._awaited.values()) | (set() if self.hosts else set(self.infos))
         for address in sorted(live - known):
             cluster.require_our_python(f"worker {address}", states[address][2])
-            self._awaited[
-                self._submit(address, "gdspipe-start", cluster.version_checked(worker.describe, self.setup))
-            ] = address
+            ticket = self._submit(address, "gdspipe-start", cluster.version_checked(worker.describe, self.setup))
+            self._awaited[ticket] = address
         self._next_poll = time.monotonic() + _POLL_SECONDS
 
     def _accept_info(self, address: str, event: Returned | Lost) -> None:
@@ -300,6 +289,5 @@ class Session:
         for address in addresses:
             info, on_gpu = self.infos[address], self.setup.engine == "gpu"
             lanes = worker.GPU_WINDOW if on_gpu else info.threads
-            self.members[address] = Member(
-                Reader(address, self._names[info.identity], info.gpu if on_gpu else None, lanes), info
-            )
+            reader = Reader(address, self._names[info.identity], info.gpu if on_gpu else None, lanes)
+            self.members[address] = Member(reader, info)

@@ -102,9 +102,8 @@ def describe(setup: Setup) -> WorkerInfo:
             device = _configured(setup)
             gpu, gpu_uuid, total, each = device.pci, device.uuid, device.budget, device.budget // GPU_LANES
     sees = not setup.staging or store.is_writable(setup.staging)
-    return WorkerInfo(
-        str(worker.name), identify(), gpu, gpu_uuid, reason, threads, each, total, sees, tuning.QUEUES in os.environ
-    )
+    tuned = tuning.QUEUES in os.environ
+    return WorkerInfo(str(worker.name), identify(), gpu, gpu_uuid, reason, threads, each, total, sees, tuned)
 
 
 def _rows_so_far(worker: distributed.Worker) -> int:
@@ -216,18 +215,13 @@ def _lane(setup: Setup, shrink: int) -> Iterator[Any]:
     from gdspipe._engines.gpu.lane import IoFailure
 
     device = _configured(setup)
-    task = dask_internals.current_task()
+    abandoned = functools.partial(dask_internals.is_abandoned, *dask_internals.current_task() or ())
     try:
-        with (
-            _restarting_if_broken(),
-            device.lane(shrink, lambda: bool(task and dask_internals.is_abandoned(*task))) as lane,
-        ):
+        with _restarting_if_broken(), device.lane(shrink, abandoned) as lane:
             yield lane
     except IoFailure as failure:
         path, cause = failure.args
-        advice = (
-            fallback_cause(device.monitor.snapshot()) or f"`gdspipe doctor` on that host says why. ({cause[-200:]})"
-        )
+        advice = fallback_cause(device.monitor.snapshot()) or f"`gdspipe doctor` on that host says why ({cause[-200:]})"
         forced = "--io gds" if setup.io == "gds" else f"KVIKIO_COMPAT_MODE={os.environ['KVIKIO_COMPAT_MODE']}"
         raise GdspipeError(
             f"{path}: it cannot be read with {forced}.\n{advice}\n--io compat reads through host memory instead."

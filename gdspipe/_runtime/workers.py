@@ -1,10 +1,8 @@
 """What a job needs of its workers. `Session` has them on a Dask cluster, and `InProcess` is this thread alone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from gdspipe._hostname import identify
 from gdspipe._placement import Affinity, Assignment, Reader, Route
@@ -36,6 +34,14 @@ class Finished:
     member: Member
 
 
+class Work(NamedTuple):
+    label: str  # It names the tasks on Dask's dashboard.
+    items: Mapping[int, Item]
+    call_for: Callable[[int], Call | None]  # It is asked at the last moment, and None skips the item.
+    affinity: Affinity = "off"
+    tick: Callable[[], None] = lambda: None  # It is called a few times a second.
+
+
 class Workers(Protocol):
     setup: Setup
     hosts: list[str]  # those that were there at the start, whether or not they still are
@@ -43,16 +49,8 @@ class Workers(Protocol):
     infos: dict[str, WorkerInfo]  # by address, for workers that have left too
     rows_in_flight: int
 
-    def dispatch(
-        self,
-        label: str,
-        items: Mapping[int, Item],
-        call_for: Callable[[int], Call | None],
-        affinity: Affinity,
-        tick: Callable[[], None],
-        /,
-    ) -> Generator[Finished]:
-        """Yield each item once. `call_for` is asked at the last moment, and None skips the item."""
+    def dispatch(self, work: Work) -> Generator[Finished]:
+        """Yield each item once, as it finishes."""
 
     def late_hosts(self) -> list[str]:
         """Those that have joined since the start, up to this moment."""
@@ -67,18 +65,15 @@ class InProcess:
         self.setup, self.hosts, self.rows_in_flight = Setup("cpu"), [info.identity[0]], 0
         self.members, self.infos = {info.name: self._member}, {info.name: info}
 
-    def dispatch(
-        self, label: str, items: Mapping[int, Item], call_for: Callable[[int], Call | None], *placement: object
-    ) -> Generator[Finished]:
-        for key, item in items.items():
-            if call := call_for(key):
+    def dispatch(self, work: Work) -> Generator[Finished]:
+        for key, item in work.items.items():
+            if call := work.call_for(key):
                 try:
                     result = call[0](*call[1])
                 except Exception as error:
                     result = error
-                yield Finished(
-                    key, result, Assignment(key, self._member.reader, item.routes[0], None, True), self._member
-                )
+                assignment = Assignment(key, self._member.reader, item.routes[0], None, True)
+                yield Finished(key, result, assignment, self._member)
 
     def late_hosts(self) -> list[str]:
         return []
@@ -87,7 +82,7 @@ class InProcess:
 def call_all(workers: Workers, label: str, work: list[tuple[Item, Call]]) -> list[Any]:
     """Results in order. The first exception ends it."""
     results, items = {}, dict(enumerate(item for item, _ in work))
-    for done in workers.dispatch(label, items, lambda key: work[key][1], "off", lambda: None):
+    for done in workers.dispatch(Work(label, items, lambda key: work[key][1])):
         if isinstance(done.result, BaseException):
             raise done.result
         results[done.key] = done.result

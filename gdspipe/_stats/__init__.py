@@ -1,7 +1,5 @@
 """Statistics of a column, gathered batch by batch. An operator asks for one, and `_job.fitting` computes it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import ClassVar, Protocol, TypeVar
 

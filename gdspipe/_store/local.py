@@ -1,7 +1,5 @@
 """Files on this host's filesystems."""
 
-from __future__ import annotations
-
 import contextlib
 import glob
 import hashlib

@@ -1,7 +1,5 @@
 """One run at a time in an output folder. The kernel frees the lock when its holder dies, so it is never stale."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import fcntl

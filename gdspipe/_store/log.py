@@ -1,7 +1,5 @@
 """A file of lines that only grows, for one writer. Each line is on the disk before `append` returns."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator

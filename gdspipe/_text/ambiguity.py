@@ -1,7 +1,5 @@
 """Where text can be read in two ways: which one the other columns point to, and what the user is told."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from gdspipe._model import FOLDERS, ReadOptions

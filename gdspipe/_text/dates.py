@@ -3,8 +3,6 @@
 Patterns are in the syntax that RE2 and Python share.
 """
 
-from __future__ import annotations
-
 import functools
 import re
 

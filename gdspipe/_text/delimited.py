@@ -1,7 +1,5 @@
 """Decode CSV and TSV on the host: Arrow splits the fields, as text, and our rules type them."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import re
@@ -56,11 +54,8 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, can_r
             reason = misfit(name, fields.table[name][row].as_py(), schema.rules[name])
             fields.rejects.append(Reject(start, reason, shown(data[start:stop], layout)))
             keep[row] = False
-    rejects = (
-        placed(fields.rejects, np.array(fields.spans or [], np.int64).reshape(-1, 2)[:, 0][keep])
-        if fields.rejects
-        else []
-    )
+    starts = np.array(fields.spans or [], np.int64).reshape(-1, 2)[:, 0]
+    rejects = placed(fields.rejects, starts[keep]) if fields.rejects else []
     table, one_by_one = table.filter(keep) if broken else table, fields.spans is not None
     return Block(table, int(keep.sum()), fields.consumed, rejects, one_by_one, fields.left_out, fields.paused)
 
@@ -97,9 +92,8 @@ def sample(data: bytes, layout: Layout, options: ReadOptions) -> tuple[Shapes, d
     """Evidence from whole records, which may come from several files, and the words found among numbers."""
     assert layout.dialect
     names = list(layout.dialect.names)
-    fields = _split_plain(data, layout, names, last=True) or _split_each(
-        data, layout, names, options, last=True, whole=True
-    )
+    fields = _split_plain(data, layout, names, last=True)
+    fields = fields or _split_each(data, layout, names, options, last=True, whole=True)
     found, strays = {}, {}
     for name, column in zip(names, fields.table.columns, strict=True):
         texts = column.combine_chunks()
@@ -161,11 +155,8 @@ def _split_plain(data: bytes, layout: Layout, wanted: list[str], *, last: bool) 
 
 def _may_join_rows(table: pa.Table, data: bytes, stop: int, dialect: Dialect) -> bool:
     """Whether a quoted value holds both a line end and a separator, as one does that swallows whole rows."""
-    if (
-        not dialect.stray_quotes
-        or b'"' not in data
-        or max(data.count(b"\n", 0, stop), data.count(b"\r", 0, stop)) == len(table)
-    ):
+    suspect = dialect.stray_quotes and b'"' in data
+    if not suspect or max(data.count(b"\n", 0, stop), data.count(b"\r", 0, stop)) == len(table):
         return False
     mark = re.escape(dialect.delimiter.encode())
     quoted = re.finditer(rb'"(?<![^%b\r\n]")(?:[^"]++|"")*+"' % mark, data)

@@ -1,23 +1,12 @@
 """Tell from a delimited file's first records how it is written."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from dataclasses import dataclass, replace
 
 from gdspipe._errors import DataError
 from gdspipe._model import Dialect, ReadOptions
-from gdspipe._text.header import (
-    NUMBER,
-    column_names,
-    comment_length,
-    has_header,
-    is_typed,
-    is_underline,
-    is_word,
-    title_rows,
-)
+from gdspipe._text import header as headers
 from gdspipe._text.records import ROW_COUNT, UNCLOSED, Grammar, Record, grammar
 from gdspipe._text.stream import STAND_IN, with_stand_in
 
@@ -49,7 +38,7 @@ class _Reading:
             list(map(bytes.strip, map(used.unquoted, fields) if b'"' in head[start:stop] else fields)) if fields else []
             for start, stop, fields, _ in self.records
         ]
-        self.title = 0 if options.header is False else title_rows(self.rows)
+        self.title = 0 if options.header is False else headers.title_rows(self.rows)
         if options.header and self.title and len(self.rows[0]) == len(self.rows[self.title]):
             self.title = 0
 
@@ -66,15 +55,15 @@ class _Reading:
             return True
         firsts = [fields[0] for fields in body]
         counted = firsts == [b"%d" % n for n in range(1, len(body) + 1)] and not re.search(rb"(?i)id$", names[0])
-        named = len(body) > 1 and all(map(is_word, names)) and any(fields[-1] for fields in body)
-        return self.grammar.delimiter == b"\t" and named and (counted or all(map(is_word, firsts)))
+        named = len(body) > 1 and all(map(headers.is_word, names)) and any(fields[-1] for fields in body)
+        return self.grammar.delimiter == b"\t" and named and (counted or all(map(headers.is_word, firsts)))
 
     @property
     def quotes_all_text(self) -> bool:
         """Whether every word is quoted, even one that has no need of it. A bare NA is then not a word."""
         fields = [field for record in self.records[self.title :] for field in record.fields or ()]
         needless = any(re.fullmatch(rb'"[\w .-]+"', field) for field in fields) and self.grammar.quoting != "none"
-        return needless and not any(is_word(field) for field in fields if not field.startswith(b'"'))
+        return needless and not any(headers.is_word(field) for field in fields if not field.startswith(b'"'))
 
     def score(self) -> tuple[float, float]:
         """The share of rows as wide as the first, then the share of fields that are numbers or dates."""
@@ -83,7 +72,7 @@ class _Reading:
             return 0, 0
         even = sum(1 if len(row) == len(rows[0]) else 0.5 * (len(row) > 1) for row in rows)
         even = len(rows) if self.has_row_names else even
-        return even / (len(rows) + 0.1 * self.title), sum(map(is_typed, rows[-1])) / max(1, len(rows[-1]))
+        return even / (len(rows) + 0.1 * self.title), sum(map(headers.is_typed, rows[-1])) / max(1, len(rows[-1]))
 
 
 def _records(used: Grammar, head: bytes, most: int | None, *, whole: bool) -> list[Record]:
@@ -143,7 +132,9 @@ def _is_alike(head: bytes, known: bytes, found: Detected) -> bool:
     rows = [next((record.fields or [] for record in used.records(data, last=True)), []) for data in (head, known)]
     if not len(rows[0]) == len(rows[1]) == len(dialect.names) > 1:
         return False
-    pairs = [(is_typed(new), is_word(new)) for new, old in zip(*rows, strict=True) if is_typed(old)]
+    pairs = [
+        (headers.is_typed(new), headers.is_word(new)) for new, old in zip(*rows, strict=True) if headers.is_typed(old)
+    ]
     return sum(typed for typed, _ in pairs) > 4 * sum(word for _, word in pairs)
 
 
@@ -154,7 +145,7 @@ def _detect(head: bytes, encoding: str, options: ReadOptions, *, whole: bool, ta
         head = head[skipped:]
     marks = [delimiter] if delimiter else [mark for mark in _SEPARATORS if mark.encode() in head]
     if options.header is not False:
-        comments = comment_length(head, [mark.encode() for mark in marks])
+        comments = headers.comment_length(head, [mark.encode() for mark in marks])
     above, head = head[:comments], head[comments:]
     reading, guesses = _best_reading(head, marks, options, whole=whole, tabbed=tabbed, given=bool(delimiter))
     if len(reading.records) < (1 if whole else 3):
@@ -168,11 +159,13 @@ def _detect(head: bytes, encoding: str, options: ReadOptions, *, whole: bool, ta
 
     used, given = reading.grammar, [name.decode(encoding, "replace") for name in row]
     second = reading.records[reading.title + 1] if body else first
-    underlined = bool(body) and options.header is not False and is_underline(head[second.start : second.stop], row)
+    underlined = (
+        bool(body) and options.header is not False and headers.is_underline(head[second.start : second.stop], row)
+    )
     header, body = underlined or options.header, body[underlined:]
     if header is None:
         named = tuple(given) == options.names or reading.has_row_names
-        header, sure = (True, True) if named else has_header(row, body, options)
+        header, sure = (True, True) if named else headers.has_header(row, body, options)
         if not sure:
             guesses.append(GUESSED_HEADER if header else "the first row is taken as data (--header makes it the names)")
     if header and body and all(len(line) == len(given) + 1 and not line[-1] for line in body):
@@ -180,7 +173,7 @@ def _detect(head: bytes, encoding: str, options: ReadOptions, *, whole: bool, ta
     elif header and reading.has_row_names:
         given.insert(0, "")
         guesses.append("the header is one name short, so each row is taken to start with its own name, as R writes it")
-    names, spare = column_names(given, body, used.delimiter.decode(), options, header=header)
+    names, spare = headers.column_names(given, body, used.delimiter.decode(), options, header=header)
     renamed = [name for name, old in zip(names[: len(names) - spare], given, strict=False) if name != old]
     if header and renamed and not options.names:
         guesses.append(f"empty or repeated column names became {', '.join(renamed[:5])} (--names gives others)")
@@ -246,7 +239,7 @@ def _best_reading(
 def _is_spaced_table(reading: _Reading) -> bool:
     """Sentences have spaces too, so only numbers and quoted text count."""
     fields = (field for record in reading.records[1:] for field in record.fields or ())
-    plain = all(NUMBER.fullmatch(field) or field.startswith(b'"') or field == b"NA" for field in fields)
+    plain = all(headers.NUMBER.fullmatch(field) or field.startswith(b'"') or field == b"NA" for field in fields)
     return plain and len(reading.rows) > 1 and reading.score()[0] == 1
 
 

@@ -1,7 +1,5 @@
 """Which encoding a text file has. A byte order mark or valid UTF-8 settles it, and chardet judges all else."""
 
-from __future__ import annotations
-
 import codecs
 from collections.abc import Iterable
 

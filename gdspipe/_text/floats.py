@@ -4,8 +4,6 @@ It does if the nearest float64, printed with as many digits as were typed, has t
 of up to 15 digits, and for whatever a program printed from a float64. It fails for most long ids and exact decimals.
 """
 
-from __future__ import annotations
-
 import decimal
 import functools
 from fractions import Fraction

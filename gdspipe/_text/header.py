@@ -1,7 +1,5 @@
 """Tell titles, the header and data apart in a delimited file's first rows."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """Decode JSON Lines on the host: Arrow's parser where it can be trusted, and Python's for the rest."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator
@@ -14,26 +12,12 @@ import pyarrow.json
 
 from gdspipe._errors import DataError
 from gdspipe._model import JSON, Layout, ReadOptions, Reject
-from gdspipe._text import values
+from gdspipe._text import shapes, values
 from gdspipe._text.delimited import misfit, placed
 from gdspipe._text.encodings import decode_text, is_utf8
 from gdspipe._text.floats import SAFE_DIGITS, rounded_rows
 from gdspipe._text.records import MAX_COLUMNS, after_last_line_end
-from gdspipe._text.shapes import (
-    MAX_DEPTH,
-    MAX_FIELDS,
-    SLOW_BYTES,
-    SPARSE_KEYS,
-    TEXT,
-    TOO_MANY_KEYS,
-    Block,
-    Outgrown,
-    Shape,
-    Shapes,
-    TextSchema,
-    inferred_rule,
-    leaves,
-)
+from gdspipe._text.shapes import SLOW_BYTES, TEXT, Block, Outgrown, Shape, Shapes, TextSchema
 from gdspipe._text.stream import block_encoding, shown
 from gdspipe._text.values import Rule
 
@@ -82,18 +66,16 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, can_r
     columns, outgrown = {}, {}
     reasons: dict[int, str] = {}
     known = schema.shapes.keys()
-    with_new_keys = (
-        [] if schema.projected else [row for row, record in enumerate(records) if not record.keys() <= known]
-    )
+    with_new_keys = [] if schema.projected else [row for row, each in enumerate(records) if not each.keys() <= known]
     if not schema.projected and is_sparse(records, len(set(known).union(*records))):
-        raise DataError(SPARSE_KEYS)
+        raise DataError(shapes.SPARSE_KEYS)
     if with_new_keys and not schema.frozen:
         raise Outgrown(
             _shapes([{k: v for k, v in records[row].items() if k not in known} for row in with_new_keys], options)
         )
     for row in with_new_keys:
         name = next(name for name in records[row] if name not in known)
-        reasons[row] = f"column {name!r} is not in the output's frozen schema (--columns leaves it out)"
+        reasons[row] = f"column {name!r} is not in the output's frozen schema (--columns shapes.leaves it out)"
     for name, rule in schema.rules.items():
         column = [record.get(name) for record in records]
         columns[name], broken = _build(column, rule, options)
@@ -112,7 +94,7 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, can_r
 
 def is_sparse(records: list[Record], keys: int) -> bool:
     """Whether the keys are data, such as ids, so that a table of them would cost far more than the text."""
-    return keys > MAX_FIELDS and 100 * sum(map(len, records)) < keys * len(records)
+    return keys > shapes.MAX_FIELDS and 100 * sum(map(len, records)) < keys * len(records)
 
 
 def sample(data: bytes, layout: Layout, options: ReadOptions) -> tuple[Shapes, dict[str, str], bool]:
@@ -176,12 +158,12 @@ def _records(data: bytes, layout: Layout, nulls: tuple[str, ...]) -> tuple[list[
             record = _parse.decode(line.decode() if encoding == "utf-8" else decode_text(line, encoding))
             if not isinstance(record, dict):
                 raise ValueError("it is not an object")
-            if line.count(b"[") + line.count(b"{") > MAX_DEPTH and _depth(record) > MAX_DEPTH:
+            if line.count(b"[") + line.count(b"{") > shapes.MAX_DEPTH and _depth(record) > shapes.MAX_DEPTH:
                 raise RecursionError
             if b"\\ud" in line or b"\\uD" in line:
                 _text(record).encode()
         except RecursionError:
-            fault = f"the record nests deeper than the limit of {MAX_DEPTH}"
+            fault = f"the record nests deeper than the limit of {shapes.MAX_DEPTH}"
         except UnicodeError:
             fault = "the record is not valid UTF-8 (--encoding names another encoding)"
         except ValueError as error:
@@ -211,19 +193,19 @@ def _by_key(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
 def _shapes(records: list[Record], options: ReadOptions) -> Shapes:
     found = _fields(records, options, MAX_COLUMNS, nested=False)
     if found is None:
-        raise DataError(TOO_MANY_KEYS)
+        raise DataError(shapes.TOO_MANY_KEYS)
     return found
 
 
 def _fields(records: list[Record], options: ReadOptions, room: int, *, nested: bool) -> Shapes | None:
-    """The shape of each key, or None as soon as they have more than `room` leaves between them."""
+    """The shape of each key, or None as soon as they have more than `room` shapes.leaves between them."""
     columns, found = _by_key(records), {}
     room -= len(columns)
     for name, column in columns.items():
         if room < 0:
             break
         found[name] = _shape(column, options, nested=nested)
-        room -= leaves(found[name]) - 1
+        room -= shapes.leaves(found[name]) - 1
     return found if room >= 0 else None
 
 
@@ -238,7 +220,7 @@ def _shape(column: list[Any], options: ReadOptions, *, nested: bool = False) -> 
     if kinds == {list}:
         return [_shape([item for items in present for item in items], options, nested=True)]
     if kinds == {dict}:
-        fields = _fields(present, options, MAX_FIELDS, nested=True)
+        fields = _fields(present, options, shapes.MAX_FIELDS, nested=True)
         return TEXT if fields is None else fields
     if kinds == {bool}:
         return TEXT | {"bool"}
@@ -302,7 +284,7 @@ def _decode_plain(data: bytes, encoding: str, schema: TextSchema) -> pa.Table | 
         return None
     rules, unexpected = schema.rules, "ignore" if schema.projected else "error"
     if schema.projected and any(rule.children for rule in rules.values()):  # "ignore" would hide new nested keys too
-        rules = {name: inferred_rule(shape, schema.options) for name, shape in schema.shapes.items()} | rules
+        rules = {name: shapes.inferred_rule(shape, schema.options) for name, shape in schema.shapes.items()} | rules
         unexpected = "error"
     parsed = pa.schema([(name, _parsed_type(rule)) for name, rule in rules.items()])
     try:

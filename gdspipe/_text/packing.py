@@ -1,12 +1,11 @@
 """Compressed files as streams of their uncompressed bytes."""
 
-from __future__ import annotations
-
 import bz2
 import contextlib
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -21,13 +20,8 @@ Read = Callable[[int], bytes]
 
 _MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x50\x2a\x4d\x18": "zstd", b"\xfd7zXZ\0": "xz"}
 _MAGIC |= {b"PK\3\4": "zip", b"PK\5\6": "zip", b"\x04\x22\x4d\x18": "lz4", b"\xff\x06\0\0sNaPpY": "snappy"}
-_WITHOUT_MAGIC = {
-    ".deflate": "zlib",
-    ".zlib": "zlib",
-    ".snappy": "Hadoop snappy",
-    ".lz4": "Hadoop lz4",
-    ".br": "brotli",
-}
+_WITHOUT_MAGIC = {".deflate": "zlib", ".zlib": "zlib", ".br": "brotli"}
+_WITHOUT_MAGIC |= {".snappy": "Hadoop snappy", ".lz4": "Hadoop lz4"}
 SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".zip", ".sz", *_WITHOUT_MAGIC)
 _MOST_BLOCK_BYTES = 256 << 20
 
@@ -77,11 +71,8 @@ def _damage(compression: str | None) -> Iterator[None]:
 
 def _only_member(file: IO[bytes]) -> IO[bytes]:
     archive = zipfile.ZipFile(file)
-    members = [
-        member
-        for member in archive.infolist()
-        if not member.is_dir() and not any(part.startswith((".", "__MACOSX")) for part in member.filename.split("/"))
-    ]
+    files = (member for member in archive.infolist() if not member.is_dir())
+    members = [member for member in files if not re.search(r"(?:^|/)(?:\.|__MACOSX)", member.filename)]
     if any(member.filename in ("[Content_Types].xml", "mimetype") for member in members):
         raise DataError("it is an office document, which must be saved as CSV first")
     if len(members) != 1:

@@ -4,8 +4,6 @@ A record ends at CR, LF or CRLF outside quotes. A quote opens a value only at th
 anywhere else in an unquoted one.
 """
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Iterator
@@ -87,7 +85,7 @@ class Grammar:
                 return Record(start, match.end(), fields)
             if following != self.delimiter or len(fields) > MAX_COLUMNS:
                 fault = (
-                    "text follows a closing quote" if following != self.delimiter else "its quotes never end the row"
+                    "its quotes never end the row" if following == self.delimiter else "text follows a closing quote"
                 )
                 break
             starts.append(match.end() + 1)

@@ -1,7 +1,5 @@
 """What is known about a text column, nested JSON included, and the rule that follows from it."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Mapping

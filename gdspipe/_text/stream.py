@@ -1,7 +1,5 @@
 """A text file as a stream of lines that the decoders take, whatever its packing, encoding and separator."""
 
-from __future__ import annotations
-
 import codecs
 
 import numpy as np
@@ -69,14 +67,11 @@ def _with_stand_in(read: Read, separator: str) -> Read:
 
 
 def _as_utf8(read: Read, encoding: str) -> Read:
-    decoder = codecs.getincrementaldecoder(encoding)()
+    texts = codecs.iterdecode(iter(lambda: read(1 << 20), b""), encoding)
 
     def transcoded(size: int) -> bytes:
         try:
-            while raw := read(size):
-                if text := decoder.decode(raw):
-                    return text.encode()
-            return decoder.decode(b"", final=True).encode()
+            return next(texts, "").encode()
         except UnicodeError as error:
             raise DataError(f"it is not valid {encoding} ({error}); --encoding names another") from None
 

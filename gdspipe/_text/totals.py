@@ -1,7 +1,5 @@
 """Know the row at the end of a report that adds up the others."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import math

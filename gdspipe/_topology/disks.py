@@ -94,9 +94,7 @@ class Disks:
             if (path := _HIDDEN_PATH.fullmatch(entry)) and path[1] + path[2] == head
         } or dict.fromkeys(siblings, "optimized")
         for wanted in ("optimized", "non-optimized"):
-            if usable := tuple(
-                controller for controller, state in access.items() if controller.live and state == wanted
-            ):
+            if usable := tuple(each for each, state in access.items() if each.live and state == wanted):
                 return usable
         return tuple(access)
 
@@ -109,9 +107,8 @@ def _read_controller(root: Sysroot, name: str, network: Network) -> Controller:
     places, nics = [read_place(root, folder)], []
     if transport in ("rdma", "tcp"):
         local = fields.get("host_traddr") or fields.get("src_addr")
-        found = network.carrying(
-            fields.get("traddr"), local=local, interface=fields.get("host_iface", ""), numa_node=node
-        )
+        interface = fields.get("host_iface", "")
+        found = network.carrying(fields.get("traddr"), local=local, interface=interface, numa_node=node)
         places, nics = [nic.place for nic in found], [nic.name for nic in found]
     elif transport == "fc":
         ports = (f"/sys/class/fc_host/{port}" for port in root.names("/sys/class/fc_host"))

@@ -62,9 +62,8 @@ class Network:
         for route in self.routes:
             if address in route.network and not route.flags & (_REJECT | (_GATEWAY if on_link else 0)):
                 # A metric chooses where packets go, but says nothing of which interface owns an address.
-                ranked.setdefault((-route.network.prefixlen, 0 if on_link else route.metric), []).append(
-                    route.interface
-                )
+                rank = -route.network.prefixlen, 0 if on_link else route.metric
+                ranked.setdefault(rank, []).append(route.interface)
         return ranked[min(ranked)] if ranked else []
 
 

@@ -20,21 +20,15 @@ def read_nodes(root: Sysroot) -> dict[int, frozenset[int]]:
     for name in root.names(_NODES):
         if match := re.fullmatch(r"node([0-9]+)", name):
             spans = re.findall(r"([0-9]{1,5})(?:-([0-9]{1,5}))?", root.text(f"{_NODES}/{name}/cpulist"))
-            nodes[int(match[1])] = frozenset(
-                cpu for low, high in spans for cpu in range(int(low), int(high or low) + 1)
-            )
+            ranges = (range(int(low), int(high or low) + 1) for low, high in spans)
+            nodes[int(match[1])] = frozenset(cpu for cpus in ranges for cpu in cpus)
     return nodes
 
 
 def read_node_distances(root: Sysroot, nodes: list[int]) -> dict[tuple[int, int], int]:
     """The firmware's distances, which tell a node of the same socket from one of another."""
-    return {
-        (node, other): int(distance)
-        for node in nodes
-        for other, distance in zip(
-            nodes, re.findall("[0-9]+", root.text(f"{_NODES}/node{node}/distance")), strict=False
-        )
-    }
+    rows = {node: re.findall("[0-9]+", root.text(f"{_NODES}/node{node}/distance")) for node in nodes}
+    return {(node, other): int(far) for node in nodes for other, far in zip(nodes, rows[node], strict=False)}
 
 
 def read_numa_node(root: Sysroot, folder: str) -> int | None:

@@ -9,8 +9,9 @@ from gdspipe._journal import Journal
 from gdspipe._model import Contents, Copy, Group, Layout, Piece, SourceFile
 from gdspipe._placement import Route
 from gdspipe._plan.catalog import Catalog
+from gdspipe._plan.matching import Snapshot
 from gdspipe._plan.options import Options
-from gdspipe._plan.planner import Planner, Snapshot
+from gdspipe._plan.planner import Planner
 
 
 def test_a_plan_needs_no_file_and_leaves_the_journal_alone():

@@ -204,9 +204,8 @@ class GpuLane:
     ) -> tuple[Frame, Block] | None:
         """Deal with what the kernels left, or give None if the host must read the whole block."""
         frame, block = parsed.frame, Block(_NOTHING, 0, parsed.consumed, [])
-        if parsed.odd and (
-            parser_for(layout, schema).nodes.lists or not _only_bad_rows(parsed, text, layout, schema, block)
-        ):
+        has_lists = parser_for(layout, schema).nodes.lists
+        if parsed.odd and (has_lists or not _only_bad_rows(parsed, text, layout, schema, block)):
             return None
         if parsed.odd or parsed.blank:
             frame = self.compute.filter(frame, self.compute.column(parsed.statuses == FINE, None, pa.bool_()))

@@ -1,7 +1,5 @@
 """A text schema as the table of nodes that the kernels walk. It needs no GPU."""
 
-from __future__ import annotations
-
 import enum
 from dataclasses import dataclass, field
 

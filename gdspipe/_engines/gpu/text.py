@@ -137,9 +137,8 @@ class TextParser:
         table["base"] = np.cumsum(padded) - padded
 
         values, masks, texts = _carve(cupy.empty, 8 * slots, slots // 8, len(text) + int(sizes[1:].sum()))
-        validity, lengths, tally, statuses = _carve(
-            cupy.zeros, slots, 4 * slots + 4, 4 * (_PER_NODE + 3 * len(table)), rows
-        )
+        wanted = slots, 4 * slots + 4, 4 * (_PER_NODE + 3 * len(table)), rows
+        validity, lengths, tally, statuses = _carve(cupy.zeros, *wanted)
         nodes = self._parse_rows(text, ends, rows, table, [values, validity, lengths], statuses, tally, cursors)
         if slots:
             starts, json = cupy.cumsum(lengths.view(np.int32), dtype=np.int32), not self._layout.dialect
@@ -188,18 +187,8 @@ class TextParser:
         fives, nodes, dialect, words = _upload(
             _powers_of_five(), table, dialect, np.frombuffer(self.nodes.words, np.uint8)
         )
-        shared = (
-            text.data,
-            text.end,
-            ends,
-            nodes,
-            *(arenas or [cursors] * 3),
-            words,
-            *self.nodes.nulls,
-            fives,
-            statuses,
-            tally,
-        )
+        buffers = arenas or [cursors] * 3
+        shared = text.data, text.end, ends, nodes, *buffers, words, *self.nodes.nulls, fives, statuses, tally
         if self._layout.dialect:
             _launch("parse_delimited", rows, *shared, dialect)
         else:

@@ -1,7 +1,5 @@
 """Parquet."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,7 +8,6 @@ import pyarrow.parquet as pq
 
 from gdspipe._formats.columnar import ColumnarFormat, Selection, damage, with_names
 from gdspipe._formats.parquet import conversions, footer, host
-from gdspipe._formats.parquet.pruning import prune
 from gdspipe._formats.parquet.template import FooterTemplate
 from gdspipe._formats.reading import Reading
 from gdspipe._formats.signatures import is_text
@@ -72,7 +69,7 @@ class Parquet(ColumnarFormat):
     @classmethod
     def select(cls, source: Source, names: Sequence[str], reading: Reading) -> Selection:
         every = super().select(source, names, reading)
-        return prune(every, names, reading) if reading.filter or len(names) < len(source.schema) else every
+        return footer.prune(every, names, reading) if reading.filter or len(names) < len(source.schema) else every
 
     batches = staticmethod(host.read_batches)
 
@@ -81,6 +78,5 @@ class Parquet(ColumnarFormat):
         with damage(cls.title), host.open_parquet(file.path) as opened:
             last = opened.metadata.row_group(opened.num_row_groups - 1)
         chunks = (last.column(leaf) for leaf in range(last.num_columns))
-        return file.size - max(
-            (c.dictionary_page_offset or c.data_page_offset) + c.total_compressed_size for c in chunks
-        )
+        ends = ((each.dictionary_page_offset or each.data_page_offset) + each.total_compressed_size for each in chunks)
+        return file.size - max(ends)

@@ -1,7 +1,5 @@
 """Parquet columns that mean something other than what Arrow reads, as their writer's metadata says."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from typing import Any
@@ -28,9 +26,7 @@ def with_meanings(schema: pa.Schema, footer: pq.FileMetaData, paths: list[list[s
         if frequency := _frequency(field):
             in_days = frequency.lstrip("0123456789")[0] in "YAQMWDB"
             kinds[field.name] = f"{_PERIOD} {frequency}", pa.date32() if in_days else pa.timestamp("ns")
-    schema = pa.schema(
-        [pa.field(field.name, kinds[field.name][1]) if field.name in kinds else field for field in schema]
-    )
+    schema = pa.schema([pa.field(each.name, kinds[each.name][1]) if each.name in kinds else each for each in schema])
     if (index := _range_index(footer)) and index[0] not in schema.names:
         kinds[index[0]], schema = (INDEX, pa.int64()), schema.append(pa.field(index[0], pa.int64()))
     return schema, tuple((name, kind) for name, (kind, _) in kinds.items())

@@ -1,7 +1,5 @@
 """Parquet on the host, by pyarrow."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
@@ -128,9 +126,8 @@ def read_batches(selection: Selection, schema: pa.Schema, batch_bytes: int) -> I
                 if (kind := kinds.get(field.name)) == conversions.INDEX and index is not None:
                     columns.append(pa.array(index[done : done + batch.num_rows]))
                     continue
-                column = (
-                    _int96(name, batch[name], nanoseconds[0][name], field.type) if name in old_times else batch[name]
-                )
+                column = batch[name]
+                column = _int96(name, column, nanoseconds[0][name], field.type) if name in old_times else column
                 columns.append(conversions.converted(field.name, column, kind, field.type) if kind else column)
             expected, done = expected - batch.num_rows, done + batch.num_rows
             yield pa.record_batch(columns, names=stored) if columns else batch

@@ -1,7 +1,5 @@
 """What all operators have in common."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Operators that turn values, or the items of lists, into ids."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,9 +45,8 @@ class Encode(Step):
         def review(nulls: int, unseen: int) -> None:
             batch.unseen[name] = unseen, count - nulls
 
-        _put_ids(
-            batch, self.writes[0], batch.compute.encode(batch.table(self.key, _index), values, batch.tally(review))
-        )
+        ids = batch.compute.encode(batch.table(self.key, _index), values, batch.tally(review))
+        _put_ids(batch, self.writes[0], ids)
 
 
 def _index(compute: Compute, vocabulary: pa.Table) -> Any:

@@ -1,7 +1,5 @@
 """A left join to a small table, which is read on the client and stored with the fit."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -71,11 +69,8 @@ def _ids(compute: Compute, on: Frame, indexes: list[Any]) -> Any:
     ids = None
     for dtype, column in zip(on.schema.types, on.columns, strict=True):
         own = encoded(as_keys(compute, column, dtype), key_type(dtype))
-        ids = (
-            own
-            if ids is None
-            else encoded(compute.column(ids.astype(np.int64) << 32 | own, None, pa.int64()), pa.int64())
-        )
+        pairs = None if ids is None else compute.column(ids.astype(np.int64) << 32 | own, None, pa.int64())
+        ids = own if pairs is None else encoded(pairs, pa.int64())
     return ids
 
 

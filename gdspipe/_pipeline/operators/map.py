@@ -1,7 +1,5 @@
 """`ops.Map`: a user's function from DataFrame to DataFrame."""
 
-from __future__ import annotations
-
 import decimal
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -89,9 +87,8 @@ class Map(Operator):
         if not schema.names:
             raise UsageError("The function returns no column.")
         reads, builder.types = tuple(builder.types), {}
-        builder.add(
-            Call(reads, tuple(pa.field(f.name, simplest(f.type)) for f in schema), builder.key(), self.function)
-        )
+        writes = tuple(pa.field(field.name, simplest(field.type)) for field in schema)
+        builder.add(Call(reads, writes, builder.key(), self.function))
 
     def _as_data(self) -> Any:
         return {}  # A function is never stored.

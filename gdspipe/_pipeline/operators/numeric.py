@@ -1,7 +1,5 @@
 """Operators on numbers. Those that follow each other on a column become one formula, and one GPU kernel."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -147,9 +145,8 @@ class FillMissing(OnColumns):
                 _add_with_constant(builder, name, "fill", value)
                 continue
             try:
-                if is_number(dtype) or not (
-                    isinstance(value, str) or dtype == pa.bool_() or types.is_decimal128(dtype)
-                ):
+                suits = isinstance(value, str) or dtype == pa.bool_() or types.is_decimal128(dtype)
+                if is_number(dtype) or not suits:
                     raise Refusal
                 filler = casts.cast(constant(str(value), pa.string(), literal=True), dtype)
                 builder.evaluate(name, Bound(f"fill_missing {name}", logic.coalesce(builder.node(name), filler)))

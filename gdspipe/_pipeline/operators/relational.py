@@ -1,7 +1,5 @@
 """Operators that are an expression, or a choice of columns."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -46,9 +44,8 @@ class Derive(Operator):
 
     def _bind(self, builder: Builder) -> None:
         for name, text in self.expressions.items():
-            if twin := next(
-                (old for old in builder.types if old.lower() == name.lower() and name not in builder.types), ""
-            ):
+            twin = next((old for old in builder.types if old.lower() == name.lower()), "")
+            if twin and name not in builder.types:
                 raise UsageError(
                     f"{name!r} differs from the column {twin!r} only in case. Write {twin!r} to replace it."
                 )
