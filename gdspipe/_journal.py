@@ -52,10 +52,10 @@ class Change:
     files: dict[int, SourceFile] = field(default_factory=dict)
     shards: list[Shard] = field(default_factory=list)
     dropped: list[int] = field(default_factory=list)
-    retiring: list[int] = field(default_factory=list)  # stay until the run finishes
-    replacing: list[int] = field(default_factory=list)  # take their place then
+    retiring: list[int] = field(default_factory=list)  # These shards stay until the run finishes,
+    replacing: list[int] = field(default_factory=list)  # and these then take their place.
     commits: list[Commit] = field(default_factory=list)
-    hold: bool = False  # a complete output is in the folder, so the new shards' files wait until the run finishes
+    hold: bool = False  # If the folder has a complete output, the new shards' files wait until the run finishes.
 
 
 @dataclass(frozen=True)
@@ -175,10 +175,8 @@ class Journal:
             case "schema":
                 self.schema = decode_schema(record["arrow"])
                 self.shapes = {family: shapes.from_json(found) for family, found in record["evidence"].items()}
-                stored = record.get("untyped")
-                self.untyped = frozenset(
-                    map(tuple, shapes.untyped(self.schema, self.shapes) if stored is None else stored)
-                )
+                untyped = record["untyped"] if "untyped" in record else shapes.untyped(self.schema, self.shapes)
+                self.untyped = frozenset(map(tuple, untyped))
             case "commit":
                 self._apply_commit(record)
             case "forget":
@@ -231,7 +229,7 @@ class Journal:
 
 
 def _file(*fields: Any) -> SourceFile:
-    file = SourceFile(*fields)  # format 1 has fewer fields, and the others keep their defaults
+    file = SourceFile(*fields)  # Format 1 has fewer fields, and the others keep their defaults.
     fingerprint = Fingerprint(*file.fingerprint) if file.fingerprint else None
     return file._replace(copies=tuple(Copy(*copy) for copy in file.copies), fingerprint=fingerprint)
 

@@ -42,7 +42,7 @@ class Copy(NamedTuple):
 
     host: str
     mtime_ns: int
-    ctime_ns: int = 0  # unlike the modification time, no program can set this back; 0 where it was not recorded
+    ctime_ns: int = 0  # No program can set this back, unlike the modification time. It is 0 if not recorded.
     inode: int = 0
 
 
@@ -54,7 +54,7 @@ class Fingerprint(NamedTuple):
     tail: str  # of the stored bytes instead, if the length is unknown
     whole: str | None
     packing: str | None
-    closed: bool  # it is known to end in a line end
+    closed: bool  # whether it is known to end in a line end
 
 
 class SourceFile(NamedTuple):
@@ -64,13 +64,13 @@ class SourceFile(NamedTuple):
     name: str  # below the SOURCE that listed it, so the same after a move
     size: int
     copies: tuple[Copy, ...]
-    uncut: bool = False  # a quoted value holds a line end, so it must be read in sequence
-    encoding: str | None = None  # it is not UTF-8 after all
+    uncut: bool = False  # A quoted value holds a line end, so the file must be read in sequence.
+    encoding: str | None = None  # set if the file proved not to be UTF-8
     fault: str | None = None  # why it cannot be read
-    quoting: str | None = None  # its quotes are plain text after all
+    quoting: str | None = None  # set if its quotes proved to be plain text
     fingerprint: Fingerprint | None = None
     first_name: str | None = None  # the name that it was first read under, which a split by row goes by
-    gone: bool = False  # a run has found it deleted
+    gone: bool = False  # whether a run has found it deleted
     disputed: tuple[str, ...] = ()  # for inspection only: columns that have no type here if they have no value
 
 
@@ -85,9 +85,9 @@ class Dialect:
     skip_spaces: bool = False  # after a separator
     spare: int = 0  # how many of the last columns have no name
     bare_nulls: tuple[str, ...] = ("\\N",)  # null in text columns too, unless quoted
-    escapes: bool = False  # text has \t for a tab, and so on
-    stray_quotes: bool = False  # a quote may be plain text, so one that joins whole rows is not believed
-    underlined: bool = False  # a database's shell printed it
+    escapes: bool = False  # whether text has \t for a tab, and so on
+    stray_quotes: bool = False  # A quote may be plain text, so one that would join whole rows is an error.
+    underlined: bool = False  # whether dashes follow the header, as a database's shell prints them
     total: bytes | None = None  # the last line, if it adds up the others
     line_end: bytes | None = None  # set where an empty line is a row: the null of the only column
 

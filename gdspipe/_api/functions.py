@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Unpack, overload
 
 from gdspipe._api.pipeline import Pipeline
 from gdspipe._errors import UsageError, plain_os_errors
 from gdspipe._job import ingest as ingesting
-from gdspipe._job.keywords import IngestOptions, PipelineOptions, SourceOptions
+from gdspipe._job.keywords import IngestOptions, PipelineOptions, SourceOptions, Sources
 from gdspipe._job.options import check_options
 from gdspipe._model import StrPath
 from gdspipe._pipeline.spec import Spec
@@ -19,8 +18,6 @@ from gdspipe._runtime.cluster import current_client
 if TYPE_CHECKING:
     from dask.dataframe import DataFrame
     from distributed import Client
-
-Sources = StrPath | Iterable[StrPath]
 
 
 def ingest(

@@ -1,7 +1,5 @@
 """`gdspipe.Pipeline`. Importing it loads neither Dask nor a GPU library, so a server can use it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -43,7 +41,7 @@ class Pipeline:
     @classmethod
     def load(
         cls, path: StrPath, *, functions: Sequence[Function] = (), tables: Literal["stored", "current"] | None = None
-    ) -> Pipeline:
+    ) -> "Pipeline":
         """Read a pipeline file, or the pipeline that the run in an output folder fitted.
 
         Functions are never stored, so `functions` gives that of each `ops.Map` again, in order. If a join's table has

@@ -20,9 +20,7 @@ def bench(
     paths = [path for path in PATHS if any(path not in worker["unavailable"] for worker in workers)]
     if not paths:
         reasons = dict.fromkeys(f"{worker['unavailable'][HOST]} on {worker['host']}" for worker in workers)
-        raise GdspipeError(
-            f"{source}: {listed(reasons, 3)}.\nName a large file, or a folder of them, that can be read."
-        )
+        raise GdspipeError(f"{source}: {listed(reasons, 3)}.\nName a large, readable file, or a folder of them.")
     steps = [(path, case) for case in CASES for path in paths if path != HOST or case.submission == "sync"]
     for worker in workers:
         worker["measurements"] = []

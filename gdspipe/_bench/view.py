@@ -25,12 +25,8 @@ def _lines(totals: Sequence[JsonObject]) -> Iterator[Sequence[str]]:
         name = _name(Case(*(row[field] for field in Case._fields)))
         latencies = f"{row['p50_microseconds']:.0f}", f"{row['p99_microseconds']:.0f}"
         figures = f"{row['gib_per_second']:.2f}", *latencies, f"{row['cpu_seconds_per_gb']:.2f}"
-        yield (
-            name if name != last else "",
-            row["path"],
-            *figures,
-            "WRONG BYTES" if row["wrong_bytes"] else row["io_path"],
-        )
+        verdict = "WRONG BYTES" if row["wrong_bytes"] else row["io_path"]
+        yield name if name != last else "", row["path"], *figures, verdict
         last = name
 
 

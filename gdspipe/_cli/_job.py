@@ -22,18 +22,14 @@ job_options = stacked(
     option("--fitted", metavar="DIR", help="Apply the pipeline that the run in DIR fitted."),
     option("--compression", metavar="snappy|zstd|lz4|gzip|none", help="The output's codec. [default: snappy]"),
     option("--tables", metavar="stored|current", help="Which to join, if a table has changed since the fit."),
-    option(
-        "--new-source", metavar="more|moved", help="Whether files in place of last time's are more data, or the same."
-    ),
+    option("--new-source", metavar="more|moved", help="Whether new files are more data, or the same again."),
     option("--allow-empty", is_flag=True, help="Go on if a SOURCE, or a host, has no files."),
     option("--overwrite", is_flag=True, help="Start afresh in a DIR that gdspipe wrote."),
     scheduler_options,
     option("--workers", type=int, metavar="N", help="The local cluster's size, or how many workers to wait for."),
     option("--engine", metavar="auto|gpu|cpu", help="auto takes the GPU engine when it can run. [default: auto]"),
     option("--io", metavar="auto|gds|compat", help="gds never falls back; compat never enters cuFile. [default: auto]"),
-    option(
-        "--affinity", metavar="balanced|strict|off", help="How much distance to a drive counts. [default: balanced]"
-    ),
+    option("--affinity", metavar="balanced|strict|off", help="How much distance counts. [default: balanced]"),
     option("--same-path", metavar="replicas|distinct", help="Read a path that several hosts have once, or on each."),
     option("--shard-size", metavar="SIZE", help="Stored bytes a shard. [default: 512MiB; 256MiB of text]"),
     option("--gpu-memory", metavar="SIZE", help="The most that each worker takes. [default: 80% of what is free]"),

@@ -1,7 +1,5 @@
 """The primitives on pylibcudf and CuPy, every one on the stream of its lane."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ import pylibcudf as plc
 import rmm
 
 from gdspipe._compute import gpu_arrow, kernels, text
+from gdspipe._compute.cpu import COMPARISONS
 from gdspipe._compute.formula import Formula
 from gdspipe._compute.gpu_library import compiled, cudf_type
 from gdspipe._compute.host_index import slot_count
@@ -26,14 +25,7 @@ _BLOCK = 256
 _MOMENT_THREADS = 16 * _BLOCK
 _BOOL, _INT32 = plc.DataType(plc.TypeId.BOOL8), plc.DataType(plc.TypeId.INT32)
 _Operator = plc.binaryop.BinaryOperator
-_COMPARISONS = {
-    "eq": _Operator.EQUAL,
-    "ne": _Operator.NOT_EQUAL,
-    "lt": _Operator.LESS,
-    "le": _Operator.LESS_EQUAL,
-    "gt": _Operator.GREATER,
-    "ge": _Operator.GREATER_EQUAL,
-}
+_COMPARISONS = {name: getattr(_Operator, spelled.upper()) for name, spelled in COMPARISONS.items()}
 _Side = plc.strings.side_type.SideType
 _SIDES = {"trim": _Side.BOTH, "ltrim": _Side.LEFT, "rtrim": _Side.RIGHT}
 
@@ -119,13 +111,7 @@ class GpuCompute:
         return self.values(column, pa.int32()).get()
 
     def values(self, column: plc.Column, dtype: pa.DataType) -> cupy.ndarray:
-        stored, data = storage(dtype), column.data()
-        if not column.size():
-            return cupy.empty(0, stored)
-        memory = cupy.cuda.UnownedMemory(data.ptr, data.size, column, cupy.cuda.runtime.getDevice())
-        return cupy.ndarray(
-            (column.size(),), stored, cupy.cuda.MemoryPointer(memory, column.offset() * stored.itemsize)
-        )
+        return _view(column, storage(dtype), column.size(), column.offset())
 
     def valid(self, column: plc.Column) -> cupy.ndarray | None:
         if not column.null_count():
@@ -180,12 +166,7 @@ class GpuCompute:
             return True
         if function not in ("lower", "upper"):
             return False
-        return int(self._bytes(column).max()) >= 0x80
-
-    def _bytes(self, column: plc.Column) -> cupy.ndarray:
-        data = column.data()
-        memory = cupy.cuda.UnownedMemory(data.ptr, data.size, column, cupy.cuda.runtime.getDevice())
-        return cupy.ndarray((data.size,), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
+        return int(_view(column, np.dtype(np.uint8), column.data().size, 0).max()) >= 0x80
 
     def join_text(self, columns: Sequence[plc.Column]) -> plc.Column:
         empty = plc.Scalar.from_py("", stream=self._stream)
@@ -289,6 +270,14 @@ class GpuCompute:
         """A copy of a column that is a slice of another, since our kernels know nothing of offsets."""
         sliced = column.offset() or (column.num_children() and column.child(0).size() > column.size() + 1)
         return column.copy(stream=self._stream) if sliced else column
+
+
+def _view(column: plc.Column, dtype: np.dtype, size: int, offset: int) -> cupy.ndarray:
+    """A column's data as an array, which keeps the column alive."""
+    if not size:
+        return cupy.empty(0, dtype)
+    memory = cupy.cuda.UnownedMemory(column.data().ptr, column.data().size, column, cupy.cuda.runtime.getDevice())
+    return cupy.ndarray((size,), dtype, cupy.cuda.MemoryPointer(memory, offset * dtype.itemsize))
 
 
 def _address(span: Any) -> int:

@@ -1,7 +1,5 @@
 """Columns between Arrow on the host and cuDF on the device, and between cuDF's two APIs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What all GPU code shares: cuDF's name for an Arrow type, and our compiled kernels."""
 
-from __future__ import annotations
-
 import functools
 import threading
 from typing import Any

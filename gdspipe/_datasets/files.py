@@ -102,9 +102,7 @@ class _Walk:
         elif stat.S_ISDIR(status.st_mode):
             self._enter(path, real, pattern)
         elif path == self._source:
-            raise GdspipeError(
-                f"{path}: not a file or a folder.\nA pipe cannot be read in parts; save it to a file first."
-            )
+            raise GdspipeError(f"{path}: not a file or a folder.\nA pipe cannot be read in parts, so save it first.")
 
     def _is_output(self, path: str, real: str) -> bool:
         """The output may lie inside a source. Any other way into it would have the run delete what it reads."""
@@ -166,9 +164,9 @@ def _is_hidden(name: str, folder: str) -> bool:
 
 
 def _is_data(name: str, size: int, siblings: Collection[str]) -> bool:
-    usual = name.endswith((".parquet", ".csv", ".jsonl", ".gz")) and name[0] != "~"  # the pattern is slow
+    usual = name.endswith((".parquet", ".csv", ".jsonl", ".gz")) and name[0] != "~"  # The pattern is slow.
     if usual or not (found := _NOT_DATA.fullmatch(name)):
-        return f"{name}.aria2" not in siblings  # aria2 keeps that file beside a download until it is whole
+        return f"{name}.aria2" not in siblings  # aria2 keeps that file beside a download until it is whole.
     if found["flag"]:
         flagged = name.rpartition(".")[0]
         named_as_data = size and _DATA.search(flagged) and not name.lower().endswith(".manifest")

@@ -87,7 +87,7 @@ class FolderGuard:
 
 
 def _appended_files(table: str) -> set[str]:
-    """The files of a Delta table that has only ever been added to. Of any other, none."""
+    """The files of a Delta table that has only ever been added to. Any other table gives an empty set."""
     log = os.path.join(table, "_delta_log")
     commits, files = sorted(store.matches(log, "[0-9]*.json")), set()
     if commits != [f"{log}/{version:020}.json" for version in range(len(commits))]:

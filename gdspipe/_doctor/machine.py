@@ -86,13 +86,12 @@ def acs(case: Case) -> Findings:
 
 def udev(case: Case) -> Findings:
     root, mount = case.system.root, case.storage.mount
+    entry = f"/run/udev/data/b{mount.device}"
     if not root.live and not root.exists("/run"):
         yield undecided("no-udev", "The capture has no /run, so udev cannot be checked.", "Capture /run/udev too.")
     elif not root.exists("/run/udev"):
         yield known_blocker("no-udev", "/run/udev is missing, as in most containers, so KvikIO never enters cuFile.")
-    elif root.exists(f"/sys/dev/block/{mount.device}/dev") and not root.exists(
-        entry := f"/run/udev/data/b{mount.device}"
-    ):
+    elif root.exists(f"/sys/dev/block/{mount.device}/dev") and not root.exists(entry):
         yield known_blocker("no-udev", f"udev has no record of {mount.source} ({entry}), so cuFile cannot identify it.")
 
 

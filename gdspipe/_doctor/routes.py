@@ -77,12 +77,10 @@ def _p2pdma_kernel(case: Case, route: Route) -> Findings:
         yield blocker("p2pdma-raid", evidence, "Use nvidia-fs, which supports RAID0, or mount the drives one by one.")
     multipath = system.root.text("/sys/module/nvme_core/parameters/multipath") == "Y"
     if multipath and route.modules and not system.is_arm:
-        yield blocker(
-            "p2pdma-multipath",
-            "Native NVMe multipath is on (nvme_core.multipath=Y), which blocks P2PDMA on x86.",
-            "Turn it off, unless a drive relies on several paths:\n"
-            f"  echo 'options nvme_core multipath=N' | sudo tee /etc/modprobe.d/nvme-p2pdma.conf\n{_REBOOT}",
-        )
+        evidence = "Native NVMe multipath is on (nvme_core.multipath=Y), which blocks P2PDMA on x86."
+        command = "echo 'options nvme_core multipath=N' | sudo tee /etc/modprobe.d/nvme-p2pdma.conf"
+        fix = f"Turn it off, unless a drive relies on several paths:\n  {command}\n{_REBOOT}"
+        yield blocker("p2pdma-multipath", evidence, fix)
 
 
 def _p2pdma_gpu(case: Case) -> Findings:
@@ -132,11 +130,9 @@ def _nvidia_fs_obstacles(case: Case, route: Route) -> Findings:
     if not route.modules:
         yield blocker("no-direct-driver", f"{route.name} is direct only by P2PDMA.", "Clear each p2pdma finding.")
     elif system.nvidia_fs is None:
-        yield blocker(
-            "no-direct-driver",
-            "nvidia-fs is not loaded (no /proc/driver/nvidia-fs/version), and PCI P2PDMA does not stand in for it.",
-            f"Load nvidia-fs:\n  sudo apt install nvidia-gds && sudo modprobe nvidia_fs\n{route.patch}",
-        )
+        evidence = "nvidia-fs is not loaded (no /proc/driver/nvidia-fs/version), and PCI P2PDMA does not replace it."
+        fix = f"Load nvidia-fs:\n  sudo apt install nvidia-gds && sudo modprobe nvidia_fs\n{route.patch}"
+        yield blocker("no-direct-driver", evidence, fix)
     elif not set(route.modules) & set(system.hooks):
         ofed = f"OFED {system.ofed} is loaded" if system.ofed else "no DOCA or MLNX_OFED module is loaded"
         yield blocker(

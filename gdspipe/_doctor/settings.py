@@ -177,15 +177,5 @@ def mistaken_variables(case: Case) -> Findings:
             yield warning("ignored-variable", f"{name} is set, but current libcufile does not read it.", fix)
 
 
-CHECKS = (
-    config_file,
-    unknown_keys,
-    forced_compat,
-    fallback_forbidden,
-    denylist,
-    posix_threshold,
-    kvikio_compat_mode,
-    kvikio_sizes,
-    mistaken_variables,
-    suggested_config,
-)
+CHECKS = [config_file, unknown_keys, forced_compat, fallback_forbidden, denylist, posix_threshold]
+CHECKS += [kvikio_compat_mode, kvikio_sizes, mistaken_variables, suggested_config]

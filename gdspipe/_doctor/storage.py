@@ -23,13 +23,11 @@ _INODE_FLAGS = {0x4: "compressed", 0x10: "immutable", 0x20: "append-only", 0x800
 def filesystem(case: Case) -> Findings:
     mount = case.storage.mount
     if not mount.point:
-        yield undecided(
-            "mount-unknown", "/proc/self/mountinfo shows no mount for this path.", "Mount /proc, or capture that file."
-        )
+        evidence = "/proc/self/mountinfo shows no mount for this path."
+        yield undecided("mount-unknown", evidence, "Mount /proc, or capture that file.")
     elif mount.fstype == "autofs":
-        yield undecided(
-            "mount-unknown", f"The automount at {mount.point} is not mounted.", f"Mount it:\n  ls {quote(mount.point)}"
-        )
+        evidence = f"The automount at {mount.point} is not mounted."
+        yield undecided("mount-unknown", evidence, f"Mount it:\n  ls {quote(mount.point)}")
     elif mount.fstype == "overlay":
         fix = "Give the container a folder of an NVMe drive with XFS or ext4:\n  docker run -v /mnt/nvme:/data ..."
         yield blocker("filesystem", f"{mount.point} is an overlay filesystem, which has no direct path.", fix)
@@ -127,12 +125,9 @@ def nfs_transport(case: Case) -> Findings:
     if mount.fstype in ("nfs", "nfs4") and not protocol.startswith("rdma"):
         point = quote(mount.point)
         options = quote(f"vers={mount.option('vers') or 3},proto=rdma,port=20049")
-        yield blocker(
-            "nfs-transport",
-            f"{mount.point} is NFS over {protocol}; NFS is direct only over RDMA.",
-            "Enable RDMA on the server, then:\n"
-            f"  sudo umount {point} && sudo mount -t nfs -o {options} {quote(mount.source)} {point}",
-        )
+        remount = f"sudo umount {point} && sudo mount -t nfs -o {options} {quote(mount.source)} {point}"
+        evidence = f"{mount.point} is NFS over {protocol}; NFS is direct only over RDMA."
+        yield blocker("nfs-transport", evidence, f"Enable RDMA on the server, then:\n  {remount}")
 
 
 def cluster_transport(case: Case) -> Findings:
@@ -143,12 +138,10 @@ def cluster_transport(case: Case) -> Findings:
         if "@tcp" not in mount.source or "@o2ib" in mount.source:
             return
         # The source names only the management server's network, and on EFA the data takes another.
-        yield (undecided if system.loaded("kefalnd") else blocker)(
-            "lustre-transport",
-            f"{mount.source} is Lustre over tcp; Lustre is direct only over RDMA.",
-            "Give LNet an RDMA network, and mount by the servers' @o2ib addresses. To see its networks:\n"
-            "  sudo lnetctl net show",
-        )
+        finding = undecided if system.loaded("kefalnd") else blocker
+        evidence = f"{mount.source} is Lustre over tcp; Lustre is direct only over RDMA."
+        fix = "Give LNet an RDMA network, and mount by the servers' @o2ib addresses. To see its networks:"
+        yield finding("lustre-transport", evidence, f"{fix}\n  sudo lnetctl net show")
     elif not system.root.names("/sys/class/infiniband"):
         evidence = f"{mount.fstype} is direct only over RDMA, and /sys/class/infiniband lists no adapter."
         yield blocker("no-rdma", evidence, "Fit an InfiniBand or RoCE adapter, and install DOCA or MLNX_OFED.")
@@ -176,7 +169,7 @@ def distance(case: Case) -> Findings:
     if storage.why_unknown:
         yield info("distance", f"No GPU is known to be nearest: {storage.why_unknown}. Reads are spread evenly.")
     elif tier(min(storage.distances.values())) == "other socket":
-        evidence = f"Reads of {storage.drive} cross sockets to reach any GPU, and cuFile may stage them in another."
+        evidence = f"Reads of {storage.drive} cross sockets to reach any GPU, so cuFile may stage them via another."
         yield warning("distance", evidence, "Keep each drive or array on one GPU's socket; `gdspipe topo` shows them.")
 
 
@@ -207,19 +200,6 @@ def inode_flags(case: Case) -> Findings:
         yield blocker("inode-flags", f"{case.sample} is {' and '.join(names)}, so cuFile cannot read it directly.", fix)
 
 
-CHECKS = (
-    filesystem,
-    ext4_journal_mode,
-    block_device,
-    device_mapper,
-    raid_level,
-    protection_information,
-    fabrics_transport,
-    controller_state,
-    nfs_transport,
-    cluster_transport,
-    userspace_rdma,
-    distance,
-    direct_open,
-    inode_flags,
-)
+CHECKS = [filesystem, ext4_journal_mode, block_device, device_mapper, raid_level, protection_information]
+CHECKS += [fabrics_transport, controller_state, nfs_transport, cluster_transport, userspace_rdma]
+CHECKS += [distance, direct_open, inode_flags]

@@ -37,9 +37,7 @@ def parse_column(column: pa.ChunkedArray, dtype: pa.DataType, lenient: bool) -> 
     texts = pc.unique(column).drop_null()
     values = [_parse(text, dtype) for text in texts.to_pylist()]
     if not lenient and None in values:
-        raise Fault(
-            f"{texts[values.index(None)].as_py()[:80]!r} is not a valid {dtype}. TRY_CAST makes such values null."
-        )
+        raise Fault(f"{texts[values.index(None)].as_py()[:80]!r} is not a valid {dtype}. TRY_CAST makes it null.")
     return pa.chunked_array([pa.array(values, dtype)]).take(pc.index_in(column, value_set=texts))
 
 

@@ -1,7 +1,5 @@
 """From SQL text to a small tree of our own, so that only the process that parses loads sqlglot."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +15,7 @@ class Syntax:
 
     kind: str
     data: Any
-    args: tuple[Syntax, ...] = ()
+    args: "tuple[Syntax, ...]" = ()
 
 
 _BINARY = {

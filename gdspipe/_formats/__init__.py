@@ -4,7 +4,7 @@ A columnar format is a `ColumnarFormat` that is listed here. A file that none of
 """
 
 import re
-from typing import Any, Literal
+from typing import Literal
 
 from gdspipe._formats.columnar import ColumnarFormat
 from gdspipe._formats.orc import Orc
@@ -42,7 +42,7 @@ def title(layout: Layout) -> str:
 
 def describe(layout: Layout) -> JsonObject:
     """What was detected, as `plan --json` gives it."""
-    found: dict[str, Any] = {"format": layout.format}
+    found: JsonObject = {"format": layout.format}
     if layout.schema is None:
         found |= {"compression": layout.compression, "encoding": layout.encoding}
     if dialect := layout.dialect:

@@ -24,7 +24,7 @@ def take_fingerprints(files: Sequence[tuple[str, int]], lengths: Collection[int]
             compression = packing.detect_compression(store.read_ranges(path, (0, 16))[0], path)
             try:
                 taken.append(_take(path, compression, most, lengths))
-            except DataError:  # reading will say what is wrong with it
+            except DataError:  # Reading it will say what is wrong with it.
                 taken.append(_take(path, None, most, lengths))
         except OSError as error:
             raise unreadable(path, error) from None
@@ -39,7 +39,7 @@ def _take(path: str, compression: str | None, most: int, lengths: Collection[int
         while block and length <= most and (compression or size <= most):
             digest.update(block := read(_BLOCK_BYTES))
             tail, length = (tail + block[-END_BYTES:])[-END_BYTES:], length + len(block)
-    if block:  # there is more
+    if block:  # The file goes on.
         with open_inflated(path, None, max(0, size - END_BYTES)) as read:
             tail = read(END_BYTES)
     known = None if block and compression else size if block else length

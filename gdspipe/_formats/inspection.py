@@ -18,8 +18,6 @@ from gdspipe._text import packing
 _QUICK_SECONDS = 200e-6  # for a file that is in the page cache and like the one before
 _GRACE_SECONDS = 0.05
 _turn = threading.Lock()
-
-
 Inspection = tuple[list[Contents], TextEvidence]
 
 

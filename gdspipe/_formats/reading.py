@@ -1,7 +1,5 @@
 """What a job reads from every shard, and what reading can show to be wrong with that."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -30,7 +28,7 @@ class Reading:
     def spelled(self, name: str) -> tuple[str, ...]:
         return self.spellings.get(name, (name,))
 
-    def only_counting(self) -> Reading:
+    def only_counting(self) -> "Reading":
         """The least reading that finds every record. Arrow's JSON parser needs a column, so it gets an absent one."""
         text = {}
         for family, schema in self.text.items():

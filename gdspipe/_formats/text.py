@@ -1,7 +1,5 @@
 """Delimited text and JSON as files: opening them, and finding each one's dialect and a sample of its values."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 from collections import defaultdict
@@ -33,9 +31,9 @@ class TextEvidence:
     bad_start: str | None = None  # a JSON file's first record, to explain a dataset that shows no column
     json_keys: dict[frozenset[str], str] = field(default_factory=dict)  # those near a file's start, and one such file
     lone_objects: dict[str, frozenset[str]] = field(default_factory=dict)  # the keys of `.json` files of one record
-    sparse: str | None = None  # a JSON file of those whose keys are data
+    sparse: str | None = None  # a JSON file whose keys are values, such as ids, and not columns
 
-    def merged(self, later: TextEvidence) -> TextEvidence:
+    def merged(self, later: "TextEvidence") -> "TextEvidence":
         return TextEvidence(
             shapes.merge_families(self.shapes, later.shapes),
             {key: self.guesses.get(key, []) + later.guesses.get(key, []) for key in self.guesses | later.guesses},
@@ -63,7 +61,7 @@ def open_text(path: str, layout: Layout, start: int) -> Iterator[Read]:
 class TextInspector:
     def __init__(self, options: ReadOptions, files: int) -> None:
         self.options, self.share, self.result = options, _SAMPLE_BYTES // files, TextEvidence()
-        self._layouts: dict[Layout, Layout] = {}  # one object each, so that it is pickled once
+        self._layouts: dict[Layout, Layout] = {}  # Equal layouts share an object, which is pickled once.
         self._firsts: dict[Layout, str] = {}
         self._samples: dict[Layout, bytearray] = defaultdict(bytearray)
         self._detector = dialect.Detector(options)

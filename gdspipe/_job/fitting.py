@@ -153,7 +153,7 @@ class Fitter:
         """Results in order. Small calls share a task, since there may be a thousand columns with few values."""
         bundles: list[list[int]] = []
         filled = room = min(_TASK_BYTES, self._resources.state_bytes)
-        for place in sorted(range(len(calls)), key=lambda place: -sizes[place]):  # the longest start first
+        for place in sorted(range(len(calls)), key=lambda place: -sizes[place]):  # The longest start first.
             if filled >= room:
                 bundles.append([])
                 filled = 0

@@ -74,7 +74,7 @@ def _similar_names(files: list[SourceFile]) -> list[list[int]]:
 
 
 def _copies(group: list[int], files: list[SourceFile]) -> list[int]:
-    """Those that hold the same bytes as another, packed in another way. A plain file is the one to keep."""
+    """The files that hold the same bytes as another, compressed in another way. A plain file is the one to keep."""
     prints = {place: found for place in group if (found := files[place].fingerprint)}
     originals: dict[str, str | None] = {}
     by_name: dict[str, int] = {}

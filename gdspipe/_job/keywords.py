@@ -14,6 +14,8 @@ from gdspipe._messages import suggestion
 from gdspipe._model import StrPath
 from gdspipe._placement import Affinity
 
+Sources = StrPath | Iterable[StrPath]
+
 
 class SourceOptions(TypedDict, total=False):
     """The options that concern reading. Each is the command's flag of the same name, and None leaves it unset."""

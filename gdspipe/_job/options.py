@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gdspipe import _expr, _formats
 from gdspipe._errors import UsageError
-from gdspipe._job.keywords import check_keyword
+from gdspipe._job.keywords import Sources, check_keyword
 from gdspipe._job.pipelines import load_pipeline
 from gdspipe._messages import parse_size
 from gdspipe._model import JsonObject, ReadOptions, StrPath
@@ -27,10 +27,7 @@ _DELIMITERS = {"\\t": "\t", "tab": "\t", "space": " ", "\\x01": "\1", "\\001": "
 
 
 def check_options(
-    sources: StrPath | Iterable[StrPath],
-    keywords: Mapping[str, object],
-    out: StrPath | None = None,
-    pipeline: Spec | StrPath | None = None,
+    sources: Sources, keywords: Mapping[str, object], out: StrPath | None = None, pipeline: Spec | StrPath | None = None
 ) -> Options:
     given: JsonObject = {name: value for name, value in keywords.items() if value is not None}
     for name, value in given.items():

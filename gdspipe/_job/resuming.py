@@ -66,7 +66,8 @@ def _as_now(journal: Journal, options: Options) -> JsonObject:
     def retyping(types: list[list[str]]) -> list[list[str]]:
         return [pair for pair in types if pair in before.get("types", ()) or stored.get(pair[0]) != parse_type(pair[1])]
 
-    if "types" in now and retyping(now["types"]) == before.get("types", []):  # declaring the type that a column has
+    # Declaring the type that a column already has changes nothing.
+    if "types" in now and retyping(now["types"]) == before.get("types", []):
         before["types"] = now["types"]
     return before
 

@@ -25,8 +25,8 @@ from gdspipe._runtime.cluster import Client
 from gdspipe._runtime.session import Session
 from gdspipe._runtime.worker import Setup, why_no_gpu
 from gdspipe._store import store
-from gdspipe._store.lock import local_lock_notice
-from gdspipe._topology.host import mount_of
+from gdspipe._store.log import local_lock_notice
+from gdspipe._topology import mount_of
 
 _SMALL_BYTES, _SMALL_FILES = 128 << 20, 2000
 _OBJECTS_A_COLLECTION = 100_000
@@ -54,9 +54,7 @@ def started(
             if folder and not resumed:
                 folder.start_afresh()
             elif folder and not folder.is_overwriting and folder.unfinished_overwrite().options is not None:
-                observer.notice(
-                    "A run with --overwrite did not finish. Its work is dropped, and the earlier output goes on."
-                )
+                observer.notice("A run with --overwrite did not finish. It is dropped, and the earlier output goes on.")
                 folder.abandon_overwrite()
             if parts := [damaged[shard] for shard in plan.update.forget]:
                 observer.notice(f"Parts were removed or changed, and are written again: {listed(parts, 3)}.")
@@ -119,14 +117,12 @@ def _local_engine(options: Options) -> tuple[str, str]:
     reason = why_no_gpu()
     if reason and (options.engine == "gpu" or options.io == "gds"):
         asked = "--io gds" if options.io == "gds" else "--engine gpu"
-        raise GdspipeError(
-            f"{asked} needs the GPU engine, which cannot run: {reason}.\nMend that, or leave {asked} out."
-        )
+        raise GdspipeError(f"{asked} needs the GPU engine, which cannot run: {reason}.\nMend that, or drop {asked}.")
     return ("cpu", reason) if reason else ("gpu", "a GPU and RAPIDS are here" if options.engine == "auto" else "")
 
 
 def _local_sizes(sources: Sequence[str]) -> Iterator[int]:
-    """Roughly those of the files to read. The real listing needs the cluster, whose kind depends on these."""
+    """Estimate the sizes of the files. The real listing needs the cluster, whose kind depends on these."""
     for source in sources:
         root = root_of(source)
         for match in [root] if root == source or "**" in source else store.matches(root, os.path.relpath(source, root)):

@@ -122,7 +122,7 @@ def _once_each(view: _View) -> Iterable[tuple[Entry, str]]:
     """A file with several names, by symbolic or hard links, is read once. Its own name beats a symbolic link to it."""
 
     def shared_ending(entry: Entry) -> int:
-        return len(os.path.commonpath([entry.path[::-1], entry.real[::-1]]))  # the names that they end in
+        return len(os.path.commonpath([entry.path[::-1], entry.real[::-1]]))  # Reversed, their endings come first.
 
     chosen: dict[Hashable, tuple[Entry, str]] = {}
     for entry, point in zip(view.listing.entries, view.points, strict=True):
@@ -168,7 +168,7 @@ def _require_files(options: Options, views: list[tuple[str, _View]], copies: Map
             raise GdspipeError(
                 f"{source}: no data files{where}.\nNames that start with _ or ., and the output folder, are skipped."
             )
-        if any(view.shared[index] for view in holders) or source in copies:  # it is known to be there whole
+        if any(view.shared[index] for view in holders) or source in copies:  # All of it is known to be there.
             continue
         if not (bare := [(name, view) for name, view in views if index not in filled[name]]):
             continue

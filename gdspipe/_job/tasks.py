@@ -17,6 +17,7 @@ from gdspipe._runtime import dask_internals, worker
 from gdspipe._runtime.worker import Setup
 
 R = TypeVar("R", covariant=True)
+_unpacked = functools.lru_cache(2)(pickle.loads)  # While a stage is cached, its vocabularies stay on the device.
 
 
 class Sink(Protocol[R]):
@@ -53,13 +54,8 @@ class RowCounter:
         return reader.count()
 
 
-@functools.lru_cache(2)  # While a stage is cached, its vocabularies stay on the device.
-def _unpacked(stage: bytes) -> Stage[Any]:
-    return pickle.loads(stage)
-
-
 def run_shard(packed: bytes, shard: Shard, sources: Sequence[Source]) -> Done[Any]:
-    stage = _unpacked(packed)
+    stage: Stage[Any] = _unpacked(packed)
     if stage.runs_user_code:  # A function that never returns must not keep the cluster's next run waiting.
         dask_internals.leave_thread_pool()
 

@@ -74,10 +74,8 @@ class Epoch:
         """The window's rows at which a batch, or a stretch of one, begins or ends."""
         start, stop = max(window.start, self._start), min(window.stop, self._stop)
         boundary, numbers = self._schedule.boundary, self._numbers
-        inside = numbers[
-            bisect.bisect_right(numbers, start, key=boundary) : bisect.bisect_left(numbers, stop, key=boundary)
-        ]
-        return [row - window.start for row in (start, *map(boundary, inside), stop)]
+        first, last = bisect.bisect_right(numbers, start, key=boundary), bisect.bisect_left(numbers, stop, key=boundary)
+        return [row - window.start for row in (start, *map(boundary, numbers[first:last]), stop)]
 
     def _batch(self, stretches: list[list[_Loaded]]) -> Batch:
         """Copies, so that a batch that is kept or changed in place neither holds nor touches its window."""

@@ -4,8 +4,6 @@ Once a folder holds a complete output, readers see nothing else until a later ru
 in `held`. A run with `--overwrite` keeps a journal, fit and `held` of its own in `next`.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import json
@@ -24,7 +22,7 @@ from gdspipe._messages import listed
 from gdspipe._model import METADATA_DIR, JsonObject
 from gdspipe._output.journal_file import JOURNAL, JournalFile
 from gdspipe._store import store
-from gdspipe._store.lock import locked
+from gdspipe._store.log import locked
 
 REJECTS = f"{METADATA_DIR}/rejects"
 
@@ -70,7 +68,7 @@ class Folder:
         return self._file.home / "held" if self.shows_complete_output else self.path / REJECTS
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[Folder]:
+    def opened(self) -> "Iterator[Folder]":
         existed = store.exists(self.path)
         if store.is_file(self.path):
             raise GdspipeError(f"{self.path} is a file.\nGive --out a new or empty folder.")
@@ -175,8 +173,9 @@ class Folder:
         if self.journal.options is not None:
             self._delete_output()
         for name in ("held", "fitted", JOURNAL):
-            store.sync(self.metadata_dir)
-            store.publish(self._next / name, self.metadata_dir / name)
+            if store.exists(self._next / name):
+                store.sync(self.metadata_dir)
+                store.publish(self._next / name, self.metadata_dir / name)
         store.sync(self.metadata_dir)
         store.delete_folder(self._next)
         self._use(self.metadata_dir)
@@ -207,7 +206,7 @@ class Folder:
     def _move(self, output: Output, *, held: bool) -> None:
         target = self.place(output, held=held)
         for origin in (self.metadata_dir / output.staged, self.place(output, held=True)):
-            if origin != target:
+            if origin != target and store.exists(origin):
                 store.publish(origin, target)
 
     def reconcile(self) -> None:

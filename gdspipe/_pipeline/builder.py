@@ -38,8 +38,7 @@ class Builder:
         self.types: dict[str, pa.DataType] = {field.name: field.type for field in inputs}
         self.statistics, self.join_tables = statistics, join_tables
         self.steps: list[Step] = []
-        self.number = 0
-        """Of the operator being bound."""
+        self.number = 0  # of the operator that is being bound
 
     @property
     def schema(self) -> pa.Schema:

@@ -29,23 +29,18 @@ _SUBSET = "__gdspipe_subset__"
 
 @dataclass(frozen=True)
 class Applied:
-    frames: dict[str, Frame]
-    """One for every subset, empty or not. Rows that are in none were filtered."""
-    unseen: dict[str, tuple[int, int]]
-    """For each categorified column, how many values got id 1, out of how many that were not null."""
+    frames: dict[str, Frame]  # There is one for every subset, empty or not. Rows that are in none were filtered.
+    unseen: dict[str, tuple[int, int]]  # by categorified column, the values that got id 1 and those that were not null
     added: int
 
 
 @dataclass(frozen=True)
 class Program:
     definition: Definition
-    inputs: pa.Schema
-    """The types that the steps were bound to."""
-    source: pa.Schema
-    """The types that batches come in, which differ from `inputs` only for a pipeline fitted on other data."""
+    inputs: pa.Schema  # the types that the steps were bound to
+    source: pa.Schema  # The types of the batches differ from `inputs` only if the fit was made on other data.
     chain: Chain
-    external: tuple[External, ...]
-    """All such steps, whether or not the chain needs them."""
+    external: tuple[External, ...]  # all such steps, whether or not the chain needs them
     split: Split | None
     schema: pa.Schema
     lines: tuple[str, ...]

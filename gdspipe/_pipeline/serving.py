@@ -30,9 +30,7 @@ class Server:
     def transform(self, frame: Any) -> Any:
         library = type(frame).__module__.partition(".")[0] if hasattr(frame, "iloc") else None
         if not (isinstance(frame, pa.Table | pa.RecordBatch) or (library and hasattr(frame, "columns"))):
-            raise UsageError(
-                f"transform takes a pandas or cuDF DataFrame or an Arrow table, not {type(frame).__name__}."
-            )
+            raise UsageError(f"transform takes a pandas, cuDF or Arrow table, not {type(frame).__name__}.")
         absent = self._program.chain.reads - set(frame.columns if library else frame.column_names)
         if absent not in self._by_absent:
             self._by_absent[absent] = self._program.without(set(absent))

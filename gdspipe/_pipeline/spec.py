@@ -1,7 +1,5 @@
 """A pipeline as a job gets it: its definition, and its fit if it has one. `gdspipe.Pipeline` holds one."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -32,18 +30,16 @@ class Spec:
     fit: Fit | None = None
 
     @classmethod
-    def stored(cls, folder: Path, functions: Sequence[Function] = ()) -> Spec:
+    def stored(cls, folder: Path, functions: Sequence[Function] = ()) -> "Spec":
         """The fitted pipeline in `folder`. Functions are never stored, so those of its Maps are given again."""
         fit, data = read_manifest(folder)
         maps, given = sum("map" in step for step in data["steps"]), iter(functions)
         if functions and len(functions) != maps:
-            raise UsageError(
-                f"The pipeline in {folder} has {counted(maps, 'Map step')}, but got {len(functions)} functions."
-            )
+            raise UsageError(f"{folder} has {counted(maps, 'Map step')}, but got {len(functions)} functions.")
         steps = tuple(Map(next(given, absent_function)) if "map" in s else step_from_data(s) for s in data["steps"])
         return cls(Definition(steps, data["split"], data["shuffle"], data["source"]), fit)
 
-    def restored(self, folder: Path, current: Mapping[str, CurrentTable]) -> Spec:
+    def restored(self, folder: Path, current: Mapping[str, CurrentTable]) -> "Spec":
         """This pipeline as it is fitted in `folder`, joining any `current` tables in place of the stored ones."""
         stored = Spec.stored(folder, self.functions)
         return replace(stored, fit=stored.fit and replace(stored.fit, current=current))
@@ -59,7 +55,9 @@ class Spec:
     @property
     def source_options(self) -> JsonObject:
         """The keywords of `ingest` that the pipeline's `source` sets, and those that its fit was made with."""
-        return {**self.definition.source, **(self.fit.source.options if self.fit else {})}
+        options = {**self.definition.source, **(self.fit.source.options if self.fit else {})}
+        is_old_name = self.fit and options.get("format") == "ndjson"  # A fit of format version 1 may have stored it.
+        return options | {"format": "jsonl"} if is_old_name else options
 
     def fingerprints(self, table_digests: Mapping[int, str] | None = None) -> dict[str, str]:
         """Digests of all that decides the rows, by their names in the journal. Only format 1 took in the tables."""

@@ -1,7 +1,5 @@
 """Which subset each row belongs to. That depends on the row and its file, never on shards or other files."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping
@@ -78,13 +76,12 @@ def _decimal_bits(column: pa.ChunkedArray) -> pa.Array:
 @dataclass(frozen=True)
 class Split:
     subsets: tuple[str, ...]
-    expressions: tuple[Bound, ...]
-    """A condition for each subset or, with `fractions`, the columns to hash."""
+    expressions: tuple[Bound, ...]  # a condition for each subset or, with `fractions`, the columns to hash
     fractions: tuple[float, ...] = ()
     seed: int = 0
 
     @classmethod
-    def bind(cls, split: JsonObject, schema: pa.Schema) -> Split:
+    def bind(cls, split: JsonObject, schema: pa.Schema) -> "Split":
         if "where" in split:
             conditions = split["where"]
             return cls(tuple(conditions), tuple(parse(text).bind_condition(schema) for text in conditions.values()))

@@ -1,7 +1,5 @@
 """The units of a bound pipeline, and the batch they work on. A step names what it reads and writes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -146,7 +144,7 @@ class Chain:
     reads: frozenset[str]
 
     @classmethod
-    def toward(cls, wanted: Iterable[str], steps: Sequence[Step]) -> Chain:
+    def toward(cls, wanted: Iterable[str], steps: Sequence[Step]) -> "Chain":
         live, kept, spent = set(wanted), [], []
         for step in reversed(steps):
             written = [field.name for field in step.writes]

@@ -66,8 +66,7 @@ class Fit:
     """What fitting found. `statistics` is plain data, by the key of the step that uses it."""
 
     folder: Path
-    token: str
-    """Marks every file of this fit, so that those of two fits are never mixed."""
+    token: str  # It marks every file of this fit, so that those of two fits are never mixed.
     inputs: pa.Schema
     statistics: Mapping[str, JsonObject]
     source: SourceFacts
@@ -105,9 +104,8 @@ class Fit:
 
     def write_manifest(self, definition: JsonObject) -> None:
         manifest: JsonObject = {"version": self.version, "hash_version": hashing.VERSION, "token": self.token}
-        manifest |= {"pipeline": definition}
-        manifest |= {"input_schema": encode_schema(self.inputs), "statistics": self.statistics}
-        manifest |= {"source": self.source.as_data()}
+        manifest |= {"pipeline": definition, "input_schema": encode_schema(self.inputs)}
+        manifest |= {"statistics": self.statistics, "source": self.source.as_data()}
         with store.create(self.folder / MANIFEST) as file:
             file.write(json.dumps(manifest, indent=1, allow_nan=False).encode())
 

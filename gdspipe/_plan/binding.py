@@ -31,7 +31,7 @@ class Binding:
 
     @property
     def schema(self) -> pa.Schema:
-        """Of the output."""
+        """The schema of the output."""
         kept = pa.schema([self.reading.schema.field(name) for name in self.reading.kept])
         return self.program.schema if self.program else kept
 
@@ -49,7 +49,7 @@ class Binding:
 
     @property
     def host_expressions(self) -> list[str]:
-        """Those that the GPU engine hands, in part, to pyarrow."""
+        """The expressions that the GPU engine hands, in part, to pyarrow."""
         found = [self.reading.filter, *(self.program.expressions if self.program else ())]
         return [expression.text for expression in found if expression and expression.visits_host]
 

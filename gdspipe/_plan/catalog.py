@@ -1,7 +1,5 @@
 """The files of this run, what inspection found in them, and the schema that follows."""
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -29,23 +27,21 @@ class Catalog:
     evidence: TextEvidence = field(default_factory=TextEvidence)
     sidecars: frozenset[int] = frozenset()  # JSON files that describe the data
 
-    def with_inspections(self, inspections: Iterable[tuple[list[int], Inspection]]) -> Catalog:
+    def with_inspections(self, inspections: Iterable[tuple[list[int], Inspection]]) -> "Catalog":
         contents, evidence = dict(self.contents), self.evidence
         for ids, (found, sampled) in inspections:
             contents.update(zip(ids, found, strict=True))
             evidence = evidence.merged(sampled)
         return replace(self, contents=contents, evidence=evidence)
 
-    def with_findings(self, findings: Findings) -> Catalog:
+    def with_findings(self, findings: Findings) -> "Catalog":
         """The files that the findings name must then be inspected again."""
-        evidence = replace(
-            self.evidence, shapes=functools.reduce(shapes.merge_families, findings.shapes, self.evidence.shapes)
-        )
-        return replace(self, files={**self.files, **findings.files}, evidence=evidence)
+        widened = functools.reduce(shapes.merge_families, findings.shapes, self.evidence.shapes)
+        return replace(self, files={**self.files, **findings.files}, evidence=replace(self.evidence, shapes=widened))
 
     @functools.cached_property
     def layouts(self) -> dict[Layout, str]:
-        """Each with its first file."""
+        """Each layout, with the path of the first file that has it."""
         layouts, seen = dict[Layout, str](), set()
         for file_id, file in self.files.items():
             layout = file_id in self.contents and self.contents[file_id].layout

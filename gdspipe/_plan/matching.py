@@ -37,7 +37,7 @@ class Match:
     unproved: set[int] = field(default_factory=set)  # old ids of changed files that may well be the same
     new: list[int] = field(default_factory=list)
     absent: set[int] = field(default_factory=set)
-    away: set[int] = field(default_factory=set)  # absent because their host is
+    away: set[int] = field(default_factory=set)  # absent files whose host is not in the cluster
     carried: dict[int, SourceFile] = field(default_factory=dict)  # deleted or outdated files, as they now stand
 
 
@@ -64,7 +64,7 @@ def match_files(journal: Journal, snapshot: Snapshot, options: Options) -> Match
                 file = file._replace(first_name=old.first_name)
                 match.changed[id] = fresh
                 match.unproved |= {id} if _content(old) == _content(file) and not _differ(old, file) else set()
-                match.carried[id] = _placed(old, file.path, file.name, file)  # an undo must find it under this name
+                match.carried[id] = _placed(old, file.path, file.name, file)  # An undo looks for it by this name.
             else:
                 match.new.append(fresh)
             id, fresh = fresh, fresh + 1
@@ -94,11 +94,11 @@ def untouched(before: SourceFile, now: SourceFile) -> bool:
 
 
 def _has_same_rows(old: SourceFile, new: SourceFile, *, cut: bool) -> bool:
-    """Whether that is proved. The shards of a `cut` file are ranges of its stored bytes, so those must be the same."""
+    """True only with proof. The shards of a `cut` file are ranges of its stored bytes, so those must not change."""
     if old.path != new.path and partition_of(old.path, old.name) != partition_of(new.path, new.name):
         return False
     before, now = old.fingerprint, new.fingerprint
-    if not (before and now):  # format 1 has nothing but the size to compare after a move
+    if not (before and now):  # After a move, format 1 has only the size to compare.
         return untouched(old, new) or (old.size == new.size and old.path != new.path and old.name == new.name)
     if _differ(old, new) or (cut and before.packing != now.packing):
         return False
@@ -111,7 +111,7 @@ def _differ(old: SourceFile, new: SourceFile) -> bool:
 
 
 def _content(file: SourceFile) -> Hashable:
-    """Equal for files of the same length, start and end, however they are packed."""
+    """A key that is equal for files of the same length, start and end, however they are compressed."""
     found = file.fingerprint
     return (found.head, found.tail, found.length or file.size) if found else None
 
@@ -145,8 +145,8 @@ class _Pairing:
             if untouched(old, new) or (old.fingerprint and _content(old) == _content(new) and not _differ(old, new)):
                 self._pairs[place] = id
 
-        self._pair_content(lambda file: (_inode(file), file.copies[0].mtime_ns))  # renamed, or linked
-        self._pair_content(_stem)  # compressed, or unpacked
+        self._pair_content(lambda file: (_inode(file), file.copies[0].mtime_ns))  # This finds renames and links.
+        self._pair_content(_stem)  # This finds files that were compressed or unpacked.
         if answer != "more":
             self._pair_content(lambda file: (file.name, file.copies[0].mtime_ns) if answer else file.copies[0].mtime_ns)
             without = [id for id in self._free(self._stored) if not known[id].fingerprint]
@@ -177,7 +177,7 @@ class _Pairing:
         return {place: file for place, file in enumerate(self._listed) if place not in self._pairs}
 
     def _pair(self, key: Key, ids: Sequence[int]) -> None:
-        """Files of one key pair in order."""
+        """Pair known and listed files that have equal keys, in order."""
         taken, waiting = set(self._pairs.values()), defaultdict(list)
         for id in reversed([id for id in ids if id not in taken]):
             waiting[key(self._known[id])].append(id)
@@ -186,14 +186,14 @@ class _Pairing:
                 self._pairs[place] = same.pop()
 
     def _pair_content(self, key: Key) -> None:
-        """Equal digests of the whole come first. Equal ends do for files that are too large to have those."""
+        """Pair by the digest of the whole file. A file that was too large to digest is paired by its two ends."""
         ids = [id for id in self._free(self._stored) if self._known[id].fingerprint]
         digested = [id for id in ids if (found := self._known[id].fingerprint) and found.whole]
         self._pair(lambda file: (file.fingerprint and file.fingerprint.whole, key(file)), digested)
         self._pair(lambda file: (_content(file), key(file)), sorted({*ids} - {*digested}))
 
     def _grown(self) -> list[tuple[int, int]]:
-        """Listed files that start with all that is known of a missing one."""
+        """Pair each missing file with the listed ones that start as it did, since they may be that file grown."""
         heads = defaultdict(list)
         for id in self._free(self._stored):
             if found := self._known[id].fingerprint:
@@ -203,12 +203,13 @@ class _Pairing:
         return [(place, id) for place, head in starts for id in heads.get(head, ())[:8]]
 
     def _pair_moved(self) -> None:
-        """By content, and then by the name below SOURCE. Files of the last SOURCE go first."""
+        """Pair by content, and then by the name below SOURCE. Files of the last SOURCE go first."""
         known = self._known
         self._pair_content(lambda file: file.name)
         self._pair_content(lambda file: None)
+        # An equal name alone must not replace the rows of an older SOURCE.
         roots = {root for root in {*map(_root, known.values())} if any(f"{s}/".startswith(root) for s in self._sources)}
-        roots |= {_root(known[id]) for id in self._pairs.values()}  # a name must not replace an older SOURCE's rows
+        roots |= {_root(known[id]) for id in self._pairs.values()}
         ids = sorted((id for id in known if _root(known[id]) in roots), key=lambda id: known[id].gone)
         self._pair(lambda file: (file.name, file.size), [id for id in ids if not known[id].fingerprint])
         self._pair(lambda file: file.name, ids)
@@ -228,10 +229,10 @@ class _Pairing:
             return
         lately = {id for id in missing if not known[id].gone}
         stems = {_stem(known[id]): id for id in missing}
-        doubts = [(place, id, "starts with the same rows as") for place, id in grown]
-        doubts += [(place, id, "holds other rows than the deleted") for place, id in reused.items()]
-        doubts += [(n, stems[_stem(file)], "may be another form of") for n, file in new.items() if _stem(file) in stems]
-        for place, id, fact in doubts:
+        pairs = [(place, id, "starts with the same rows as") for place, id in grown]
+        pairs += [(place, id, "holds other rows than the deleted") for place, id in reused.items()]
+        pairs += [(n, stems[_stem(file)], "may be another form of") for n, file in new.items() if _stem(file) in stems]
+        for place, id, fact in pairs:
             if place in new and id in missing:
                 raise UsageError(
                     f"{new[place].path} {fact} {known[id].path}, whose rows are in the output.\nSay --new-source moved "
@@ -247,7 +248,7 @@ class _Pairing:
 
 
 def _folders(file: SourceFile) -> list[str]:
-    """Those from its SOURCE down to the file."""
+    """The folders from a file's SOURCE down to the file."""
     root, parts = _root(file), file.name.split(os.sep)[:-1]
     return [os.path.join(root, *parts[:depth]).rstrip(os.sep) for depth in range(len(parts) + 1)]
 
@@ -273,7 +274,6 @@ def _placed(file: SourceFile, path: str, name: str, beside: SourceFile) -> Sourc
 
 
 def _share_a_host(one: SourceFile, other: SourceFile) -> bool:
-    """Whether some host has both."""
     return any(mine.host == theirs.host for mine in one.copies for theirs in other.copies)
 
 
@@ -289,7 +289,7 @@ def _same_place(file: SourceFile, ids: list[int], known: dict[int, SourceFile], 
         old = known[id]
         return _content(old) == _content(file) if old.fingerprint else untouched(old, file)
 
-    if same_path == "distinct":  # a copy to or from a shared filesystem is still one file
+    if same_path == "distinct":  # A file that was copied to or from a shared filesystem is still one file.
         shared = any(not copy.host for one in (file, *map(known.__getitem__, ids)) for copy in one.copies)
         return next((id for id in ids if shared and is_copy(id)), None)
     if len(ids) > 1:

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
-from gdspipe._errors import GdspipeError
+from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._formats.hive import partition_of, split_name
 from gdspipe._formats.reading import Findings
 from gdspipe._journal import Change, Journal, Update
 from gdspipe._messages import counted, listed
 from gdspipe._model import Piece, Shard, Source, SourceFile
 from gdspipe._pipeline.builder import JoinTables
+from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.storage import Fit
 from gdspipe._placement import Routes
 from gdspipe._plan.binding import Binding, bind
 from gdspipe._plan.catalog import Catalog
 from gdspipe._plan.cutting import Cut, Numbering, cut
-from gdspipe._plan.matching import Snapshot, match_files
+from gdspipe._plan.matching import Match, Snapshot, match_files
 from gdspipe._plan.options import Options
-from gdspipe._plan.refusals import refuse_losses, refuse_resplitting
 from gdspipe._plan.schema import Frozen, SourceSchema
 
 
@@ -69,7 +69,7 @@ class Planner:
         self._again = [*journal.pending, *self._with_stale(journal.live), *(journal.shards[id] for id in self._damaged)]
 
     def _with_stale(self, shards: Iterable[Shard]) -> list[Shard]:
-        """Those that hold a changed file, or a part of a missing one that was not read to its end."""
+        """The shards that hold a changed file, or a part of a missing file that was not read to its end."""
         return [shard for shard in shards if self._stale and any(piece.file in self._stale for piece in shard.pieces)]
 
     @property
@@ -78,9 +78,9 @@ class Planner:
         return bool(self._with_stale(self._journal.shards[id] for id in self._journal.replacing))
 
     def files_to_inspect(self) -> list[int]:
-        """Those that may have to be read. Raises if rows that must be read again cannot be."""
+        """The files that may have to be read. Raises if rows that must be read again cannot be."""
         match = self._match
-        refuse_losses(self._journal, match, self._damaged, self._snapshot.hosts)
+        _refuse_losses(self._journal, match, self._damaged, self._snapshot.hosts)
         needed = {*_files_of(self._again), *match.new, *match.changed.values()}
         return [id for id in match.files if self.frozen is None or id in needed]
 
@@ -91,7 +91,7 @@ class Planner:
         if not options.quarantine:
             catalog.require_readable([*new, *match.changed.values(), *(journal.unfinished_files & match.files.keys())])
         stored_again = set(_files_of(shard for shard in self._again if shard.id in journal.commits))
-        refuse_resplitting(binding.program, journal, match, stored_again, grows=bool(new))
+        _refuse_resplitting(binding.program, journal, match, stored_again, grows=bool(new))
 
         # An unfinished run of format 1 took its statistics from a first subset that a split by row no longer gives.
         refit = bool(self.frozen is None and journal.version == 1 and journal.learned and binding.reading.row_keys)
@@ -152,7 +152,7 @@ class Planner:
     def _update(
         self, journal: Journal, binding: Binding, change: Change, committed: Collection[int], *, learned: bool | None
     ) -> tuple[Update, list[str]]:
-        """Until the first success, other types or other rows to fit on make all the work so far void."""
+        """Until a run has succeeded, a change of the types or of the rows to fit on restarts all the work."""
         if self.frozen is not None:
             return Update((), False, change, (), self.frozen), []
         schema, old = binding.reading.schema, journal.schema
@@ -173,7 +173,7 @@ class Planner:
         }
 
     def _files_to_record(self, files: Mapping[int, SourceFile], change: Change) -> dict[int, SourceFile]:
-        """Those that are new to the plan or have changed. Copies count too, so that they are not compared again."""
+        """The files that are new or have changed. Copies are recorded too, so that they are not compared again."""
         known, planned = self._journal.files, set(_files_of(change.shards))
         found = {id: file for id, file in files.items() if known.get(id, None if id in planned else file) != file}
         recorded = set(known.values()) if self._snapshot.copies else set()
@@ -213,6 +213,51 @@ def _files_of(shards: Iterable[Shard]) -> list[int]:
 
 
 def _by_file(shards: list[Shard]) -> Iterator[list[Shard]]:
-    """A pack by itself, or all the shards of one file."""
+    """Group the shards: each group is one pack, or all the shards of one file."""
     for _, group in itertools.groupby(shards, lambda shard: shard.pieces[0].file):
         yield list(group)
+
+
+def _refuse_resplitting(
+    program: Program | None, journal: Journal, match: Match, again: set[int], *, grows: bool
+) -> None:
+    """Format 1 split rows by their place in a shard, and told 5.0 from 5. No stored row may change its subset."""
+    if not (program and program.split):
+        return
+    old_fit = (program.fit and program.fit.version == 1) or (journal.first_version == 1 and journal.commits)
+    if program.split.float_keys and old_fit and (grows or again or journal.pending):
+        raise UsageError(
+            f"The split by {listed(program.split.float_keys)} was made by an earlier gdspipe, which hashed floats "
+            "in another way, so equal keys would land in different subsets.\nFit again, with --overwrite."
+        )
+    files = (journal.files[id] for id in sorted(again) if id not in match.absent)
+    if program.split.by_row and (old := next((file for file in files if not file.first_name), None)):
+        raise UsageError(
+            f"{old.path} must be read again, but an earlier gdspipe split its rows by their place in a shard, so "
+            "some would move to another subset.\nSplit all the rows anew with --overwrite."
+        )
+
+
+def _refuse_losses(journal: Journal, match: Match, damaged: Mapping[int, str], present: Collection[str]) -> None:
+    """Rows must not go missing with a part, a file or a host. `present` are the hosts in the cluster."""
+    for shard, part in damaged.items():
+        for piece in journal.shards[shard].pieces:
+            if piece.file in match.absent:
+                raise GdspipeError(
+                    f"{part} was removed or changed, and its source {journal.files[piece.file].path} is gone.\n"
+                    "Restore either, or start afresh with --overwrite."
+                )
+    away = [journal.files[id] for id in sorted(match.away & journal.unfinished_files)]
+    if away:
+        hosts = sorted({copy.host for file in away for copy in file.copies})
+        raise GdspipeError(
+            f"{listed(hosts)} is not in the cluster, and holds unfinished files: {listed(f.path for f in away)}.\n"
+            "Bring it back (--workers waits for it) and repeat the command, or start afresh with --overwrite."
+        )
+    missing = {copy.host for file in journal.files.values() for copy in file.copies} - set(present)
+    same_name = sorted(host for host in missing if host.rpartition("#")[0] in present)
+    if same_name and (match.new or match.changed):
+        raise GdspipeError(
+            f"Several hosts are named {same_name[0].rpartition('#')[0]} and one is not in the cluster, so the "
+            "others cannot be told apart.\nBring it back, or name the hosts apart and use --overwrite."
+        )

@@ -29,7 +29,7 @@ class FileColumn(NamedTuple):
     name: str  # as those files spell it
     dtype: pa.DataType
     path: str
-    family: str | None  # if it is text
+    family: str | None  # None unless they are text
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Frozen:
 
     schema: pa.Schema
     untyped: frozenset[_types.FieldPath]  # columns and fields that are text only because they have had no value
-    keep: bool  # its columns are there even if no file has them
+    keep: bool  # whether to keep its columns even if no file has them
 
 
 @dataclass
@@ -49,9 +49,9 @@ class SourceSchema:
     spellings: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of the names that files write in another case
     shapes: dict[str, Shapes] = field(default_factory=dict)  # by family
     rules: dict[str, dict[str, Rule]] = field(default_factory=dict)  # by family and spelling; hidden columns too
-    hidden: set[str] = field(default_factory=set)  # nameless and so far empty: checked, but not kept
+    hidden: set[str] = field(default_factory=set)  # Nameless, empty columns are checked but not kept.
     declared: set[str] = field(default_factory=set)
-    untyped: set[_types.FieldPath] = field(default_factory=set)  # no sample in_files a value
+    untyped: set[_types.FieldPath] = field(default_factory=set)  # fields for which no sample has a value
     example_files: dict[str, str] = field(default_factory=dict)  # a file that has the column
     errors: dict[str, str] = field(default_factory=dict)
     notices: dict[str, str] = field(default_factory=dict)
@@ -106,7 +106,7 @@ def fix_schema(
             rule = _rule(shape, result.types[name], family, options, fixed=is_fixed, declared=name in declared)
             result.rules.setdefault(family, {})[spelling] = rule
             if not fixed and (ambiguity := ambiguity_of(shape, families[family][spelling], family, options)):
-                result.notices.setdefault(name, f"{ambiguity.fact} ({ambiguity.way_out})")
+                result.notices.setdefault(name, ambiguity)
     for key, texts in folders.items():
         name = same.get(key, key)
         for text in hive.misfits(list(texts), result.rules[FOLDERS][key], options)[:1]:
@@ -129,7 +129,7 @@ def disputed_columns(layouts: Iterable[Layout]) -> tuple[str, ...]:
 def missing_columns(
     layouts: Mapping[Layout, str], json_keys: Mapping[frozenset[str], str], schema: SourceSchema, names: Sequence[str]
 ) -> str | None:
-    """A notice of the columns that some files lack. One JSON file's records lack keys as a matter of course."""
+    """A notice of the columns that some files lack. It is normal for some records of a JSON file to lack a key."""
     kinds: list[tuple[Collection[str], str]]
     kinds = [(layout.names or schema.shapes.get(layout.family, ()), path) for layout, path in layouts.items()]
     elsewhere = frozenset().union(*json_keys)
@@ -169,7 +169,7 @@ def _columns(
     for column in layout.schema:
         is_index = (column.name, INDEX) in layout.conversions
         if is_index and frozen and frozen.keep and column.name not in frozen.schema.names:
-            continue  # an index is no reason to refuse a file that has every column of the output
+            continue  # An index is no reason to refuse a file that has every column of the output.
         try:
             yield FileColumn(column.name, _types.standard(column.type), path, None)
         except DataError as error:
@@ -188,7 +188,7 @@ def _declared(
     json_file = next((path for layout, path in layouts.items() if layout.family == JSON), None)
     declared: dict[str, pa.DataType] = {}
     for pattern, name in sorted(options.types, key=lambda pair: pair[0] in by_name):
-        if json_file and pattern not in by_name and not set(pattern) & set("*?["):  # a key too rare for the samples
+        if json_file and pattern not in by_name and not set(pattern) & set("*?["):  # The samples may miss a key.
             by_name[pattern] = [FileColumn(pattern, pa.null(), json_file, JSON)]
             result.shapes[JSON] = result.shapes.get(JSON, {}) | {pattern: values.allowed(options)}
         declared |= dict.fromkeys(expand([pattern], list(by_name), "--type"), _types.parse_type(name))
@@ -226,7 +226,7 @@ def _merged(name: str, in_files: list[FileColumn], result: SourceSchema) -> pa.D
 
 
 def _note_untyped(name: str, in_files: list[FileColumn], result: SourceSchema, frozen: Frozen | None) -> None:
-    """What has had no value is stored as text. That is no evidence, so numbers that come later must not become text."""
+    """A field with no value is stored as text for want of evidence, so numbers that come later must be refused."""
     if frozen:
         untyped = {path for path in _types.leaf_types(result.types[name], (name,)) if path in frozen.untyped}
     else:

@@ -1,7 +1,5 @@
 """`gdspipe.Report`, and the types of its entries. docs/reports.md gives the meaning of each key."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Literal, TypedDict
 
 from gdspipe._model import JsonObject

@@ -1,7 +1,5 @@
 """Progress, reports and plans in a terminal."""
 
-from __future__ import annotations
-
 import datetime
 import re
 import time
@@ -36,7 +34,7 @@ class TerminalWatcher(Watcher):
         self._current: Progress | None = None
         self._since = self._logged = 0.0
 
-    def __enter__(self) -> TerminalWatcher:
+    def __enter__(self) -> "TerminalWatcher":
         return self
 
     def __exit__(self, *failure: object) -> None:

@@ -53,7 +53,7 @@ def silence_dask() -> None:
         os.environ.setdefault("DASK_LOGGING__DASK_CUDA", "critical")
         os.environ.setdefault("PYTHONWARNINGS", "ignore")
         noisy = ("distributed", "tornado", "bokeh", "asyncio")
-        for name in (*noisy, *logging.root.manager.loggerDict):  # Dask gives some children levels of their own
+        for name in (*noisy, *logging.root.manager.loggerDict):  # Dask gives some children their own levels.
             if name.startswith(noisy):
                 logging.getLogger(name).setLevel(logging.CRITICAL + 1)
         warnings.simplefilter("ignore")
@@ -77,7 +77,7 @@ def connect(scheduler: str | None, scheduler_file: str | None) -> Iterator[distr
     try:
         yield client
     finally:
-        with contextlib.suppress(Exception):  # the scheduler may be gone
+        with contextlib.suppress(Exception):  # The scheduler may be gone.
             client.close(timeout=2)
 
 
@@ -131,16 +131,12 @@ def too_few_workers(joined: int, wanted: int) -> GdspipeError:
     )
 
 
-def wait_for_workers(client: distributed.Client, count: int) -> None:
-    try:
-        client.wait_for_workers(count, timeout=timeout_seconds("workers"))
-    except TimeoutError:
-        raise too_few_workers(len(client.nthreads()), count) from None
-
-
 def worker_hosts(client: distributed.Client) -> dict[str, str]:
     """The host of each worker address, once there is a worker."""
-    wait_for_workers(client, 1)
+    try:
+        client.wait_for_workers(1, timeout=timeout_seconds("workers"))
+    except TimeoutError:
+        raise too_few_workers(0, 1) from None
     require_our_python("the scheduler", dask_internals.scheduler_python(client, timeout_seconds("lost-host")))
     states = client.run_on_scheduler(dask_internals.worker_poll())
     for address, (*_, python) in states.items():
@@ -169,11 +165,11 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
     settings = {
         "host": LOOPBACK,
         "protocol": "tls",
-        "security": throwaway_security(),  # any user of this host can reach loopback, and Dask runs what it is sent
+        "security": throwaway_security(),  # Any user of this host can reach loopback, and Dask runs what it is sent.
         "dashboard_address": f"{LOOPBACK}:8787",
         "worker_dashboard_address": None,
         "silence_logs": logging.WARNING if "--debug" in sys.argv else logging.CRITICAL + 1,
-        "memory_limit": 0,  # batches bound memory; a worker that Dask paused would never free any
+        "memory_limit": 0,  # Batches bound memory, and a worker that Dask paused would never free any.
         "scheduler_kwargs": {"dashboard": not small and importlib.util.find_spec("bokeh") is not None},
     }
     with warnings.catch_warnings(), tuning.for_workers(), tuning.own_environment_kept(), dask.config.set(_NO_EXPIRY):
@@ -189,7 +185,7 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
     try:
         client = distributed.Client(cluster, set_as_default=False)
         try:
-            with tuning.own_environment_kept(), dask.config.set(_KEEP_NANNIES):  # a worker may restart
+            with tuning.own_environment_kept(), dask.config.set(_KEEP_NANNIES):  # A worker may restart.
                 yield client
         finally:
             with contextlib.suppress(TimeoutError):
@@ -200,7 +196,7 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
 
 def shield_children() -> None:
     """Keep Ctrl-C from this thread and all that it starts. A terminal sends it to workers too, but it is for us."""
-    resource_tracker.ensure_running()  # multiprocessing clears the mask when it starts this
+    resource_tracker.ensure_running()  # Starting it later would clear the signal mask.
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
 
 
@@ -217,7 +213,7 @@ def _shielded(make: Callable[..., distributed.LocalCluster], **settings: Any) ->
 
 
 def _stop(cluster: distributed.LocalCluster) -> None:
-    """At once: a polite close waits for lanes whose work nobody wants, and can time out a run that has finished."""
+    """Stop at once. A polite close waits for lanes whose work nobody wants, and can time out a finished run."""
 
     async def close() -> None:
         for worker in list(cluster.workers.values()):

@@ -33,7 +33,7 @@ class Lost:
     """The call will not return."""
 
     ticket: int
-    died: bool  # its worker went away or fell silent, which the call may have caused
+    died: bool  # whether its worker went away or fell silent, which the call may have caused
 
 
 class Dispatch:
@@ -76,7 +76,7 @@ class Dispatch:
             self._deaths[assignment.shard] += event.died
         else:
             result = event.value if isinstance(event.value, BaseException) else pickle.loads(event.value)
-            if not isinstance(result, Cancelled):  # as by a worker that is closing
+            if not isinstance(result, Cancelled):  # A worker that is closing cancels its tasks.
                 self._placer.release(assignment, time.monotonic() - started)
                 return Finished(assignment.shard, result, assignment, member)
         if self._deaths[assignment.shard] >= _DEATHS:

@@ -19,6 +19,8 @@ from gdspipe._runtime import tuning
 from gdspipe._runtime.cluster import LOOPBACK, cpu_layout, shield_children, timeout_seconds
 from gdspipe._runtime.worker import GPU_LANES, why_no_gpu
 
+_TLS_FILES = {"tls_ca_file": "tls_ca_file", "tls_cert": "tls_worker_cert", "tls_key": "tls_worker_key"}
+
 
 def serve(
     scheduler: str | None,
@@ -26,9 +28,6 @@ def serve(
     engine: str,
     workers: int | None,
     io: str,
-    tls_ca_file: str | None,
-    tls_cert: str | None,
-    tls_key: str | None,
     say: Callable[[str], None],
     **network: str | None,
 ) -> None:
@@ -40,13 +39,13 @@ def serve(
     reason = "--engine cpu" if engine == "cpu" else why_no_gpu()
     if reason and engine == "gpu":
         raise GdspipeError(f"The GPU engine cannot run: {reason}.\nMend that, or use --engine cpu.")
-    files = {"tls_ca_file": tls_ca_file, "tls_worker_cert": tls_cert, "tls_worker_key": tls_key}
+    files = {name: network.pop(flag) for flag, name in _TLS_FILES.items()}
     settings = network | {
         "scheduler_file": scheduler_file,
         "security": distributed.Security(**{name: path for name, path in files.items() if path}),
         "dashboard": False,
         "dashboard_address": f"{LOOPBACK}:0",
-        "memory_limit": 0,  # batches bound memory; a worker that Dask paused would never free any
+        "memory_limit": 0,  # Batches bound memory, and a worker that Dask paused would never free any.
         "death_timeout": timeout_seconds("workers"),
     }
     name = f"{socket.gethostname()}-{os.getpid()}"
@@ -63,9 +62,9 @@ def serve(
         return await _supervise(nannies)
 
     with tempfile.TemporaryDirectory(prefix="gdspipe-") as folder, tuning.for_workers():
-        if not reason and io != "auto":  # cuFile reads its settings once, and another library may start it first
+        if not reason and io != "auto":  # cuFile reads its settings once, and another library may start it first.
             os.environ.update(_proof.environment(io, folder))
-        threading.Thread(target=threading.Event().wait, daemon=True).start()  # takes the signal for this thread
+        threading.Thread(target=threading.Event().wait, daemon=True).start()  # It receives the signal.
         shield_children()
         try:
             stopped_by = asyncio.run(run())

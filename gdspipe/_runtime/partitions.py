@@ -106,7 +106,7 @@ def _empty_cudf(schema: pa.Schema) -> Any:
 
 
 def _frame(futures: list[distributed.Future], empty: Any) -> Any:
-    with dask.config.set({"dataframe.convert-string": False}):  # it would make text of any object column
+    with dask.config.set({"dataframe.convert-string": False}):  # That would make text of any object column.
         if not futures:
             return dd.from_pandas(empty, npartitions=1, sort=False)
         return dd.from_delayed(futures, meta=empty, prefix="gdspipe-frame", verify_meta=False)

@@ -25,7 +25,7 @@ from gdspipe._runtime.worker import Setup, WorkerInfo
 from gdspipe._runtime.workers import Finished, Member, Work
 
 _POLL_SECONDS = 0.5
-_STALL_SECONDS = 2  # a longer gap between two looks at the cluster means that this process was not watching
+_STALL_SECONDS = 2  # A longer gap between two looks at the cluster means that this process was not watching.
 _SCHEDULER_GONE = "Lost the scheduler.\nStart it again and repeat the command: finished shards are kept."
 
 
@@ -35,7 +35,7 @@ class Session:
     def __init__(self, client: distributed.Client, setup: Setup) -> None:
         self.client, self.setup = client, setup
         self._early_notices: list[str] = []
-        self._notice: Callable[[str], None] = self._early_notices.append
+        self._notice: Callable[..., None] = self._early_notices.append
         self.hosts: list[str] = []
         self.infos: dict[str, WorkerInfo] = {}
         self._names: dict[Identity, str] = {}
@@ -62,9 +62,8 @@ class Session:
 
     def start(self, workers: int = 1) -> None:
         """Wait for so many workers, ask each to describe itself, and settle the engine."""
-        cluster.require_our_python(
-            "the scheduler", self._with_scheduler(functools.partial(dask_internals.scheduler_python, self.client))
-        )
+        python = self._with_scheduler(functools.partial(dask_internals.scheduler_python, self.client))
+        cluster.require_our_python("the scheduler", python)
         cluster.checked_reply("the scheduler", self._ask_scheduler(cluster.version_checked(int)))
         deadline = self.clock() + cluster.timeout_seconds("workers")
         self._poll()
@@ -135,11 +134,10 @@ class Session:
                 '`if __name__ == "__main__"`.'
             )
 
-    def send_notices_to(self, notice: Callable[[str], None]) -> None:
+    def send_notices_to(self, notice: Callable[..., None]) -> None:
         """Send notices here, starting with those so far."""
         self._notice = notice
-        while self._early_notices:
-            notice(self._early_notices.pop(0))
+        notice(*self._early_notices)
 
     def close(self) -> None:
         self.abandon(list(self._calls))
@@ -279,9 +277,7 @@ class Session:
         present = {member.reader.host for member in self.members.values()}
         if vacant := [host for host in self.hosts if host not in present and host.partition("#")[0] == name]:
             return vacant[0]
-        self._notice(
-            f"Host {name} joined after the sources were listed, so it reads nothing. --workers waits for every host."
-        )
+        self._notice(f"Host {name} joined after the sources were listed, so it reads nothing (--workers waits for it).")
         return f"{name}#{address}" if name in self.hosts else name
 
     def _admit(self, addresses: list[str]) -> None:

@@ -146,7 +146,7 @@ def _pin(pci: str) -> None:
 
 def pin_threads(near: frozenset[int], allowed: set[int]) -> None:
     for thread in psutil.Process().threads():
-        with contextlib.suppress(OSError):  # it has ended
+        with contextlib.suppress(OSError):  # The thread has ended.
             os.sched_setaffinity(thread.id, near & allowed or allowed)
 
 

@@ -13,7 +13,7 @@ Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
 @dataclass(frozen=True)
 class Member:
-    reader: Reader  # its name is the address
+    reader: Reader  # Its name is the worker's address.
     info: WorkerInfo
 
 
@@ -53,7 +53,7 @@ class Workers(Protocol):
         """Yield each item once, as it finishes."""
 
     def late_hosts(self) -> list[str]:
-        """Those that have joined since the start, up to this moment."""
+        """The hosts that have joined since the start, up to this moment."""
 
 
 class InProcess:

@@ -1,7 +1,5 @@
 """Mean and standard deviation, gathered batch by batch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +20,7 @@ class Moments:
     mean: float = 0.0
     squared_deviations: float = 0.0
 
-    def __add__(self, other: Moments) -> Moments:
+    def __add__(self, other: "Moments") -> "Moments":
         if not self.count:
             return other
         count, gap = self.count + other.count, other.mean - self.mean

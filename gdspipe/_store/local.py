@@ -15,7 +15,7 @@ import pyarrow as pa
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._model import StrPath
 
-has_wildcards, is_visible = glob.has_magic, os.path.lexists
+has_wildcards, is_visible, status = glob.has_magic, os.path.lexists, os.stat
 is_file, is_folder, is_link, resolve = os.path.isfile, os.path.isdir, os.path.islink, os.path.realpath
 
 
@@ -39,10 +39,6 @@ def exists(path: StrPath) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return False
     return True
-
-
-def status(path: StrPath) -> os.stat_result:
-    return os.stat(path)
 
 
 def version(path: StrPath) -> tuple[int, int] | None:
@@ -128,8 +124,8 @@ def make_folder(path: StrPath) -> None:
 
 
 def publish(staged: StrPath, final: StrPath) -> None:
-    """Give a file or folder its final name in one step. It does nothing if that was done already."""
-    if exists(staged):
+    """Give a file or folder its final name in one step. That is safe to repeat."""
+    if exists(staged) or not exists(final):
         make_folder(os.path.dirname(final))
         os.replace(staged, final)
 
@@ -164,6 +160,5 @@ def writing(where: StrPath) -> Iterator[None]:
         yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else error
-        raise GdspipeError(
-            f"Cannot write to {where}: {cause}.\nMend that and repeat the command: finished shards are kept."
-        ) from None
+        way_out = "Mend that and repeat the command: finished shards are kept."
+        raise GdspipeError(f"Cannot write to {where}: {cause}.\n{way_out}") from None

@@ -1,14 +1,24 @@
-"""A file of lines that only grows, for one writer. Each line is on the disk before `append` returns."""
+"""A file of lines that only grows, and the lock that keeps it to one writer."""
 
 import contextlib
+import errno
+import fcntl
 import os
+import struct
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
-from gdspipe._store.local import sync
+from gdspipe._errors import GdspipeError
+from gdspipe._store.local import sync, writing
+
+_WHOLE_FILE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+_LOCAL_LOCKS = ("localflock", "nolock", "local_lock=all", "local_lock=posix")
 
 
 class Log:
+    """Each line is on the disk before `append` returns."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._descriptor: int | None = None
@@ -39,3 +49,35 @@ class Log:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
+
+
+def locked(path: Path, folder: Path) -> IO[str]:
+    """Lock the file at `path`, which guards `folder`, until the result is closed.
+
+    The kernel frees the lock when its holder dies, so it is never stale.
+    On GPFS, `flock` excludes only runs on the same node. `lockf` does not exclude two runs in one process. The lock of
+    an open file description does both.
+    """
+    in_use = GdspipeError(f"{folder} is in use by another run.\nWait for it, or choose another --out.")
+    with contextlib.ExitStack() as on_error:
+        with writing(folder):
+            file = on_error.enter_context(path.open("a"))
+        try:
+            fcntl.fcntl(file, fcntl.F_OFD_SETLK, _WHOLE_FILE)
+            if not os.path.samestat(os.fstat(file.fileno()), os.stat(file.name)):  # Its last holder removed it.
+                raise in_use
+        except OSError as error:
+            if error.errno in (errno.EAGAIN, errno.EACCES, errno.ENOENT):
+                raise in_use from None
+            raise GdspipeError(f"Cannot lock {folder}: {error.strerror}.\nMount it with support for locks.") from None
+        on_error.pop_all()
+    return file
+
+
+def local_lock_notice(folder: Path, mount_options: tuple[str, ...]) -> str | None:
+    if not (option := next((option for option in mount_options if option in _LOCAL_LOCKS), None)):
+        return None
+    return (
+        f"{folder} is mounted with {option}, so its lock holds on this node only, and a run from another node would "
+        "spoil this one. Start every run from one node, or mount it with cluster-wide locks."
+    )

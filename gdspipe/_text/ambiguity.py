@@ -1,46 +1,24 @@
 """Where text can be read in two ways: which one the other columns point to, and what the user is told."""
 
-from typing import NamedTuple
-
 from gdspipe._model import FOLDERS, ReadOptions
 from gdspipe._text import values
 from gdspipe._text.shapes import Shape, Shapes
 
-
-class Ambiguity(NamedTuple):
-    fact: str  # follows a column's name
-    way_out: str
-
-
-_POINT = Ambiguity("has only numbers such as 1.234, and the point is taken as the decimal mark", "--decimal says which")
+# Each notice follows a column's name, and ends with the way out.
+_TEXT, _FLOAT = "so it stays text", "--type NAME=float64 rounds them"
+_POINT = "has only numbers such as 1.234, and the point is taken as the decimal mark (--decimal says which)"
+_STRIP = "derive: {NAME: \"regexp_replace(NAME, '[^0-9.-]', '', 'g')::DOUBLE\"}"
 _BY_SPELLING = {
-    "digits": Ambiguity(
-        "holds whole numbers too large for 64 bits, so it stays text", "--type 'NAME=decimal(38, 0)' parses them"
-    ),
-    "long decimal": Ambiguity(
-        "has more digits than float64 keeps, so it is decimal(38, 18)", "--type NAME=float64 rounds them, and is faster"
-    ),
-    "long number": Ambiguity(
-        "has numbers that float64 would change, so it stays text", "--type NAME=float64 rounds them"
-    ),
-    "amount": Ambiguity(
-        "has numbers with a currency sign or unit, so it stays text",
-        "a --pipeline step parses them, as in derive: {NAME: \"regexp_replace(NAME, '[^0-9.-]', '', 'g')::DOUBLE\"}",
-    ),
-    "1.234": Ambiguity(
-        "has numbers such as 1.234 beside ones with commas, so it stays text", "--decimal says which mark it is"
-    ),
-    "1,234": Ambiguity(
-        "has numbers such as 1,234, so it stays text", "--decimal says whether the comma is the decimal mark"
-    ),
-    "1,234.5": Ambiguity("has numbers with commas or thousands marks, so it stays text", "--decimal parses them"),
-    "float,": Ambiguity("is read with a decimal comma", "--decimal . keeps it as text"),
-    "either order": Ambiguity(
-        "has dates that may be day first or month first, so it stays text", "--date-format says which"
-    ),
-    "like a date": Ambiguity(
-        "looks like dates whose spelling leaves doubt, so it stays text", "--date-format parses them"
-    ),
+    "digits": f"holds whole numbers too large for 64 bits, {_TEXT} (--type 'NAME=decimal(38, 0)' parses them)",
+    "long decimal": f"has more digits than float64 keeps, so it is decimal(38, 18) ({_FLOAT}, and is faster)",
+    "long number": f"has numbers that float64 would change, {_TEXT} ({_FLOAT})",
+    "amount": f"has numbers with a currency sign or unit, {_TEXT} (a --pipeline step parses them, as in {_STRIP})",
+    "1.234": f"has numbers such as 1.234 beside ones with commas, {_TEXT} (--decimal says which mark it is)",
+    "1,234": f"has numbers such as 1,234, {_TEXT} (--decimal says whether the comma is the decimal mark)",
+    "1,234.5": f"has numbers with commas or thousands marks, {_TEXT} (--decimal parses them)",
+    "float,": "is read with a decimal comma (--decimal . keeps it as text)",
+    "either order": f"has dates that may be day first or month first, {_TEXT} (--date-format says which)",
+    "like a date": f"looks like dates whose spelling leaves doubt, {_TEXT} (--date-format parses them)",
 }
 
 
@@ -59,7 +37,7 @@ def settle_decimal_mark(family: str, found: Shapes, options: ReadOptions) -> Sha
     return {name: shape - ruled_out if isinstance(shape, frozenset) else shape for name, shape in found.items()}
 
 
-def ambiguity_of(settled: Shape, found: Shape, family: str, options: ReadOptions) -> Ambiguity | None:
+def ambiguity_of(settled: Shape, found: Shape, family: str, options: ReadOptions) -> str | None:
     if not isinstance(settled, frozenset):
         return None
     name = values.first(settled)

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import functools
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -41,10 +42,11 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, can_r
     assert layout.dialect
     wanted = [name for name in layout.dialect.names if name in schema.rules]
     fields = _split_plain(data, layout, wanted, last=last) if can_read_more else None
-    fields = fields or _split_each(data, layout, wanted, schema.options, last=last, can_read_more=can_read_more)
+    split_each = functools.partial(_split_each, data, layout, wanted, schema.options, last=last, most=SLOW_BYTES)
+    fields = fields or split_each(can_read_more=can_read_more)
     columns, broken = _typed(fields.table, wanted, schema)
     if broken and fields.spans is None:  # a bad row must be found in the bytes
-        fields = _split_each(data, layout, wanted, schema.options, last=last, can_read_more=can_read_more)
+        fields = split_each(can_read_more=can_read_more)
         columns, broken = _typed(fields.table, wanted, schema)
     table, keep = pa.table(columns), np.ones(fields.table.num_rows, bool)
     for name, mask in broken.items():
@@ -93,7 +95,7 @@ def sample(data: bytes, layout: Layout, options: ReadOptions) -> tuple[Shapes, d
     assert layout.dialect
     names = list(layout.dialect.names)
     fields = _split_plain(data, layout, names, last=True)
-    fields = fields or _split_each(data, layout, names, options, last=True, whole=True)
+    fields = fields or _split_each(data, layout, names, options, last=True, can_read_more=True, most=len(data))
     found, strays = {}, {}
     for name, column in zip(names, fields.table.columns, strict=True):
         texts = column.combine_chunks()
@@ -176,19 +178,9 @@ def _has_blank_row(table: pa.Table, data: bytes, dialect: Dialect) -> bool:
 
 
 def _split_each(
-    data: bytes,
-    layout: Layout,
-    wanted: list[str],
-    options: ReadOptions,
-    *,
-    last: bool,
-    can_read_more: bool = True,
-    whole: bool = False,
+    data: bytes, layout: Layout, wanted: list[str], options: ReadOptions, *, last: bool, can_read_more: bool, most: int
 ) -> _Fields:
-    """Walk the records, set the bad ones aside, and hand Arrow the rest in standard form.
-
-    Unless the data is wanted `whole`, this pauses after `SLOW_BYTES`.
-    """
+    """Walk the records of up to `most` bytes, set the bad ones aside, and hand Arrow the rest in standard form."""
     dialect, encoding = layout.dialect, block_encoding(layout)
     assert dialect
     used, width, header, line_end = _grammar(dialect), len(dialect.names), _repeats(dialect), dialect.line_end
@@ -205,7 +197,7 @@ def _split_each(
             spans.extend([(passed, passed)] * count)
 
     for start, stop, parts, fault in used.records(data, last=last, width=width, can_read_more=can_read_more):
-        paused = start < stop and start > SLOW_BYTES and not whole
+        paused = start < stop and start > most
         if start == stop or paused or stop > consumed:
             consumed = min(start, consumed)
             break

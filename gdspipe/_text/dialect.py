@@ -132,10 +132,8 @@ def _is_alike(head: bytes, known: bytes, found: Detected) -> bool:
     rows = [next((record.fields or [] for record in used.records(data, last=True)), []) for data in (head, known)]
     if not len(rows[0]) == len(rows[1]) == len(dialect.names) > 1:
         return False
-    pairs = [
-        (headers.is_typed(new), headers.is_word(new)) for new, old in zip(*rows, strict=True) if headers.is_typed(old)
-    ]
-    return sum(typed for typed, _ in pairs) > 4 * sum(word for _, word in pairs)
+    values = [new for new, old in zip(*rows, strict=True) if headers.is_typed(old)]
+    return sum(map(headers.is_typed, values)) > 4 * sum(map(headers.is_word, values))
 
 
 def _detect(head: bytes, encoding: str, options: ReadOptions, *, whole: bool, tabbed: bool) -> Detected | None:
@@ -159,9 +157,8 @@ def _detect(head: bytes, encoding: str, options: ReadOptions, *, whole: bool, ta
 
     used, given = reading.grammar, [name.decode(encoding, "replace") for name in row]
     second = reading.records[reading.title + 1] if body else first
-    underlined = (
-        bool(body) and options.header is not False and headers.is_underline(head[second.start : second.stop], row)
-    )
+    has_dashes = bool(body) and headers.is_underline(head[second.start : second.stop], row)
+    underlined = has_dashes and options.header is not False
     header, body = underlined or options.header, body[underlined:]
     if header is None:
         named = tuple(given) == options.names or reading.has_row_names

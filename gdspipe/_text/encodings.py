@@ -8,13 +8,7 @@ import pyarrow as pa
 
 from gdspipe._errors import DataError
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
+_BOMS = {"\ufeff".encode(name): name for name in ("utf-32-le", "utf-32-be", "utf-8", "utf-16-le", "utf-16-be")}
 _SAMPLE_BYTES = 32 << 10
 _LEAST_CONFIDENCE = 0.03  # chardet scores a few place names at about 0.05, and a lone sign at up to 0.02
 

@@ -40,7 +40,7 @@ _BARE_NAN = _Number("NaN")
 """Python writes it for whatever pandas lacks, so it is a number only among floats, and otherwise null."""
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object(pairs: list[tuple[str, Any]]) -> Record:
     record = dict(pairs)
     if len(record) < len(pairs):
         raise ValueError("an object has the same key twice")
@@ -75,7 +75,7 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, can_r
         )
     for row in with_new_keys:
         name = next(name for name in records[row] if name not in known)
-        reasons[row] = f"column {name!r} is not in the output's frozen schema (--columns shapes.leaves it out)"
+        reasons[row] = f"column {name!r} is not in the output's frozen schema (--columns leaves it out)"
     for name, rule in schema.rules.items():
         column = [record.get(name) for record in records]
         columns[name], broken = _build(column, rule, options)
@@ -182,7 +182,7 @@ def _depth(value: Any) -> int:
     return 0 if children is None else 1 + max(map(_depth, children), default=0)
 
 
-def _by_key(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
+def _by_key(records: list[Record]) -> dict[str, list[Any]]:
     columns: dict[str, list[Any]] = {}
     for record in records:
         for name, value in record.items():
@@ -198,7 +198,7 @@ def _shapes(records: list[Record], options: ReadOptions) -> Shapes:
 
 
 def _fields(records: list[Record], options: ReadOptions, room: int, *, nested: bool) -> Shapes | None:
-    """The shape of each key, or None as soon as they have more than `room` shapes.leaves between them."""
+    """The shape of each key, or None as soon as they have more than `room` leaves between them."""
     columns, found = _by_key(records), {}
     room -= len(columns)
     for name, column in columns.items():

@@ -84,9 +84,8 @@ class Grammar:
             if following in (b"", b"\r", b"\n"):
                 return Record(start, match.end(), fields)
             if following != self.delimiter or len(fields) > MAX_COLUMNS:
-                fault = (
-                    "its quotes never end the row" if following == self.delimiter else "text follows a closing quote"
-                )
+                endless = following == self.delimiter
+                fault = "its quotes never end the row" if endless else "text follows a closing quote"
                 break
             starts.append(match.end() + 1)
         fault = failed.get(starts[-1], fault)

@@ -5,8 +5,6 @@ no value has ruled out. Evidence merges by intersection, and the column takes th
 result is the same in whatever order the values are seen. Journals store these names.
 """
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable
@@ -55,7 +53,7 @@ class Rule:
     spelling: str
     dtype: pa.DataType
     fixed: bool = False
-    children: tuple[tuple[str, Rule], ...] = ()  # of the spellings "list" and "struct"
+    children: "tuple[tuple[str, Rule], ...]" = ()  # of the spellings "list" and "struct"
 
 
 def _matching(values: pa.Array, pattern: str) -> pa.Array:

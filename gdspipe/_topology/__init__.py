@@ -5,21 +5,7 @@ Everything is read once, by `read_host`, into plain values that can be sent to t
 
 from gdspipe._topology.distance import tier
 from gdspipe._topology.host import Host, Storage, mount_of, read_host, survey
-from gdspipe._topology.model import Controller, Disk, Gpu, Mount, Nic, Place
+from gdspipe._topology.model import Disk, Gpu
 from gdspipe._topology.sysroot import Sysroot
 
-__all__ = [
-    "Controller",
-    "Disk",
-    "Gpu",
-    "Host",
-    "Mount",
-    "Nic",
-    "Place",
-    "Storage",
-    "Sysroot",
-    "mount_of",
-    "read_host",
-    "survey",
-    "tier",
-]
+__all__ = ["Disk", "Gpu", "Host", "Storage", "Sysroot", "mount_of", "read_host", "survey", "tier"]

@@ -8,9 +8,7 @@ from collections.abc import Iterator
 from gdspipe._topology.model import Disk, Mount
 from gdspipe._topology.network import parse_address
 
-_NETWORK = frozenset(
-    ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "wekafs", "ceph", "cifs", "smb3", "scatefs", "panfs", "pvfs2")
-)
+_NETWORK = {"nfs", "nfs4", "lustre", "gpfs", "beegfs", "wekafs", "ceph", "cifs", "smb3", "scatefs", "panfs", "pvfs2"}
 _NETWORK_FUSE = frozenset(
     f"fuse.{name}"
     for name in ("sshfs", "glusterfs", "gcsfuse", "juicefs", "rclone", "s3fs", "goofys", "quobyte", "mfs")

@@ -47,9 +47,8 @@ def _leaves(host: Host) -> Iterator[Leaf]:
     for controller in host.controllers:
         local = controller.transport == "pcie"
         notes = (controller.address if local else controller.transport, "" if controller.live else controller.state)
-        label = _label(
-            "NVMe" if local else "NVMe-oF", "cyan", controller.name, *notes, listed(uses[controller.name], 3)
-        )
+        kind = "NVMe" if local else "NVMe-oF"
+        label = _label(kind, "cyan", controller.name, *notes, listed(uses[controller.name], 3))
         for name in controller.nics:
             carried[name].append(label)
         if not controller.nics:

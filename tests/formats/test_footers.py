@@ -1,4 +1,4 @@
-"""A file known by its likeness to another must come out exactly as if Arrow had parsed its footer."""
+"""A file whose footer matches the template of another must come out exactly as if Arrow had parsed its footer."""
 
 import random
 from unittest import mock

@@ -1,5 +1,9 @@
 """Pipelines through `gdspipe.ingest`, on a real cluster."""
 
+import json
+import shutil
+from pathlib import Path
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -30,6 +34,17 @@ def test_statistics_are_frozen_for_later_runs(ingest, first_run):
     result = pq.read_table(first_run / "out").to_pydict()
     assert (result["x"], result["c"]) == ([-1, 0, 1, 98, None, 0, 0], [3, 2, 2, 1, 1, 3, 0])
     assert report["unseen"]["c"] == pytest.approx(2 / 3)
+
+
+def test_an_old_fit_that_calls_its_format_ndjson_is_still_applied(ingest, tmp_path):
+    fit = shutil.copytree(Path(__file__).parents[1] / "pipeline" / "fitted_v1", tmp_path / "fit")
+    manifest = json.loads((fit / "pipeline.json").read_text())
+    manifest["pipeline"]["source"] = {"format": "ndjson"}
+    (fit / "pipeline.json").write_text(json.dumps(manifest))
+    (tmp_path / "rows.txt").write_text('{"x": 4, "c": "b", "h": "k"}\n')
+    ingest(tmp_path / "rows.txt", out=tmp_path / "out", fitted=fit)
+    served = Pipeline.load(fit).transform(pa.table({"x": [4], "c": ["b"], "h": ["k"]}))
+    assert pq.read_table(tmp_path / "out").to_pylist() == served.to_pylist()
 
 
 def test_another_pipeline_is_refused(ingest, first_run):

@@ -9,7 +9,7 @@ import pytest
 
 import gdspipe
 from gdspipe import GdspipeError, Pipeline, UsageError, ops
-from gdspipe._store.lock import local_lock_notice
+from gdspipe._store.log import local_lock_notice
 from tests.support import cli, read_output
 
 BROKEN = "1,too,many\n"

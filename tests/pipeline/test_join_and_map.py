@@ -162,7 +162,7 @@ def test_origin_is_hidden_from_a_function_and_lost_since_it_may_reorder_rows(com
     [
         (lambda frame: frame["nope"], "failed with KeyError"),
         (lambda frame: frame["x"], "not a DataFrame"),
-        (lambda frame: frame.assign(y=1), "other columns than it returned: y"),
+        (lambda frame: frame.assign(y=1), "other columns than planned: y"),
         (lambda frame: frame / 2, "'x' is double and must be int64"),
     ],
 )

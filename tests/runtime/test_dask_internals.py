@@ -14,8 +14,13 @@ def test_a_function_runs_on_the_scheduler(cpu_client):
 
 def test_the_poll_and_the_resources_describe_each_worker(cpu_client):
     ((address, threads),) = cpu_client.nthreads().items()
-    silence, rows, python = cpu_client.run_on_scheduler(dask_internals.worker_poll())[address]
-    assert 0 <= silence < 20 and rows == 0 and python.startswith("{}.{}.".format(*sys.version_info))
+
+    def poll():
+        return cpu_client.run_on_scheduler(dask_internals.worker_poll())[address]
+
+    until(lambda: poll()[1] == 0, "a heartbeat that has no rows of an earlier test")
+    silence, _, python = poll()
+    assert 0 <= silence < 20 and python.startswith("{}.{}.".format(*sys.version_info))
     assert dask_internals.resources(cpu_client.cluster.workers[0]) == (threads, None, False)
 
 

@@ -217,14 +217,19 @@ def test_no_code_is_sent_to_another_python(cpu_client, source, monkeypatch, who)
     assert not sent
 
 
-def test_a_worker_whose_threads_are_all_taken_is_named(cpu_client, source):
-    release = distributed.Event("release", cpu_client)
-    others = [cpu_client.submit(release.wait, pure=False) for _ in range(sum(cpu_client.nthreads().values()))]
+def test_a_worker_whose_threads_are_all_taken_is_named(cpu_client, source, tmp_path):
+    release = tmp_path / "release"
+
+    def wait():
+        while not release.exists():
+            time.sleep(0.02)
+
+    others = [cpu_client.submit(wait, pure=False) for _ in range(sum(cpu_client.nthreads().values()))]
     try:
         with dask.config.set({"gdspipe.timeouts.workers": "1s"}), pytest.raises(gdspipe.GdspipeError, match="no free"):
             gdspipe.ingest(source, client=cpu_client)
     finally:
-        release.set()
+        release.touch()
         cpu_client.gather(others)
 
 

@@ -1,4 +1,4 @@
-"""DamagedFile and odd files never crash the reader, and never read two ways."""
+"""Damaged and odd files never crash the reader, and never read two ways."""
 
 import contextlib
 import csv

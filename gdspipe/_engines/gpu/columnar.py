@@ -1,7 +1,5 @@
 """Decode Parquet and ORC with cuDF, which reads the chosen column chunks through KvikIO into device memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +8,6 @@ import pylibcudf as plc
 
 from gdspipe._compute.gpu_library import cudf_type
 from gdspipe._engines.gpu.parquet import decode_groups
-from gdspipe._engines.gpu.types import has_type
 from gdspipe._formats.columnar import Selection
 from gdspipe._frame import Frame
 
@@ -90,6 +87,17 @@ DECODERS = {"parquet": Decoder(_parquet, takes_several_files=True), "orc": Decod
 def _checked(found: dict[str, plc.Column], rows: int, schema: pa.Schema, names: list[str]) -> Frame:
     """`names` are the file's own for the schema's columns."""
     for field, name in zip(schema, names, strict=True):
-        if name not in found or not has_type(found[name], field.type):
+        if name not in found or not _has_type(found[name], field.type):
             raise Misread(f"column {field.name!r} did not come as {field.type}")
     return Frame(schema, tuple(found[name] for name in names), rows)
+
+
+def _has_type(column: plc.Column, dtype: pa.DataType) -> bool:
+    if column.type() != cudf_type(dtype):
+        return False
+    if pa.types.is_list(dtype):
+        return _has_type(column.child(1), dtype.value_type)
+    if pa.types.is_struct(dtype):
+        children = column.children()
+        return len(children) == dtype.num_fields and all(map(_has_type, children, (field.type for field in dtype)))
+    return True

@@ -1,7 +1,5 @@
 """What the lanes of one GPU process share: memory, streams, KvikIO's settings and the evidence of the I/O path."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import resource

@@ -1,7 +1,5 @@
 """Reading and writing on one CUDA stream. What cuDF or our kernels cannot do correctly is left to the CPU engine."""
 
-from __future__ import annotations
-
 import bisect
 import contextlib
 import itertools
@@ -21,7 +19,6 @@ from gdspipe._engines import cpu
 from gdspipe._engines.gpu import columnar, writer
 from gdspipe._engines.gpu.nodes import Unsupported
 from gdspipe._engines.gpu.text import FINE, ODD, DeviceText, Parsed, parser_for
-from gdspipe._engines.gpu.types import leaves
 from gdspipe._engines.lane import Batch, Window
 from gdspipe._errors import DataError
 from gdspipe._formats import COLUMNAR
@@ -32,6 +29,7 @@ from gdspipe._model import Layout, Reject, Source
 from gdspipe._proof.usage import Usage
 from gdspipe._text import json_lines, values
 from gdspipe._text.shapes import Block, TextSchema
+from gdspipe._types import leaf_types
 
 _PAGE = 4096
 _FOOTER_BYTES = 64 << 10  # cuDF's first read of a file
@@ -58,7 +56,7 @@ def _io(path: str) -> Iterator[None]:
 
 
 class _DeviceWindow:
-    def __init__(self, file: kvikio.CuFile, path: str, start: int, stop: int, lane: GpuLane) -> None:
+    def __init__(self, file: kvikio.CuFile, path: str, start: int, stop: int, lane: "GpuLane") -> None:
         self._file, self._path, self._position, self._stop, self._lane = file, path, start, stop, lane
 
     def peek(self, size: int) -> tuple[DeviceText, bool]:
@@ -138,7 +136,7 @@ class GpuLane:
 
     def _allow_metadata(self, parts: Iterable[Selection], schema: pa.Schema) -> None:
         """For one call of cuDF, which reads the whole footer and every page index, whichever columns it decodes."""
-        small_reads = _SMALL_READ * sum(len(leaves(dtype)) for dtype in schema.types)
+        small_reads = _SMALL_READ * sum(len(leaf_types(dtype)) for dtype in schema.types)
         for part in parts:
             file, groups, stored = part.source.file, part.source.contents.groups, COLUMNAR[part.source.layout.format]
             footer = file.size if file.size <= _TINY_FILE_BYTES else stored.metadata_bytes(file)
@@ -223,9 +221,8 @@ class GpuLane:
         if writer.can_write(frame, codec, self.stream):
             writer.write(frame, file, codec, self.stream)
         else:
-            self.usage.off_fast_path["encoded on the host: cuDF lacks the codec, or would change a type of time"] += (
-                self.compute.nbytes(frame)
-            )
+            reason = "encoded on the host: cuDF lacks the codec, or would change a type of time"
+            self.usage.off_fast_path[reason] += self.compute.nbytes(frame)
             write_parquet(self.compute.to_host(frame), file, codec)
 
 

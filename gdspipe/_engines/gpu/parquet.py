@@ -1,20 +1,15 @@
 """The one call of cuDF's Parquet reader, for lanes and for the loader. It reads column chunks through KvikIO."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pylibcudf as plc
 
+Files = Sequence[tuple[str, Sequence[int]]]  # each path, with its row groups
+
 
 def decode_groups(
-    files: Sequence[tuple[str, Sequence[int]]],
-    columns: list[int] | None,
-    stream: Any,
-    *,
-    limit: int | None = None,
-    memory: Any = None,
+    files: Files, columns: list[int] | None, stream: Any, *, limit: int | None = None, memory: Any = None
 ) -> Iterator[plc.io.TableWithMetadata]:
     """The columns at these positions, or all, of each file's row groups. A `limit` of bytes gives several tables."""
     builder = plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo([path for path, _ in files]))

@@ -1,7 +1,5 @@
 """RMM's asynchronous allocator, made to hand its memory back when the work stops: training may want it next."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The streams of a worker's lanes, lent to one task at a time."""
 
-from __future__ import annotations
-
 import contextlib
 import queue
 import threading

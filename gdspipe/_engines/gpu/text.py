@@ -172,21 +172,11 @@ class TextParser:
         return totals - counts, np.append(rows, _fetch(totals[:, -1]))
 
     def _parse_rows(
-        self,
-        text: DeviceText,
-        ends: Any,
-        rows: int,
-        table: np.ndarray,
-        arenas: list[Any] | None,
-        statuses: Any,
-        tally: Any,
-        cursors: Any,
+        self, text: DeviceText, ends: Any, rows: int, table: Any, arenas: Any, statuses: Any, tally: Any, cursors: Any
     ) -> cupy.ndarray:
         """With no arenas, only count. Returns the nodes on the device."""
-        dialect = np.array(self.nodes.dialect, np.int32)
-        fives, nodes, dialect, words = _upload(
-            _powers_of_five(), table, dialect, np.frombuffer(self.nodes.words, np.uint8)
-        )
+        dialect, words = np.array(self.nodes.dialect, np.int32), np.frombuffer(self.nodes.words, np.uint8)
+        fives, nodes, dialect, words = _upload(_powers_of_five(), table, dialect, words)
         buffers = arenas or [cursors] * 3
         shared = text.data, text.end, ends, nodes, *buffers, words, *self.nodes.nulls, fives, statuses, tally
         if self._layout.dialect:

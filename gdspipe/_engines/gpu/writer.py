@@ -1,7 +1,5 @@
 """Encode Parquet with cuDF, so that Arrow reads back exactly the frame's schema."""
 
-from __future__ import annotations
-
 import io
 from typing import Any
 
@@ -9,9 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pylibcudf as plc
 
-from gdspipe._engines.gpu.types import leaves
 from gdspipe._frame import Frame
-from gdspipe._types import encode_schema
+from gdspipe._types import encode_schema, leaf_types
 
 _Codec = plc.io.types.CompressionType
 _CODECS = {"snappy": _Codec.SNAPPY, "zstd": _Codec.ZSTD, "lz4": _Codec.LZ4, "gzip": _Codec.GZIP, "none": _Codec.NONE}
@@ -42,7 +39,7 @@ def can_write(frame: Frame, codec: str, stream: Any) -> bool:
     """Whether cuDF keeps this schema, as shown once by a trial on one row."""
     key = (encode_schema(frame.schema), codec)
     if key not in _verdicts:
-        kinds = [leaf for field in frame.schema for leaf in leaves(field.type)]
+        kinds = leaf_types(pa.struct(frame.schema)).values()
         zoned = {leaf.tz is not None for leaf in kinds if pa.types.is_timestamp(leaf)}  # one flag serves a whole file
         fit = len(zoned) < 2 and not any(map(pa.types.is_duration, kinds))
         if fit := fit and plc.io.parquet.is_supported_write_parquet(_CODECS[codec]):
@@ -59,7 +56,7 @@ def write(frame: Frame, file: Any, codec: str, stream: Any) -> None:
     metadata = plc.io.types.TableInputMetadata(table)
     for column, field in zip(metadata.column_metadata, frame.schema, strict=True):
         _describe(column, field)
-    zoned = any(getattr(leaf, "tz", None) for field in frame.schema for leaf in leaves(field.type))
+    zoned = any(getattr(leaf, "tz", None) for leaf in leaf_types(pa.struct(frame.schema)).values())
     target = plc.io.SinkInfo([sink])
     options = (
         plc.io.parquet.ParquetWriterOptions.builder(target, table)

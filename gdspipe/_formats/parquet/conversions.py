@@ -12,7 +12,7 @@ from gdspipe._errors import DataError
 
 INDEX, JULIAN, _PERIOD, _INTERVAL = "range index", "Julian calendar", "pandas period", "interval"
 _GREGORIAN_START = -141_427  # 1582-10-15, in days since 1970
-_PER_DAY = {"s": 86_400, "ms": 86_400_000, "us": 86_400_000_000}  # nanoseconds do not reach back to 1582
+_PER_DAY = {"s": 86_400, "ms": 86_400_000, "us": 86_400_000_000}  # Nanoseconds do not reach back to 1582.
 Conversions = tuple[tuple[str, str], ...]
 
 
@@ -113,9 +113,7 @@ def _durations(name: str, column: pa.Array) -> pa.Array:
     """Each is three little-endian numbers: months, days and milliseconds."""
     stored = np.frombuffer(column.buffers()[1], "<i4", 3 * len(column), 12 * column.offset).reshape(-1, 3)
     if stored[~_nulls(column), 0].any():
-        raise DataError(
-            f"column {name!r} has intervals of months, which have no fixed length (--columns leaves it out)"
-        )
+        raise DataError(f"column {name!r} has intervals of months, whose length varies (--columns leaves it out)")
     milliseconds = stored[:, 1].astype(np.int64) * _PER_DAY["ms"] + stored[:, 2].astype(np.uint32)
     return pa.array(milliseconds, pa.duration("ms"), mask=_nulls(column))
 

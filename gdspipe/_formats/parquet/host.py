@@ -62,7 +62,7 @@ def widest_row(file: pq.ParquetFile, path: str, groups: Iterable[int], names: li
             continue
         chunks = {leaf: group.column(leaf) for leaf in leaves}
         texts = {leaf: chunk for leaf, chunk in chunks.items() if chunk.physical_type == "BYTE_ARRAY"}
-        longest = {leaf: chunk.total_uncompressed_size for leaf, chunk in texts.items()}  # no value can be longer
+        longest = {leaf: chunk.total_uncompressed_size for leaf, chunk in texts.items()}  # No value is longer.
         if sum(chunk.num_values * longest[leaf] for leaf, chunk in texts.items()) > _SMALL_GROUP_BYTES:
             longest = _longest_repeats(path, footer, place, texts)
         for leaf, chunk in chunks.items():
@@ -131,7 +131,7 @@ def read_batches(selection: Selection, schema: pa.Schema, batch_bytes: int) -> I
                 columns.append(conversions.converted(field.name, column, kind, field.type) if kind else column)
             expected, done = expected - batch.num_rows, done + batch.num_rows
             yield pa.record_batch(columns, names=stored) if columns else batch
-            for reader in readers:  # the footer cannot tell how much dictionaries will expand
+            for reader in readers:  # The footer cannot tell how much dictionaries will expand.
                 rows = batch.num_rows * batch_bytes // max(1, batch.get_total_buffer_size())
                 reader.set_batch_size(max(1, min(rows, 64 * batch.num_rows, most)))
     if expected:
@@ -142,9 +142,7 @@ def _int96(name: str, micros: pa.Array, nanos: pa.Array, planned: pa.DataType) -
     if planned != _types.standard(nanos.type):
         if not has_nanoseconds(micros, nanos):
             return micros
-        raise DataError(
-            f"column {name!r} has nanoseconds after its first rows (--type '{name}=timestamp[ns]' keeps them)"
-        )
+        raise DataError(f"column {name!r} has nanoseconds in later rows (--type '{name}=timestamp[ns]' keeps them)")
     limit = 2**63 // 1000 - 1
     if any(pc.any(pc.greater(pc.abs(us), limit)).as_py() for us, _ in int96_values(micros, nanos)):
         raise DataError(f"column {name!r} has both nanoseconds and dates too far for them (--columns leaves it out)")

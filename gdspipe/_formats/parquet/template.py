@@ -6,8 +6,6 @@ types. Every byte of the row groups is still checked, since cuDF crashes on a ma
 the usual writers write, and Arrow judges all else.
 """
 
-from __future__ import annotations
-
 import functools
 import re
 from dataclasses import dataclass
@@ -32,7 +30,7 @@ class FooterTemplate:
     leaves: int
 
     @classmethod
-    def of(cls, footer: bytes, sizes: Sizes, codec: str, leaves: int) -> FooterTemplate | None:
+    def of(cls, footer: bytes, sizes: Sizes, codec: str, leaves: int) -> "FooterTemplate | None":
         """From a footer and what Arrow found in it. None unless its parts can be found beyond doubt."""
         counts = sum(rows for rows, _ in sizes), len(sizes)
         starts = [found.start() for found in _GROUPS_START.finditer(footer) if _opening(found) == counts]

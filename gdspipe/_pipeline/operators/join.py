@@ -119,9 +119,7 @@ def keyed(table: JoinTable, on: pa.Schema, patterns: Iterable[str]) -> JoinTable
                 column = cast_column(table.keys_as_typed.get(key.name, table.rows[key.name]), key.type, key.name)
             rows = rows.set_column(place, key, lossless.convert_arrow(column, key))
     except GdspipeError as error:
-        raise GdspipeError(
-            f"The key of {table.path} does not suit the data. {error} Cast the data's key first."
-        ) from None
+        raise GdspipeError(f"The key of {table.path} does not suit the data. {error} Cast the data's first.") from None
     for name in on.names:
         rows = rows.filter(pc.invert(rows[name].is_null(nan_is_null=True)))
     _check_unique(table.path, rows, on)

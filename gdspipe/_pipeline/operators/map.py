@@ -48,9 +48,7 @@ class Call(External):
         planned = [field.name for field in self.writes]
         advice = "It must return the same columns and types for every batch; give them as ops.Map(..., schema=)."
         if differing := sorted((set(planned) ^ set(result.schema.names)) - self.optional):
-            raise GdspipeError(
-                f"Map({name}) was planned with other columns than it returned: {listed(differing)}. {advice}"
-            )
+            raise GdspipeError(f"Map({name}) returned other columns than planned: {listed(differing)}. {advice}")
         try:
             columns = tuple(
                 lossless.convert(compute, result.column(f.name), result.schema.field(f.name).type, f, result.num_rows)

@@ -46,9 +46,7 @@ class Derive(Operator):
         for name, text in self.expressions.items():
             twin = next((old for old in builder.types if old.lower() == name.lower()), "")
             if twin and name not in builder.types:
-                raise UsageError(
-                    f"{name!r} differs from the column {twin!r} only in case. Write {twin!r} to replace it."
-                )
+                raise UsageError(f"{name!r} differs from column {twin!r} only in case. Write {twin!r} to replace it.")
             builder.evaluate(name, parse(text).bind(builder.schema))
 
     def _describe(self, columns: list[str], steps: list[Step]) -> str:
