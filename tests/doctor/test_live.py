@@ -105,7 +105,7 @@ def test_only_a_proved_and_intact_read_is_direct(evidence, refusal, intact, alon
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("mode", "words"),
-    [("ON", "handed 0 B to cuFile"), ("AUTO", "through host memory"), ("OFF", "counted 0 direct|was refused")],
+    [("ON", "handed 0 bytes to cuFile"), ("AUTO", "through host memory"), ("OFF", "counted 0 direct|was refused")],
 )
 def test_a_real_read_of_tmpfs_is_never_direct(tmp_path, mode, words):
     """Under OFF, a recent cuFile takes the file and KvikIO labels it GDS; an older one refuses it."""

@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.runtime.hosts")
-
-from tests.runtime.hosts import Site  # noqa: E402
+from tests.runtime.hosts import Site
 
 
 @pytest.fixture
