@@ -17,6 +17,7 @@ COLUMNAR: dict[str, type[ColumnarFormat]] = {each.name: each for each in (Parque
 Name = Literal["parquet", "orc", "csv", "tsv", "jsonl", "json"]
 """The values of `--format`."""
 
+OLD_NAMES = {"ndjson": "jsonl"}  # A fit of format version 1 may have stored these.
 DELIMITERS = {"tsv": "\t"}  # those that a format implies
 COLUMNAR_SUFFIXES = {suffix: each.name for each in COLUMNAR.values() for suffix in each.suffixes}
 _SUFFIXES = "|".join(suffix[1:] for suffix in (*COLUMNAR_SUFFIXES, ".csv", ".tsv", ".txt", *JSON_SUFFIXES))

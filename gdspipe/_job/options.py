@@ -33,8 +33,11 @@ def check_options(
     for name, value in given.items():
         check_keyword(name, value)
     if spec := _pipeline(pipeline, given.get("fitted"), given.get("tables")):
-        for name in spec.source_options.keys() - given.keys():
-            check_keyword(name, given.setdefault(name, spec.source_options[name]))
+        stored = spec.source_options
+        if spec.fit and stored.get("format") in _formats.OLD_NAMES:
+            stored["format"] = _formats.OLD_NAMES[stored["format"]]
+        for name in stored.keys() - given.keys():
+            check_keyword(name, given.setdefault(name, stored[name]))
     if given.get("io") == "gds" and given.get("engine") == "cpu":
         raise UsageError("--io gds reads into GPU memory, so it cannot go with --engine cpu.")
     if "max_rejects" in given and given.get("on_error") != "quarantine":

@@ -55,9 +55,7 @@ class Spec:
     @property
     def source_options(self) -> JsonObject:
         """The keywords of `ingest` that the pipeline's `source` sets, and those that its fit was made with."""
-        options = {**self.definition.source, **(self.fit.source.options if self.fit else {})}
-        is_old_name = self.fit and options.get("format") == "ndjson"  # A fit of format version 1 may have stored it.
-        return options | {"format": "jsonl"} if is_old_name else options
+        return {**self.definition.source, **(self.fit.source.options if self.fit else {})}
 
     def fingerprints(self, table_digests: Mapping[int, str] | None = None) -> dict[str, str]:
         """Digests of all that decides the rows, by their names in the journal. Only format 1 took in the tables."""
