@@ -129,7 +129,7 @@ class Journal:
     def change(self, change: Change) -> None:
         ids = {"dropped": change.dropped, "retiring": change.retiring, "replacing": change.replacing}
         if change.files or change.shards or any(ids.values()):
-            files = [[id, *file[:-1]] for id, file in change.files.items()]
+            files = [[id, *file[:-2]] for id, file in change.files.items()]
             shards = [[shard.id, shard.ordinal, shard.stored_bytes, shard.pieces] for shard in change.shards]
             commits = list(map(asdict, change.commits))
             record = {"record": "plan", "files": files, "shards": shards, "commits": commits, "hold": change.hold} | ids

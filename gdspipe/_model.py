@@ -64,14 +64,16 @@ class SourceFile(NamedTuple):
     name: str  # below the SOURCE that listed it, so the same after a move
     size: int
     copies: tuple[Copy, ...]
-    uncut: bool = False  # A quoted value holds a line end, so the file must be read in sequence.
+    uncut: bool = False  # Its records could not be told from its quoted line ends, so it must be read in sequence.
     encoding: str | None = None  # set if the file proved not to be UTF-8
     fault: str | None = None  # why it cannot be read
     quoting: str | None = None  # set if its quotes proved to be plain text
     fingerprint: Fingerprint | None = None
     first_name: str | None = None  # the name that it was first read under, which a split by row goes by
     gone: bool = False  # whether a run has found it deleted
-    disputed: tuple[str, ...] = ()  # for inspection only: columns that have no type here if they have no value
+    # These two only guide inspection, and are not stored.
+    disputed: tuple[str, ...] = ()  # columns that have no type here if they have no value
+    multiline: bool = False  # whether a cut at a line end has proved to be inside quotes
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,7 @@ class Contents(NamedTuple):
     groups: tuple[Group, ...] = ()
     cuttable: bool = False
     fault: str | None = None
+    record_starts: tuple[int, ...] = ()  # If there are any, text may be cut only at these, and not at any line end.
 
 
 class Piece(NamedTuple):

@@ -31,7 +31,7 @@ job_options = stacked(
     option("--io", metavar="auto|gds|compat", help="gds never falls back; compat never enters cuFile. [default: auto]"),
     option("--affinity", metavar="balanced|strict|off", help="How much distance counts. [default: balanced]"),
     option("--same-path", metavar="replicas|distinct", help="Read a path that several hosts have once, or on each."),
-    option("--shard-size", metavar="SIZE", help="Stored bytes a shard. [default: 512MiB; 256MiB of text]"),
+    option("--shard-size", metavar="SIZE", help="Stored bytes a shard. [default: by the job, up to 512MiB]"),
     option("--gpu-memory", metavar="SIZE", help="The most that each worker takes. [default: 80% of what is free]"),
     option("--format", metavar="parquet|orc|csv|tsv|jsonl|json", help="Override the detected format."),
     option("--delimiter", metavar="TEXT", help="The separator; \\t for a tab."),

@@ -32,18 +32,22 @@ class HostWindow:
         self._data, self._ended = b"", length == 0
 
     def peek(self, size: int) -> tuple[bytes, bool]:
-        while len(self._data) < size and not self._ended:
-            more = self._read(min(size - len(self._data), self._left or size))
-            self._data += more
+        parts, held = [self._data] if self._data else [], len(self._data)
+        while held < size and not self._ended:
+            parts.append(more := self._read(min(size - held, self._left or size)))
+            held += len(more)
             if self._left is not None:
                 self._left -= len(more)
                 if self._left and not more:
                     raise DataError("it is shorter than it was when listed")
             self._ended = not more or self._left == 0
-        return self._data[:size], self._ended and len(self._data) <= size
+        self._data = b"".join(parts)  # Unlike a slice or `+`, this copies without the GIL.
+        size = held if held < size + size // 2 else size
+        return self._data[:size], self._ended and held <= size
 
     def advance(self, size: int) -> int:
-        length = stream.stored_length(self._data[:size], self._layout) if self._left is None else size
+        as_stored = stream.keeps_lengths(self._layout)
+        length = size if as_stored else stream.stored_length(self._data[:size], self._layout)
         self._data = self._data[size:]
         return length
 
@@ -64,10 +68,9 @@ class CpuLane:
                 yield frame, place, [frame.num_rows]
 
     @contextlib.contextmanager
-    def open_text(self, source: Source, start: int, stop: int | None) -> Iterator[HostWindow]:
-        layout = source.layout
-        with open_text(source.file.path, layout, start) as read:
-            yield HostWindow(read, None if stop is None else stop - start, layout)
+    def open_text(self, source: Source, start: int, stop: int) -> Iterator[HostWindow]:
+        with open_text(source.file.path, source.layout, start) as read:
+            yield HostWindow(read, stop - start, source.layout)
 
     def decode_text(
         self, chunk: bytes, layout: Layout, schema: TextSchema, *, last: bool, can_read_more: bool

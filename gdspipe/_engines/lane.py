@@ -52,7 +52,8 @@ class Lane(Protocol):
     def read_columnar(self, run: Sequence[Selection], names: Sequence[str]) -> Iterator[Batch]:
         """Batches from files of one layout, in those files' types. Raises `DamagedFile`."""
 
-    def open_text(self, source: Source, start: int, stop: int | None) -> AbstractContextManager[Window]: ...
+    def open_text(self, source: Source, start: int, stop: int) -> AbstractContextManager[Window]:
+        """A range of a file whose bytes can be decoded as they are stored."""
 
     def decode_text(
         self, chunk: Any, layout: Layout, schema: TextSchema, *, last: bool, can_read_more: bool

@@ -20,6 +20,7 @@ from gdspipe._compute.types import always_fits
 from gdspipe._engines.lane import BadData, Batch, DamagedFile, Lane, PlanOutdated
 from gdspipe._engines.row_keys import RowKeys, Run, key_column
 from gdspipe._engines.text_reader import TextReader, line_number
+from gdspipe._engines.unpacking import Unpacker
 from gdspipe._errors import DataError, GdspipeError, bad_file
 from gdspipe._formats.columnar import ColumnarFormat
 from gdspipe._formats.hive import folder_values
@@ -42,12 +43,13 @@ class Counts:
 
 class ShardReader:
     def __init__(
-        self, lane: Lane, reading: Reading, sources: Sequence[Source], progress: Callable[[int], None]
+        self, lane: Lane, reading: Reading, sources: Sequence[Source], progress: Callable[[int], None], threads: int
     ) -> None:
-        """`progress` is told the number of rows so far, after each batch."""
+        """`progress` is told the number of rows so far, after each batch. `threads` may unpack text."""
         self._lane, self._reading, self._sources, self._progress = lane, reading, sources, progress
         self.set_aside: Callable[[str, Reject], None] = lambda path, reject: None  # A sink may keep the bad rows.
-        self._text = TextReader(lane, reading)
+        self._unpacker = Unpacker(sources, threads)
+        self._text = TextReader(lane, reading, self._unpacker)
         self._at = 0
         self.counts = [Counts() for _ in sources]
         self.left_out: Counter[str] = Counter()  # lines that are not data, by what they are
@@ -80,6 +82,9 @@ class ShardReader:
             self._progress(total := total + frame.num_rows)
             yield frame
             del frame, mask
+
+    def close(self) -> None:
+        self._unpacker.close()
 
     def count(self) -> int:
         """The shard's records, bad ones included."""

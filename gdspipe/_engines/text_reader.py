@@ -1,5 +1,6 @@
 """Read one piece of a text file, block by block, on either engine."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterator
@@ -8,7 +9,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from gdspipe._engines.lane import Lane, PlanOutdated
+from gdspipe._engines.cpu import HostWindow
+from gdspipe._engines.lane import Lane, PlanOutdated, Window
+from gdspipe._engines.unpacking import Unpacker
 from gdspipe._errors import DataError
 from gdspipe._formats.reading import Findings, Reading
 from gdspipe._formats.text import open_inflated, open_text
@@ -22,6 +25,7 @@ from gdspipe._text.shapes import SLOW_BYTES, Block, Outgrown, Shapes
 
 _MANY_KEYS = 256
 _SCAN_BYTES = 8 << 20
+_STREAM_BYTES = 28 << 20  # A block of a stream is decoded while the next is unpacked. malloc reuses those under 32 MiB.
 _HELD = "\uffff"  # Unicode keeps this out of text, so it can stand for a backslash while the other escapes are undone
 _ESCAPES = (
     ("\\\\", _HELD),
@@ -33,8 +37,8 @@ _ESCAPES = (
 class TextReader:
     """When values outgrow their types it reads on with wider ones, so that one pass finds every widening."""
 
-    def __init__(self, lane: Lane, reading: Reading) -> None:
-        self._lane, self._schemas = lane, dict(reading.text)
+    def __init__(self, lane: Lane, reading: Reading, unpacker: Unpacker) -> None:
+        self._lane, self._schemas, self._unpacker = lane, dict(reading.text), unpacker
         self.outgrown: dict[str, Shapes] = {}
 
     def blocks(self, source: Source) -> Iterator[tuple[Frame, Block]]:
@@ -43,7 +47,7 @@ class TextReader:
         position, stop = _bounds(source)
         self._lane.usage.bytes_read += (source.piece.stop or source.file.size) - source.piece.start
         size, can_read_more, head = self._block_bytes(layout), True, None
-        with self._lane.open_text(source, position, stop) as window:
+        with self._opened(source, position, stop) as window:
             while True:
                 chunk, ended = window.peek(size)
                 if not len(chunk):
@@ -60,7 +64,8 @@ class TextReader:
                     continue
                 ended = ended and not block.paused
                 if ended and block.consumed < len(chunk):
-                    raise _read_again(source, uncut=True)
+                    was_careful = source.contents.record_starts or source.file.multiline
+                    raise _read_again(source, uncut=True) if was_careful else _read_again(source, multiline=True)
                 if not block.consumed:
                     if not can_read_more:
                         raise DataError(f"the record at byte {position:,} {stream.TOO_LONG}")
@@ -75,6 +80,19 @@ class TextReader:
                     return
                 size, can_read_more = SLOW_BYTES if block.paused else self._block_bytes(layout), True
 
+    @contextlib.contextmanager
+    def _opened(self, source: Source, start: int, stop: int | None) -> Iterator[Window]:
+        if stop is not None:
+            with self._lane.open_text(source, start, stop) as window:
+                yield window
+            return
+        if self._lane.compute.engine == "gpu":
+            usage, size = self._lane.usage, source.file.size
+            usage.host_read_bytes += size
+            usage.off_fast_path["unpacked on the host: compressed, transcoded or a JSON array"] += size
+        with self._unpacker.opened(source) as read:
+            yield HostWindow(read, None, source.layout)
+
     def _as_typed(self, frame: Frame, layout: Layout) -> Frame:
         """Put back the long separators inside quoted text, and undo backslash escapes."""
         changes = [(stream.STAND_IN, layout.separator)] if layout.separator else []
@@ -88,7 +106,8 @@ class TextReader:
     def _block_bytes(self, layout: Layout) -> int:
         """A JSON record takes room for each key that it lacks, so with very many keys a block holds fewer."""
         keys = 0 if layout.dialect else shapes.leaves(self._schemas[layout.family].shapes)
-        return max(1, self._lane.block_bytes * _MANY_KEYS // max(keys, _MANY_KEYS))
+        size = min(self._lane.block_bytes, _STREAM_BYTES) if stream.is_sequential(layout) else self._lane.block_bytes
+        return max(1, size * _MANY_KEYS // max(keys, _MANY_KEYS))
 
     def _widen(self, family: str, found: Shapes) -> None:
         schema = self._schemas[family]
@@ -111,7 +130,7 @@ class TextReader:
                 raise _read_again(source, encoding=encoding)
         strays = layout.dialect and layout.dialect.stray_quotes and any(QUOTE_ADVICE in reason for reason in reasons)
         if strays and _never_quotes(file, layout, source.contents.start):
-            raise _read_again(source, quoting="none", uncut=False)
+            raise _read_again(source, quoting="none", uncut=False, multiline=False)
 
 
 def _read_again(source: Source, **how: Any) -> PlanOutdated:

@@ -21,8 +21,8 @@ _turn = threading.Lock()
 Inspection = tuple[list[Contents], TextEvidence]
 
 
-def inspect_files(files: Sequence[SourceFile], options: ReadOptions) -> Inspection:
-    inspector, found = _Inspector(options, len(files)), []
+def inspect_files(files: Sequence[SourceFile], options: ReadOptions, shard_size: int | None = None) -> Inspection:
+    inspector, found = _Inspector(options, len(files), shard_size), []
     for file in _taking_turns(files):
         try:
             if file.fault:
@@ -36,8 +36,8 @@ def inspect_files(files: Sequence[SourceFile], options: ReadOptions) -> Inspecti
 
 
 class _Inspector:
-    def __init__(self, options: ReadOptions, files: int) -> None:
-        self._declared, self.text = options.format, TextInspector(options, files)
+    def __init__(self, options: ReadOptions, files: int, shard_size: int | None) -> None:
+        self._declared, self.text = options.format, TextInspector(options, files, shard_size)
         self._columnar = {name: kind(options) for name, kind in COLUMNAR.items()}
         self._tail_bytes = 4
 

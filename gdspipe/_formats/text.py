@@ -11,6 +11,7 @@ from gdspipe._formats.signatures import text_format
 from gdspipe._model import JSON, Contents, Layout, ReadOptions, SourceFile
 from gdspipe._store import store
 from gdspipe._text import delimited, dialect, encodings, json_lines, packing, shapes, stream, totals
+from gdspipe._text.cut_points import record_starts
 from gdspipe._text.packing import Read
 from gdspipe._text.records import after_last_line_end
 from gdspipe._text.shapes import Shapes
@@ -46,20 +47,21 @@ class TextEvidence:
 
 
 @contextlib.contextmanager
-def open_inflated(path: str, compression: str | None, start: int = 0) -> Iterator[Read]:
+def open_inflated(path: str, compression: str | None, start: int = 0, threads: int = 1) -> Iterator[Read]:
     """A file's uncompressed bytes, from `start`."""
-    with store.open_file(path) as file, packing.inflated(file, compression, start) as read:
+    with store.open_file(path) as file, packing.inflated(file, compression, start, threads) as read:
         yield read
 
 
 @contextlib.contextmanager
-def open_text(path: str, layout: Layout, start: int) -> Iterator[Read]:
-    with open_inflated(path, layout.compression, start) as read:
+def open_text(path: str, layout: Layout, start: int, threads: int = 1) -> Iterator[Read]:
+    with open_inflated(path, layout.compression, start, threads) as read:
         yield stream.as_records(read, layout)
 
 
 class TextInspector:
-    def __init__(self, options: ReadOptions, files: int) -> None:
+    def __init__(self, options: ReadOptions, files: int, shard_size: int | None) -> None:
+        self._shard_size = shard_size
         self.options, self.share, self.result = options, _SAMPLE_BYTES // files, TextEvidence()
         self._layouts: dict[Layout, Layout] = {}  # Equal layouts share an object, which is pickled once.
         self._firsts: dict[Layout, str] = {}
@@ -114,11 +116,11 @@ class TextInspector:
                 return Contents() if found else None
             layout = replace(layout, format="csv", dialect=found.dialect, separator=found.separator)
             head = stream.with_stand_in(head, found.separator) if found.separator else head
-            records, cuttable, guesses = head[found.start :], not found.multiline, list(found.guesses)
+            records, multiline, guesses = head[found.start :], found.multiline or file.multiline, list(found.guesses)
             start = mark + stream.stored_length(head[: found.start], layout)
             layout = _with_total(file, layout, records, whole=whole)
         else:
-            layout, start, cuttable = replace(layout, format=kind), mark, True
+            layout, start, multiline = replace(layout, format=kind), mark, False
             lines = stream.as_lines(lambda _: head)(0) if kind == "json" else head
             records = lines if whole else lines[: after_last_line_end(lines, len(lines))]
             if not whole and not records.strip():
@@ -129,7 +131,15 @@ class TextInspector:
         layout = self._layouts.setdefault(layout, layout)
         self._firsts.setdefault(layout, file.path)
         self._keep_sample(layout, records)
-        return Contents(layout, start, cuttable=cuttable and not (stream.is_sequential(layout) or file.uncut))
+        cuttable = not (stream.is_sequential(layout) or file.uncut)
+        if not (cuttable and multiline and layout.dialect):
+            return Contents(layout, start, cuttable=cuttable)
+
+        def read_at(offset: int, length: int) -> bytes:
+            return store.read_ranges(file.path, (offset, length))[0]
+
+        starts = record_starts(read_at, start, file.size, layout.dialect, self._shard_size)
+        return Contents(layout, start, cuttable=bool(starts), record_starts=starts)
 
     def _study_json(self, path: str, layout: Layout, records: bytes, *, whole: bool, suffix: str) -> list[str]:
         """Note what the file's first record shows, and return the notices about it."""

@@ -4,6 +4,7 @@ import itertools
 import os
 from collections import defaultdict
 from collections.abc import Hashable
+from dataclasses import replace
 
 from gdspipe._errors import GdspipeError
 from gdspipe._formats.fingerprints import END_BYTES, take_fingerprints
@@ -60,7 +61,8 @@ def identify(workers: Workers, snapshot: Snapshot, journal: Journal | None) -> S
     copies = {place for group in similar for place in _copies(group, files)}
     kept = [place for place in range(len(files)) if place not in copies]
     routes, left_out = [snapshot.routes[place] for place in kept], [files[place] for place in sorted(copies)]
-    return Snapshot([files[place] for place in kept], routes, snapshot.hosts, left_out, dict(starts_by_path))
+    files = [files[place] for place in kept]
+    return replace(snapshot, files=files, routes=routes, copies=left_out, starts=dict(starts_by_path))
 
 
 def _similar_names(files: list[SourceFile]) -> list[list[int]]:

@@ -70,7 +70,9 @@ def run_pass(
             found = result.args[0] if isinstance(result, PlanOutdated) else Findings()
             if found.files or isinstance(result, BadData):
                 stop_after[file] = min(start, stop_after.get(file, start))
-                amended |= {id: change for id, change in found.files.items() if change.uncut or id not in amended}
+                amended |= {
+                    id: new for id, new in found.files.items() if id not in amended or _was_miscut(plan, id, new)
+                }
                 if isinstance(result, BadData):
                     faults[file] = min(faults.get(file, (start, str(result))), (start, str(result)))
             elif isinstance(result, BaseException) and not found.shapes:
@@ -92,3 +94,9 @@ def run_pass(
         return None
     wider = (found.shapes for _, (file, found) in sorted(widened.items()) if file not in amended)
     return Findings(amended, tuple(itertools.chain(*wider)))
+
+
+def _was_miscut(plan: Plan, id: int, found: SourceFile) -> bool:
+    """That finding outweighs any other, since a shard that began inside quotes may have seen anything."""
+    known = plan.catalog.files[id]
+    return found.uncut > known.uncut or found.multiline > known.multiline

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import uuid
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -34,20 +35,26 @@ class FrameSink:
     program: Program | None
     token: str
     on_gpu: bool
+    least_partitions: int  # for each subset of a shard
 
     def consume(self, lane: Lane, shard: Shard, reader: ShardReader) -> Receipt:
         """Nothing is held unless the whole shard passes its checks."""
         compute, sizes, subsets, made = lane.compute, Counter[str](), {}, dict[str, object]()
         waiting: dict[str, list[Frame]] = defaultdict(list)
+        closed = Counter[str]()
 
         def close(subset: str) -> None:
-            frame, name = compute.concat(waiting.pop(subset)), uuid.uuid4().hex
+            frame = compute.concat(waiting.pop(subset))
             del sizes[subset]
             if self.program and self.program.shuffle_seed is not None:
-                seed = [self.program.shuffle_seed % 2**64, *shard.ordinal, len(made)]
+                seed = [self.program.shuffle_seed % 2**64, *shard.ordinal, closed[subset]]
                 frame = compute.take(frame, shuffled(frame.num_rows, seed))
-            subsets[name] = subset
-            made[name] = to_cudf(compute, frame) if self.on_gpu else to_exact_pandas(compute.to_host(frame))
+            closed[subset] += 1
+            count = min(self.least_partitions, frame.num_rows)
+            for start, stop in itertools.pairwise(frame.num_rows * place // count for place in range(count + 1)):
+                rows, name = compute.slice(frame, start, stop), uuid.uuid4().hex
+                subsets[name] = subset
+                made[name] = to_cudf(compute, rows) if self.on_gpu else to_exact_pandas(compute.to_host(rows))
 
         def add(subset: str, frame: Frame) -> None:
             if frame.num_rows:
@@ -71,7 +78,7 @@ def read(options: Options, client: Client, watcher: Watcher) -> Any:
 def _frames(run: Run, session: Session, plan: Plan, program: Program | None) -> Any:
     """Shards whose worker is lost before Dask has their partitions are read again."""
     partitions, committer, shards = Partitions(session, plan.binding.schema), Committer(run), run.journal.live
-    sink = FrameSink(program, partitions.token, partitions.on_gpu)
+    sink = FrameSink(program, partitions.token, partitions.on_gpu, -(-len(session.members) // max(1, len(shards))))
 
     def claim(shard: Shard, receipt: Receipt, address: str) -> None:
         partitions.claim(shard.id, address, receipt.partitions, plan.path_of(shard))

@@ -32,7 +32,7 @@ from gdspipe._pipeline.storage import Fit, SourceFacts
 from gdspipe._plan.options import Options
 from gdspipe._plan.planner import Plan, Planner
 from gdspipe._runtime.worker import Setup
-from gdspipe._runtime.workers import Workers
+from gdspipe._runtime.workers import Workers, threads_a_shard
 from gdspipe._store import store
 from gdspipe._text.stream import is_sequential
 
@@ -68,7 +68,7 @@ class Run:
         return self._planner
 
     def first_plan(self, tables: JoinTables) -> Plan:
-        return self._planner.first_plan(first_catalog(self.workers, self._planner, self.options.read), tables)
+        return self._planner.first_plan(first_catalog(self.workers, self._planner, self.options), tables)
 
     def begin(self, plan: Plan) -> None:
         """Record the command and its first plan. Until now, a mistake has left the folder as it was."""
@@ -95,7 +95,9 @@ class Run:
         """Fit, and then call `finish` for the last pass. Plan again whenever a pass shows that a sample misled."""
         while isinstance(outcome := self._attempt(plan, finish), Findings):
             uncut = (file.path for file in outcome.files.values() if file.uncut and not file.fault)
-            self.observer.notice(*(f"{path}: a quoted value spans lines, so it is read in sequence." for path in uncut))
+            self.observer.notice(
+                *(f"{path}: its quotes hide where rows start, so one lane reads it." for path in uncut)
+            )
             catalog = inspected(self.workers, plan.catalog.with_findings(outcome), outcome.files, plan.routes)
             plan = self._planner.next_plan(plan, self.journal, catalog, outcome)
             self._record(plan)
@@ -117,7 +119,8 @@ class Run:
         binding, receipts = plan.binding, {}
         reading = binding.reading.only_counting() if isinstance(sink, RowCounter) else binding.reading
         has_map = bool(binding.program and binding.program.has_map)
-        stage = Stage(name, self._setup(plan), reading, sink, self.options.affinity, has_map)
+        threads = threads_a_shard(self.workers, len(shards))
+        stage = Stage(name, self._setup(plan), reading, sink, self.options.affinity, has_map, threads)
 
         def keep(shard: Shard, receipt: R, address: str) -> None:
             receipts[shard.id] = receipt

@@ -1,5 +1,6 @@
 """What a worker does with one shard: read it into a sink, and return the receipt."""
 
+import contextlib
 import functools
 import pickle
 from collections.abc import Callable, Sequence
@@ -36,6 +37,7 @@ class Stage(Generic[R]):
     sink: Sink[R]
     affinity: Affinity
     runs_user_code: bool
+    threads: int  # the cores that one shard may use
 
 
 @dataclass(frozen=True)
@@ -60,8 +62,9 @@ def run_shard(packed: bytes, shard: Shard, sources: Sequence[Source]) -> Done[An
         dask_internals.leave_thread_pool()
 
     def work(lane: Lane) -> tuple[Any, int, Usage]:
-        reader = ShardReader(lane, stage.reading, sources, worker.report_progress)
-        return stage.sink.consume(lane, shard, reader), sum(counts.read for counts in reader.counts), lane.usage
+        reader = ShardReader(lane, stage.reading, sources, worker.report_progress, stage.threads)
+        with contextlib.closing(reader):
+            return stage.sink.consume(lane, shard, reader), sum(counts.read for counts in reader.counts), lane.usage
 
     before = worker.meter(stage.setup)
     return Done(*worker.on_lane(stage.setup, work, sources[0].file.path), before, worker.meter(stage.setup))

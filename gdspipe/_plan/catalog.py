@@ -26,6 +26,7 @@ class Catalog:
     contents: Mapping[int, Contents] = field(default_factory=dict)
     evidence: TextEvidence = field(default_factory=TextEvidence)
     sidecars: frozenset[int] = frozenset()  # JSON files that describe the data
+    shard_size: int | None = None  # If the user has given one, inspection finds enough places to cut text for it.
 
     def with_inspections(self, inspections: Iterable[tuple[list[int], Inspection]]) -> "Catalog":
         contents, evidence = dict(self.contents), self.evidence

@@ -1,5 +1,6 @@
 """Cut files into shards of about one size: large files into ranges, small ones into packs."""
 
+import bisect
 import itertools
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
@@ -7,29 +8,42 @@ from gdspipe._journal import Journal
 from gdspipe._model import Contents, Piece, Shard
 
 _PACK_FILES = 500
-_TEXT_BYTES = 256 << 20
-_GROUPED_BYTES = 512 << 20  # cuDF walks each dictionary page on one thread, and only a large call hides that wait.
+_LEAST_BYTES = 8 << 20  # A smaller shard would cost more to dispatch and commit than to read.
+_MOST_BYTES = 512 << 20  # cuDF walks each dictionary page on one thread, and only a large call hides that wait.
+_SHARDS_A_LANE = 2  # With a second shard, a lane that ends early has something to take over.
+_COMPRESSION_RATIO = 4  # This is usual for text. The true ratio is known only once a file has been unpacked.
+SHUFFLE_LANES = 8  # A shuffle's order depends on the shards, so they are then cut as for one GPU, on any cluster.
 Cut = tuple[tuple[Piece, ...], int]
 """A shard's pieces and stored bytes."""
 
 
-def cut(files: Iterable[tuple[int, int, Contents, Hashable]], shard_size: int | None) -> Iterator[Cut]:
+def default_shard_size(files: Iterable[tuple[int, Contents]], lanes: int) -> int:
+    """The size that gives every lane work. Files come as (stored bytes, contents)."""
+    total = sum(itertools.starmap(_work, files))
+    return min(max(-(-total // (_SHARDS_A_LANE * lanes)), _LEAST_BYTES), _MOST_BYTES)
+
+
+def _work(size: int, contents: Contents) -> int:
+    """Compressed text takes as long to read as its unpacked bytes."""
+    return size * _COMPRESSION_RATIO if contents.layout and contents.layout.compression else size
+
+
+def cut(files: Iterable[tuple[int, int, Contents, Hashable]], target: int) -> Iterator[Cut]:
     """Files come as (id, size, contents, place). Only neighbours in one place share a pack, which keeps their order."""
     pack: list[Piece] = []
-    packed, pack_place = 0, None
+    stored, packed, pack_place = 0, 0, None
     for file, size, contents, place in files:
-        target = shard_size or (_GROUPED_BYTES if contents.groups else _TEXT_BYTES)
-        ranges = list(_ranges(file, size, contents, target)) if size > target else []
-        if pack and (len(ranges) > 1 or place != pack_place or packed + size > target or len(pack) == _PACK_FILES):
-            yield tuple(pack), packed
-            pack, packed = [], 0
+        ranges, work = list(_ranges(file, size, contents, target)) if size > target else [], _work(size, contents)
+        if pack and (len(ranges) > 1 or place != pack_place or packed + work > target or len(pack) == _PACK_FILES):
+            yield tuple(pack), stored
+            pack, stored, packed = [], 0, 0
         if len(ranges) > 1:
             yield from ranges
         else:
             pack.append(Piece(file))
-            packed, pack_place = packed + size, place
+            stored, packed, pack_place = stored + size, packed + work, place
     if pack:
-        yield tuple(pack), packed
+        yield tuple(pack), stored
 
 
 def _ranges(file: int, size: int, contents: Contents, target: int) -> Iterator[Cut]:
@@ -38,6 +52,8 @@ def _ranges(file: int, size: int, contents: Contents, target: int) -> Iterator[C
         return
     if not contents.groups:
         bounds = [size * place // count for place in range(count + 1)]
+        if starts := contents.record_starts:
+            bounds[1:-1] = dict.fromkeys(_nearest(starts, bound) for bound in bounds[1:-1])
         totals = bounds
     else:
         bounds, totals, total = [0], [0], 0
@@ -49,6 +65,11 @@ def _ranges(file: int, size: int, contents: Contents, target: int) -> Iterator[C
     for place in range(1, len(bounds)):
         stop = bounds[place] if place < len(bounds) - 1 else None
         yield (Piece(file, bounds[place - 1], stop),), totals[place] - totals[place - 1]
+
+
+def _nearest(offsets: Sequence[int], wanted: int) -> int:
+    after = bisect.bisect_left(offsets, wanted)
+    return min(offsets[max(after - 1, 0) : after + 1], key=lambda offset: abs(offset - wanted))
 
 
 class Numbering:

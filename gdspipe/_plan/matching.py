@@ -25,6 +25,7 @@ class Snapshot:
     files: Sequence[SourceFile]  # in source order
     routes: Sequence[Routes]  # for each file, the hosts and drives that it can be read from
     hosts: Collection[str]
+    lanes: int  # how many shards the cluster reads at once
     copies: Sequence[SourceFile] = ()  # compressed copies of other files, which are not among `files`
     starts: Mapping[str, Collection[str]] = field(default_factory=dict)  # by path; see `fingerprints.Taken`
 

@@ -30,7 +30,7 @@ class Options:
     gpu_memory: int | None = None
     affinity: Affinity = "balanced"
     same_path: str | None = None
-    shard_size: int | None = None  # By default it depends on the format.
+    shard_size: int | None = None  # By default it depends on the data and the cluster.
     quarantine: bool = False
     max_rejects: int | float | None = None  # a count, or a share
     compression: str = "snappy"

@@ -18,7 +18,7 @@ from gdspipe._pipeline.storage import Fit
 from gdspipe._placement import Routes
 from gdspipe._plan.binding import Binding, bind
 from gdspipe._plan.catalog import Catalog
-from gdspipe._plan.cutting import Cut, Numbering, cut
+from gdspipe._plan.cutting import SHUFFLE_LANES, Cut, Numbering, cut, default_shard_size
 from gdspipe._plan.matching import Match, Snapshot, match_files
 from gdspipe._plan.options import Options
 from gdspipe._plan.schema import Frozen, SourceSchema
@@ -90,6 +90,7 @@ class Planner:
         new = [id for id in match.new if id not in catalog.sidecars and not binding.skips(catalog, id)]
         if not options.quarantine:
             catalog.require_readable([*new, *match.changed.values(), *(journal.unfinished_files & match.files.keys())])
+        self._shard_size = self._choose_shard_size(catalog, [*new, *match.changed.values()])
         stored_again = set(_files_of(shard for shard in self._again if shard.id in journal.commits))
         _refuse_resplitting(binding.program, journal, match, stored_again, grows=bool(new))
 
@@ -192,7 +193,13 @@ class Planner:
 
     def _cut(self, catalog: Catalog, ids: Iterable[int]) -> Iterator[Cut]:
         files = ((id, catalog.files[id].size, catalog.contents[id], self.routes[id]) for id in ids)
-        return cut(files, self._options.shard_size)
+        return cut(files, self._shard_size)
+
+    def _choose_shard_size(self, catalog: Catalog, ids: Iterable[int]) -> int:
+        pipeline = self._options.pipeline
+        lanes = SHUFFLE_LANES if pipeline and pipeline.definition.shuffle else self._snapshot.lanes
+        files = ((catalog.files[id].size, catalog.contents[id]) for id in ids)
+        return self._options.shard_size or default_shard_size(files, lanes)
 
     def _absence_notices(self) -> Iterator[str]:
         files, match = self._journal.files, self._match

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import distributed
 import psutil
+from dask.system import CPU_COUNT
 
 from gdspipe._errors import GdspipeError
 from gdspipe._hostname import Identity, identify
@@ -64,6 +65,7 @@ class WorkerInfo:
     total_memory: int = 1 << 32
     sees_output: bool = True
     tuned: bool = True  # whether it was started with the settings of `tuning`
+    host_cores: int = 1
 
 
 class Cancelled(Exception):
@@ -103,7 +105,7 @@ def describe(setup: Setup) -> WorkerInfo:
             gpu, gpu_uuid, total, each = device.pci, device.uuid, device.budget, device.budget // GPU_LANES
     sees = not setup.staging or store.is_writable(setup.staging)
     tuned = tuning.QUEUES in os.environ
-    return WorkerInfo(str(worker.name), identify(), gpu, gpu_uuid, reason, threads, each, total, sees, tuned)
+    return WorkerInfo(str(worker.name), identify(), gpu, gpu_uuid, reason, threads, each, total, sees, tuned, CPU_COUNT)
 
 
 def _rows_so_far(worker: distributed.Worker) -> int:

@@ -1,12 +1,13 @@
 """What a job needs of its workers. `Session` has them on a Dask cluster, and `InProcess` is this thread alone."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from gdspipe._hostname import identify
 from gdspipe._placement import Affinity, Assignment, Reader, Route
-from gdspipe._runtime.worker import Setup, WorkerInfo
+from gdspipe._runtime.worker import GPU_LANES, Setup, WorkerInfo
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -15,6 +16,11 @@ Call = tuple[Callable[..., Any], tuple[Any, ...]]
 class Member:
     reader: Reader  # Its name is the worker's address.
     info: WorkerInfo
+
+    @property
+    def lanes(self) -> int:
+        """How many shards it reads at once. A GPU worker is sent more than that."""
+        return GPU_LANES if self.reader.gpu else self.reader.lanes
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,18 @@ def call_all(workers: Workers, label: str, work: list[tuple[Item, Call]]) -> lis
             raise done.result
         results[done.key] = done.result
     return [results[key] for key in range(len(work))]
+
+
+def threads_a_shard(workers: Workers, shards: int) -> int:
+    """How many cores each shard can have to itself, when there are so many to read."""
+    members = list(workers.members.values())
+    on_host, each = Counter(member.reader.host for member in members), -(-shards // max(1, len(members)))
+
+    def share(member: Member) -> int:
+        cores = member.info.host_cores // on_host[member.reader.host] if member.reader.gpu else member.lanes
+        return cores // max(1, min(member.lanes, each))
+
+    return max(1, min(map(share, members), default=1))
 
 
 def anywhere(workers: Workers, what: str) -> Item:

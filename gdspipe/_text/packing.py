@@ -2,7 +2,6 @@
 
 import bz2
 import contextlib
-import gzip
 import io
 import lzma
 import re
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import pyarrow as pa
+from isal import igzip, isal_zlib
 
 from gdspipe._errors import DataError
 
@@ -24,6 +24,9 @@ _WITHOUT_MAGIC = {".deflate": "zlib", ".zlib": "zlib", ".br": "brotli"}
 _WITHOUT_MAGIC |= {".snappy": "Hadoop snappy", ".lz4": "Hadoop lz4"}
 SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".zip", ".sz", *_WITHOUT_MAGIC)
 _MOST_BLOCK_BYTES = 256 << 20
+_CODEC_ERRORS: tuple[Any, ...] = (zlib.error, isal_zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+# Inflating one stream in parallel takes over three times the work, so it pays only with several cores and some data.
+_LEAST_GZIP_THREADS, _MOST_GZIP_THREADS, _LEAST_GZIP_BYTES = 5, 16, 16 << 20
 
 
 def detect_compression(head: bytes, path: str) -> str | None:
@@ -43,11 +46,13 @@ def unpacked_name(name: str) -> str:
 
 
 @contextlib.contextmanager
-def inflated(file: IO[bytes], compression: str | None, start: int) -> Iterator[Read]:
+def inflated(file: IO[bytes], compression: str | None, start: int, threads: int = 1) -> Iterator[Read]:
     with contextlib.ExitStack() as stack:
         if compression:
+            parallel = compression == "gzip" and threads >= _LEAST_GZIP_THREADS and _size(file) >= _LEAST_GZIP_BYTES
             with _damage(compression):
-                file = stack.enter_context(_STREAMS[compression](file))
+                opened: Any = _ParallelGzip(file, threads) if parallel else _STREAMS[compression](file)
+                file = stack.enter_context(opened)
                 file.read(start)
         else:
             file.seek(start)
@@ -63,10 +68,47 @@ def inflated(file: IO[bytes], compression: str | None, start: int) -> Iterator[R
 def _damage(compression: str | None) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError) as error:
+    except (OSError, EOFError, RuntimeError, *_CODEC_ERRORS) as error:
         if getattr(error, "errno", None) or not compression:  # the disk's fault, not the data's
             raise
         raise DataError(f"its {compression} stream is damaged or cut short ({error})") from None
+
+
+def _size(file: IO[bytes]) -> int:
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    return size
+
+
+class _ParallelGzip(io.BufferedIOBase):
+    """One gzip stream, inflated on several threads.
+
+    rapidgzip refuses some sound files, such as those padded with zeros. At its first complaint the usual reader takes
+    over, so that the rows and the errors are the same with any number of threads.
+    """
+
+    def __init__(self, file: IO[bytes], threads: int) -> None:
+        import rapidgzip
+
+        self._file, self._position, self._is_parallel = file, 0, True
+        self._stream = rapidgzip.RapidgzipFile(file.fileno(), parallelization=min(threads, _MOST_GZIP_THREADS))
+
+    def read(self, size: int | None = -1) -> bytes:
+        try:
+            data = self._stream.read(size)
+        except (ValueError, RuntimeError):
+            if not self._is_parallel:
+                raise
+            self._stream.close()
+            self._file.seek(0)
+            self._stream, self._is_parallel = igzip.open(self._file), False
+            self._stream.seek(self._position)
+            data = self._stream.read(size)
+        self._position += len(data)
+        return data
+
+    def close(self) -> None:
+        self._stream.close()
 
 
 def _only_member(file: IO[bytes]) -> IO[bytes]:
@@ -135,7 +177,7 @@ def _snappy_frames(file: io.BufferedReader) -> Iterator[Any]:
 
 
 _STREAMS: dict[str, Callable[..., Any]] = {
-    "gzip": gzip.open,
+    "gzip": igzip.open,
     "bz2": bz2.open,
     "xz": lzma.open,
     "zip": _only_member,

@@ -17,7 +17,7 @@ STAND_IN = "\x1f"
 
 def is_sequential(layout: Layout) -> bool:
     """Whether the host must rewrite the file's bytes from its start, so that it cannot be cut."""
-    return bool(layout.compression or layout.separator or layout.format == "json" or is_transcoded(layout.encoding))
+    return bool(layout.compression) or not keeps_lengths(layout)
 
 
 def block_encoding(layout: Layout) -> str:
@@ -28,6 +28,11 @@ def block_encoding(layout: Layout) -> str:
 def shown(data: bytes, layout: Layout) -> str:
     """A rejected record's text, with any byte that is not text as an escape."""
     return data.decode(block_encoding(layout), "backslashreplace").replace(STAND_IN, layout.separator or STAND_IN)
+
+
+def keeps_lengths(layout: Layout) -> bool:
+    """Whether a block is as long as the uncompressed bytes that it came from."""
+    return not (layout.separator or layout.format == "json" or is_transcoded(layout.encoding))
 
 
 def stored_length(block: bytes, layout: Layout) -> int:

@@ -10,8 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from gdspipe import GdspipeError
-from gdspipe._model import Contents, Group, Layout
-from gdspipe._plan.cutting import cut
 
 KINDS = pa.table(
     {
@@ -145,10 +143,3 @@ def test_the_type_of_a_column_with_no_values_does_not_count(rows_of):
 def test_int96_keeps_nanoseconds_inside_lists(rows_of):
     table = pa.table({"l": pa.array([[8, None], None], pa.list_(pa.timestamp("ns")))})
     assert rows_of({"a": parquet(table, use_deprecated_int96_timestamps=True, store_schema=False)})[0] == table
-
-
-@pytest.mark.parametrize(("schema", "shards"), [(None, 8), (pa.schema([]), 4)], ids=["text", "columnar"])
-def test_the_default_shard_size_depends_on_the_format_alone(schema, shards):
-    groups = () if schema is None else (Group(1, 64 << 20, 0),) * 32
-    contents = Contents(Layout("any", schema=schema), groups=groups, cuttable=True)
-    assert [size for _, size in cut([(0, 2 << 30, contents, None)], None)] == [(2 << 30) // shards] * shards

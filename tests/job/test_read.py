@@ -174,3 +174,15 @@ def test_a_worker_lost_while_reading_is_made_up_for_and_one_lost_later_is_an_err
 def test_describe_works_on_integers_with_and_without_nulls(read, client):
     described = gathered(client, read({"a.csv": "id,x\n1,10\n2,\n3,30\n"}).describe())
     assert [float(described[name].loc[row]) for row in ("mean", "50%") for name in ("id", "x")] == [2, 20, 2, 20]
+
+
+def test_every_worker_can_have_a_partition(tmp_path):
+    source = write_files(tmp_path / "in", {"a.parquet": pa.table({"n": range(100)})})
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp", "processes": False}
+    with (
+        distributed.LocalCluster(n_workers=3, **settings) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        frame = gdspipe.read(source, client=client, engine="cpu")
+        assert frame.npartitions == 3
+        assert gathered(client, frame)["n"].tolist() == list(range(100))

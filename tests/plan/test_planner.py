@@ -19,7 +19,7 @@ def test_a_plan_needs_no_file_and_leaves_the_journal_alone():
         files = [
             SourceFile(f"/nowhere/{n}.parquet", f"{n}.parquet", size, (Copy("", 1),)) for n, size in enumerate(sizes)
         ]
-        return Snapshot(files, [(Route("host", "nvme0n1", ()),)] * len(files), ["host"])
+        return Snapshot(files, [(Route("host", "nvme0n1", ()),)] * len(files), ["host"], 1)
 
     def planned(snapshot):
         planner = Planner(options, snapshot, journal, {}, None)

@@ -156,13 +156,7 @@ class GpuLane:
         return self.compute.from_host(frame.to_arrow()) if frame.columns else frame
 
     @contextlib.contextmanager
-    def open_text(self, source: Source, start: int, stop: int | None) -> Iterator[Window]:
-        if stop is None:
-            self.usage.host_read_bytes += source.file.size
-            self.usage.off_fast_path["unpacked on the host: compressed, transcoded or a JSON array"] += source.file.size
-            with self._host.open_text(source, start, stop) as window:
-                yield window
-            return
+    def open_text(self, source: Source, start: int, stop: int) -> Iterator[Window]:
         with _io(source.file.path):
             file = kvikio.CuFile(source.file.path)
         with file:
