@@ -12,6 +12,8 @@ ORIGIN = "__gdspipe_origin__"
 """A hidden int32 column: which file of a pack each row came from. It follows its rows and no glob matches it."""
 ROW_KEY = "__gdspipe_row__"
 """A hidden uint64 column for a split by row: a hash of the file's name, plus the row's number in that file."""
+SUBSET = "__gdspipe_subset__"
+"""A hidden int32 column: the number of each row's subset, until the rows are split."""
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Frame:
     """Columns that are `pyarrow.ChunkedArray`s on the CPU engine and `pylibcudf.Column`s on the GPU engine.
 
     `schema` is the truth about types. A GPU column holds the nearest cuDF type: binary as STRING, a zoned timestamp as
-    its UTC instant, and struct fields by position.
+    its UTC instant, struct fields by position, and any type that cuDF lacks as its `_compute.types.carrier`.
     """
 
     schema: pa.Schema

@@ -103,7 +103,8 @@ class Layout:
     encoding: str = "utf-8"
     dialect: Dialect | None = None
     schema: pa.Schema | None = field(default=None, hash=False)  # Parquet and ORC only, with the job's names
-    host_only: str | None = None  # why cuDF must not decode it
+    host_columns: tuple[tuple[str, str], ...] = ()  # Each that cuDF must not decode, with words that go on to say why.
+    int96: tuple[str, ...] = ()  # the names of the leaf columns that have Parquet's old type of timestamp
     separator: str | None = None  # one of several characters, which the stream turns into the dialect's delimiter
     stored_names: tuple[str, ...] | None = None  # the file's own names for the schema's columns, if they differ
     conversions: tuple[tuple[str, str], ...] = ()  # columns that are not what is stored, each with its kind

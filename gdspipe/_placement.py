@@ -211,6 +211,15 @@ class Placer:
         choice = self._choose(worker)
         return self._start(worker, choice.queue) if choice else None
 
+    def repeat(self, assignment: Assignment, size: int) -> bool:
+        """Give a shard that is not waiting here to the reader that had it before, if that has a free lane."""
+        worker = self._workers[assignment.reader]
+        if worker.free <= 0:
+            return False
+        worker.running.append((assignment, max(size, 1)))
+        self._reads[assignment.route.host, assignment.route.drive] += 1
+        return True
+
     def assign(self) -> list[Assignment]:
         """Fill every free lane: nearest readers before helpers, and among equals the least busy first."""
         # A bid only worsens during this call, so the best one stands if it is unchanged when looked at again.

@@ -1,5 +1,6 @@
 """The primitives on pyarrow and NumPy."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +11,11 @@ import pyarrow.compute as pc
 from gdspipe._compute import formula as formulas
 from gdspipe._compute import text
 from gdspipe._compute.dataframes import from_pandas, to_pandas
-from gdspipe._compute.hashing import hash_keys
+from gdspipe._compute.hashing import GOLDEN, hash_keys, mix, shuffle_keys
+from gdspipe._compute.host_counter import HostCounter
 from gdspipe._compute.host_index import HostIndex
 from gdspipe._compute.pooling import pooled
-from gdspipe._compute.types import storage
+from gdspipe._compute.types import simplest, storage
 from gdspipe._frame import Frame
 
 COMPARISONS = {"eq": "equal", "lt": "less", "gt": "greater"}
@@ -76,6 +78,9 @@ class CpuCompute:
         data = np.ascontiguousarray(values, storage(dtype))
         buffers = [None if valid is None else _bits(valid), _bits(data) if data.dtype == bool else pa.py_buffer(data)]
         return pa.chunked_array([pa.Array.from_buffers(dtype, len(values), buffers)])
+
+    def simplified(self, column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:
+        return column.cast(simplest(dtype))
 
     def choose(self, mask: np.ndarray, yes: pa.ChunkedArray, no: pa.ChunkedArray) -> pa.ChunkedArray:
         return pc.if_else(self.column(mask, None, pa.bool_()), yes, no)
@@ -144,6 +149,22 @@ class CpuCompute:
             sums = table.group_by(key.name, use_threads=False).aggregate([("count", "sum")])
             columns = [sums[key.name], sums["count_sum"]]
         return Frame.from_arrow(pa.table(columns, names=[key.name, "count"]))
+
+    def countable(self, frame: Frame) -> Frame:
+        return self.count(frame)
+
+    def counter(self, memory: int) -> HostCounter:
+        return HostCounter(memory)
+
+    def draw(self, numbers: pa.ChunkedArray, state: int, limits: Sequence[int]) -> np.ndarray:
+        hashes = mix(self.values(numbers, pa.uint64()) * GOLDEN + np.uint64(state))
+        return np.searchsorted(np.array(limits, np.uint64), hashes, side="right").astype(np.int32)
+
+    def shuffle(self, frame: Frame, seed: int, groups: pa.ChunkedArray | None = None, count: int = 1) -> list[Frame]:
+        rows, numbers = frame.num_rows, None if groups is None else self.values(groups, pa.int32())
+        order = np.sort(shuffle_keys(rows, seed, numbers, count)).view(np.int64) & (1 << rows.bit_length()) - 1
+        taken, sizes = self.take(frame, order), [rows] if numbers is None else np.bincount(numbers, minlength=count)
+        return [self.slice(taken, *span) for span in itertools.pairwise([0, *np.cumsum(sizes).tolist()])]
 
     def sort(self, frame: Frame, by: Sequence[tuple[str, str]]) -> Frame:
         order = pc.sort_indices(frame.to_arrow().combine_chunks(), sort_keys=list(by))

@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from gdspipe._compute.protocol import Compute
-from gdspipe._compute.types import gpu_holds, is_number, is_plain, simplest
+from gdspipe._compute.types import is_native, is_number, is_plain, simplest
 from gdspipe._frame import Frame
 
 
@@ -52,7 +52,7 @@ def cudf_holds(dtype: pa.DataType) -> bool:
     inner = [dtype.field(place).type for place in range(dtype.num_fields)]
     if pa.types.is_struct(dtype) and any(field == pa.string() or getattr(field, "tz", None) for field in inner):
         return False
-    return gpu_holds(dtype) and not pa.types.is_binary(dtype) and all(map(cudf_holds, inner))
+    return is_native(dtype) and not pa.types.is_binary(dtype) and all(map(cudf_holds, inner))
 
 
 def _self_describing(dtype: pa.DataType) -> bool:

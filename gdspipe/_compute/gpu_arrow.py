@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import cupy
-import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
 
+from gdspipe._compute.carriers import from_carrier, to_carrier
 from gdspipe._compute.dataframes import simplified
-from gdspipe._compute.types import is_bytes, is_number
+from gdspipe._compute.types import is_number
 from gdspipe._frame import Frame
 
 _ARRAY_BYTES = 2**31 - 1
@@ -18,7 +18,7 @@ _ARRAY_BYTES = 2**31 - 1
 def upload(table: pa.Table, stream: Any) -> Frame:
     columns = []
     for column in table.columns:
-        arrays = [_for_cudf(array) for array in _few_arrays(column)]
+        arrays = [to_carrier(array) for array in _few_arrays(column)]
         parts = [plc.Column.from_arrow(array, stream=stream) for array in arrays]
         stream.synchronize()  # The copies read `arrays`.
         columns.append(parts[0] if len(parts) == 1 else plc.concatenate.concatenate(parts, stream=stream))
@@ -35,27 +35,10 @@ def download(frame: Frame, stream: Any) -> pa.Table:
 
 def _few_arrays(column: pa.ChunkedArray) -> list[pa.Array]:
     if not len(column):
-        return [pa.array([], column.type)]
+        return [pa.nulls(0, column.type)]
     if column.num_chunks == 1 or column.nbytes > _ARRAY_BYTES:
         return [chunk for chunk in column.chunks if len(chunk)]
     return [pa.concat_arrays(column.chunks)]
-
-
-def _for_cudf(array: pa.Array) -> pa.Array:
-    """The same bytes with binary labelled as text, no offset, and nothing hidden under a null, as cuDF assumes."""
-    dtype = array.type
-    if pa.types.is_struct(dtype):
-        children = [_for_cudf(child) for child in array.flatten()]
-        return pa.StructArray.from_arrays(children, [str(n) for n in range(len(children))], mask=_nulls(array))
-    if pa.types.is_list(dtype):
-        offsets = np.zeros(len(array) + 1, np.int32)
-        np.cumsum(array.value_lengths().fill_null(0).to_numpy(), out=offsets[1:])
-        return pa.ListArray.from_arrays(offsets, _for_cudf(array.flatten()), mask=_nulls(array))
-    if is_bytes(dtype) and array.null_count:
-        array = array.take(np.arange(len(array)))
-    elif array.offset:
-        array = pa.concat_arrays([array])
-    return array.view(pa.string()) if pa.types.is_binary(dtype) else array
 
 
 def _download(column: plc.Column, dtype: pa.DataType, stream: Any) -> list[pa.Array]:
@@ -69,39 +52,13 @@ def _download(column: plc.Column, dtype: pa.DataType, stream: Any) -> list[pa.Ar
         column = column.copy(stream=stream)
     array = column.to_arrow(stream=stream)
     stream.synchronize()
-    return [_labelled(array, dtype)]
+    return [from_carrier(array, dtype)]
 
 
 def _text_bytes(column: plc.Column) -> int:
     if column.type().id() == plc.TypeId.STRING:
         return 0 if column.data() is None else column.data().size
     return max(map(_text_bytes, column.children()), default=0)
-
-
-def _labelled(array: pa.Array, dtype: pa.DataType) -> pa.Array:
-    """Put back what cuDF does not keep: field names, time zones, precision, and that bytes are not text."""
-    if array.null_count == len(array) and not pa.types.is_struct(array.type):
-        return pa.nulls(len(array), dtype)
-    if pa.types.is_struct(dtype):
-        children = [_labelled(array.field(place), field.type) for place, field in enumerate(dtype)]
-        return pa.StructArray.from_arrays(children, fields=list(dtype), mask=_nulls(array))
-    if pa.types.is_list(dtype):
-        items = _labelled(array.values, dtype.value_type)
-        return pa.Array.from_buffers(dtype, len(array), array.buffers()[:2], offset=array.offset, children=[items])
-    if pa.types.is_large_string(array.type):
-        array = array.view(pa.large_binary()).cast(pa.binary())
-    if array.type == dtype:
-        return array
-    relabel = (
-        (is_bytes(dtype) and is_bytes(array.type))
-        or (pa.types.is_timestamp(dtype) and array.type == pa.timestamp(dtype.unit))
-        or (pa.types.is_decimal128(array.type) and pa.types.is_decimal128(dtype) and array.type.scale == dtype.scale)
-    )
-    return array.view(dtype) if relabel else array.cast(dtype)
-
-
-def _nulls(array: pa.Array) -> pa.Array | None:
-    return array.is_null() if array.null_count else None
 
 
 def call(function: Callable[[Any], Any], frame: Frame, stream: Any) -> Frame:
@@ -113,7 +70,7 @@ def call(function: Callable[[Any], Any], frame: Frame, stream: Any) -> Frame:
     import cudf
 
     direct = {field.name: frame.column(field.name).copy(stream=stream) for field in frame.schema if _bare(field.type)}
-    others = download(frame.select([name for name in frame.schema.names if name not in direct]), stream)
+    others = simplified(download(frame.select([name for name in frame.schema.names if name not in direct]), stream))
     stream.synchronize()
     with cupy.cuda.Stream.null:
         try:

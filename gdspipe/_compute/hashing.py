@@ -32,6 +32,13 @@ def mix(words: Any) -> Any:
     return words
 
 
+def shuffle_keys(rows: int, seed: int, groups: np.ndarray | None, count: int) -> np.ndarray:
+    """Sorting these shuffles each group. From the top, a key has its group, a hash of its row, and the row itself."""
+    numbers, group_bits, row_bits = np.arange(rows, dtype=np.uint64), count.bit_length(), rows.bit_length()
+    keys = mix(numbers * GOLDEN + np.uint64(seed)) >> np.uint64(group_bits + row_bits) << np.uint64(row_bits) | numbers
+    return keys if groups is None else keys | groups.astype(np.uint64) << np.uint64(64 - group_bits)
+
+
 def hash_keys(keys: pa.ChunkedArray) -> np.ndarray:
     hashes, done = np.empty(len(keys), np.uint64), 0
     for chunk in keys.chunks:

@@ -10,6 +10,14 @@ Shape = tuple[np.dtype, tuple[tuple[str, np.dtype, int], ...]]
 """A formula without its constants, which are arguments: columns that differ only in those share one kernel."""
 
 COMPILER_OPTIONS = ("--std=c++17", "--fmad=false")  # Without fused multiply-add, the GPU rounds as the CPU does.
+_TEXT = [f"_engines/gpu/{name}.cuh" for name in ("values", "dates", "store", "records", "rows")]
+MODULES = {  # The files of each are compiled together, when one of its kernels is first needed.
+    "keys": ("_compute/keys.cuh", "_compute/keys.cu"),
+    "counts": ("_compute/keys.cuh", "_compute/counts.cu"),
+    "delimited records": (*_TEXT, "_engines/gpu/delimited.cu"),
+    "json records": (*_TEXT, "_engines/gpu/json.cu"),
+    "stored values": ("_compute/keys.cuh", "_engines/gpu/parquet.cu"),
+}
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _STATEMENTS = {
     "fill": "if (!valid || {x} != {x}) {x} = {0}; valid = true;",
@@ -21,8 +29,8 @@ _STATEMENTS = {
 }
 
 
-def keys_source() -> str:
-    return resources.files(__package__).joinpath("keys.cu").read_text()
+def source_of(module: str) -> str:
+    return "\n".join(resources.files("gdspipe").joinpath(path).read_text() for path in MODULES[module])
 
 
 def shape_of(formula: Formula) -> Shape:

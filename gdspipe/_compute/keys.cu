@@ -1,43 +1,16 @@
-// Hashing and hash tables over cuDF key columns. hashing.py defines the hash.
+// Hashing, looking up, matching and shuffling the values of cuDF columns. hashing.py defines the hash.
 
-typedef unsigned long long u64;
-typedef long long i64;
-
-// A column with no offset. `offset_bytes` is 4 or 8 for text, and 0 for numbers, which are eight bytes wide.
-struct Keys {
-  const unsigned char* data;
-  const void* offsets;
-  i64 offset_bytes;
-  const unsigned* mask;
-
-  __device__ bool valid(i64 row) const { return !mask || (mask[row >> 5] >> (row & 31) & 1); }
-  __device__ u64 number(i64 row) const { return ((const u64*)data)[row]; }
-  __device__ i64 start(i64 row) const {
-    return offset_bytes == 4 ? ((const int*)offsets)[row] : ((const i64*)offsets)[row];
-  }
-};
-
-// Kernels take a column as four plain arguments, which is the cheapest thing to pass from Python.
-#define KEYS(k) const unsigned char *k##_data, const void *k##_offsets, i64 k##_offset_bytes, const unsigned *k##_mask
-#define UNPACK(k) const Keys k = {k##_data, k##_offsets, k##_offset_bytes, k##_mask}
-#define ROW ((i64)blockIdx.x * blockDim.x + threadIdx.x)
-
-__device__ u64 mix(u64 word) {
-  word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9ULL;
-  word = (word ^ word >> 27) * 0x94D049BB133111EBULL;
-  return word ^ word >> 31;
-}
+const u64 GOLDEN = 0x9E3779B97F4A7C15ULL;
 
 __device__ u64 hash_of(const Keys& keys, i64 row) {
-  const u64 golden = 0x9E3779B97F4A7C15ULL;
   if (!keys.valid(row)) return 0;
-  if (!keys.offset_bytes) return mix(keys.number(row) + golden);
+  if (!keys.offset_bytes) return mix(keys.number(row) + GOLDEN);
   const i64 start = keys.start(row), length = keys.start(row + 1) - start;
   u64 total = (u64)(length + 1) * 0xD1B54A32D192ED03ULL;
   for (i64 at = 0; at < length; at += 8) {
     u64 word = 0;
     for (int byte = 0; byte < 8 && at + byte < length; ++byte) word |= (u64)keys.data[start + at + byte] << 8 * byte;
-    total += mix(word + (u64)(at / 8 + 1) * golden);
+    total += mix(word + (u64)(at / 8 + 1) * GOLDEN);
   }
   return mix(total);
 }
@@ -86,4 +59,38 @@ extern "C" __global__ void encode_keys(i64 rows, KEYS(keys), KEYS(known), const 
   const int nulls = __syncthreads_count(id == 0), absent = __syncthreads_count(id == 1);
   if (threadIdx.x == 0 && nulls) atomicAdd(tally, (u64)nulls);
   if (threadIdx.x == 0 && absent) atomicAdd(tally + 1, (u64)absent);
+}
+
+// `table` is as automata.py lays it out.
+extern "C" __global__ void match_texts(i64 rows, KEYS(texts), const unsigned short* table, bool* out) {
+  UNPACK(texts);
+  if (ROW >= rows) return;
+  const int END = 256, MATCHED = 0;
+  const unsigned short* states = table + END + 1;
+  const int width = table[END] + 1;
+  int state = 1;
+  for (i64 at = texts.start(ROW), stop = texts.start(ROW + 1); at < stop && state != MATCHED; ++at)
+    state = states[state * width + table[texts.data[at]]];
+  out[ROW] = states[state * width + table[END]] == MATCHED;
+}
+
+// `numbers` has the state and then the limits.
+extern "C" __global__ void draw(i64 rows, const u64* keys, const u64* numbers, i64 limits, int* out) {
+  if (ROW >= rows) return;
+  const u64 hash = mix(keys[ROW] * GOLDEN + numbers[0]);
+  int passed = 0;
+  for (int limit = 1; limit <= limits; ++limit) passed += hash >= numbers[limit];
+  out[ROW] = passed;
+}
+
+// It also counts the rows of each group.
+extern "C" __global__ void shuffle_keys(i64 rows, u64 seed, const int* groups, i64 count, i64 group_bits, i64 row_bits,
+                                        u64* keys, u64* sizes) {
+  const int group = ROW >= rows ? -1 : groups ? groups[ROW] : 0;
+  if (ROW < rows)
+    keys[ROW] = (u64)group << (64 - group_bits) | mix(ROW * GOLDEN + seed) >> (group_bits + row_bits) << row_bits | ROW;
+  for (int number = 0; number < count; ++number) {
+    const int members = __syncthreads_count(group == number);
+    if (threadIdx.x == 0 && members) atomicAdd(sizes + number, (u64)members);
+  }
 }

@@ -1,6 +1,6 @@
 """The contract between operators and engines."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +14,23 @@ Column = Any
 
 Array = Any
 """A NumPy or CuPy array. Arithmetic is written once over these, so it cannot differ between engines."""
+
+
+class KeyCounter(Protocol):
+    """Counts the keys of several named columns exactly, in about the memory that it was given."""
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that have had a key."""
+
+    @property
+    def is_full(self) -> bool: ...
+
+    def add(self, compute: "Compute", batches: Iterable[tuple[str, Frame]]) -> None:
+        """Each batch is from `Compute.countable`. One thread at a time may add."""
+
+    def take(self, compute: "Compute", name: str) -> Frame:
+        """A column's result, as `Compute.count` gives it. Nothing may be added after the first."""
 
 
 class Compute(Protocol):
@@ -60,6 +77,9 @@ class Compute(Protocol):
 
     def column(self, values: Array, valid: Array | None, dtype: pa.DataType) -> Column:
         """The inverse of `values` and `valid`."""
+
+    def simplified(self, column: Column, dtype: pa.DataType) -> Column:
+        """The same values in `types.simplest(dtype)`, for a type that the GPU holds."""
 
     def choose(self, mask: Array, yes: Column, no: Column) -> Column: ...
 
@@ -109,6 +129,20 @@ class Compute(Protocol):
         """The distinct non-null keys of a frame's first column, with their int64 `count`, in no order.
 
         If there is a second column, it holds counts already, which are summed.
+        """
+
+    def countable(self, frame: Frame) -> Frame:
+        """A frame of one key column, in the form in which it is best added to a `counter`."""
+
+    def counter(self, memory: int) -> KeyCounter: ...
+
+    def draw(self, numbers: Column, state: int, limits: Sequence[int]) -> Array:
+        """For each uint64, how many of the `limits` are at most `mix(number * GOLDEN + state)`, as int32."""
+
+    def shuffle(self, frame: Frame, seed: int, groups: Column | None = None, count: int = 1) -> list[Frame]:
+        """The rows of each of `count` groups, in the order of `hashing.shuffle_keys`, by a single gather.
+
+        `groups` has the int32 number of each row's group.
         """
 
     def sort(self, frame: Frame, by: Sequence[tuple[str, str]]) -> Frame:

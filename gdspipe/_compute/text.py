@@ -27,6 +27,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "starts_with": pc.starts_with,
     "ends_with": pc.ends_with,
     "like": _like,
+    "matches": pc.match_substring_regex,  # only for a pattern that has an `automata.automaton`
     "slice": pc.utf8_slice_codeunits,
     "replace": pc.replace_substring,
     "split": pc.split_pattern,

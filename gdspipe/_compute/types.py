@@ -6,13 +6,35 @@ import pyarrow as pa
 types = pa.types
 
 
+def is_native(dtype: pa.DataType) -> bool:
+    """Whether cuDF has this type, so that the primitives can compute with it."""
+    if types.is_list(dtype):
+        return is_native(dtype.value_type)
+    if types.is_struct(dtype):
+        return dtype.num_fields > 0 and all(is_native(field.type) for field in dtype)
+    return is_plain(dtype) or is_bytes(dtype) or types.is_decimal128(dtype)
+
+
 def gpu_holds(dtype: pa.DataType) -> bool:
     """Whether a column of this type can live on the GPU and come back unchanged."""
-    if types.is_list(dtype):
-        return gpu_holds(dtype.value_type)
+    return is_native(carrier(dtype))
+
+
+def carrier(dtype: pa.DataType) -> pa.DataType:
+    """The type in which a column travels on the GPU. Rows of any type can be filtered, shuffled and joined so."""
+    if isinstance(dtype, pa.BaseExtensionType):
+        return carrier(dtype.storage_type)
+    if types.is_map(dtype):
+        return pa.list_(pa.struct([("key", carrier(dtype.key_type)), ("value", carrier(dtype.item_type))]))
+    if types.is_list(dtype) or types.is_fixed_size_list(dtype):
+        return pa.list_(carrier(dtype.value_type))
     if types.is_struct(dtype):
-        return dtype.num_fields > 0 and all(gpu_holds(field.type) for field in dtype)
-    return is_plain(dtype) or is_bytes(dtype) or types.is_decimal128(dtype)
+        return pa.struct([(field.name, carrier(field.type)) for field in dtype])
+    if types.is_fixed_size_binary(dtype) or types.is_decimal256(dtype):
+        return pa.binary()
+    if types.is_time(dtype):
+        return pa.int32() if types.is_time32(dtype) else pa.int64()
+    return pa.uint16() if types.is_float16(dtype) else pa.int8() if types.is_null(dtype) else dtype
 
 
 def is_float(dtype: pa.DataType) -> bool:

@@ -17,6 +17,7 @@ from gdspipe import _formats, _types
 from gdspipe._compute import on_host
 from gdspipe._compute.protocol import null_where_in
 from gdspipe._compute.types import always_fits
+from gdspipe._engines.kept import Decoded, Recording
 from gdspipe._engines.lane import BadData, Batch, DamagedFile, Lane, PlanOutdated
 from gdspipe._engines.row_keys import RowKeys, Run, key_column
 from gdspipe._engines.text_reader import TextReader, line_number
@@ -50,6 +51,8 @@ class ShardReader:
         self.set_aside: Callable[[str, Reject], None] = lambda path, reject: None  # A sink may keep the bad rows.
         self._unpacker = Unpacker(sources, threads)
         self._text = TextReader(lane, reading, self._unpacker)
+        self.earlier: Decoded | None = None  # If an earlier pass has kept the batches, they are not decoded again.
+        self.recording: Recording | None = None
         self._at = 0
         self.counts = [Counts() for _ in sources]
         self.left_out: Counter[str] = Counter()  # lines that are not data, by what they are
@@ -58,7 +61,7 @@ class ShardReader:
     def frames(self, *, origins: bool = False) -> Iterator[Frame]:
         """The rows that pass the filter. With `origins`, each says which of the shard's pieces it is from."""
         compute, reading, usage = self._lane.compute, self._reading, self._lane.usage
-        batches = self._gathered(self._checked())
+        batches = self._replayed(self.earlier) if self.earlier else self._recorded(self._gathered(self._checked()))
         kept = [*reading.kept, *[ROW_KEY] * reading.row_keys, *[ORIGIN] * origins]
         total = 0
         while True:
@@ -88,10 +91,32 @@ class ShardReader:
 
     def count(self) -> int:
         """The shard's records, bad ones included."""
-        for batch in self._checked():
+        for batch in self._recorded(self._gathered(self._checked())) if self.recording else self._checked():
             del batch
             self._progress(0)  # It also ends a task that nobody waits for.
         return sum(counts.read for counts in self.counts)
+
+    def _replayed(self, earlier: Decoded) -> Iterator[Batch]:
+        self.counts, self.left_out = [Counts(read) for read in earlier.rows_read], earlier.left_out
+        compute, shift = self._lane.compute, np.uint64(self._sources[0].first_row - earlier.first_row)
+        for frame, first, rows in earlier.batches:
+            if shift:  # It was decoded before the rows ahead of it in its file had been counted.
+                keys = compute.values(frame.column(ROW_KEY), pa.uint64()) + shift
+                frame = frame.with_column(ROW_KEY, pa.uint64(), compute.column(keys, None, pa.uint64()))
+            yield frame, first, rows
+        self._require_unchanged()
+
+    def _recorded(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        """A shard with bad rows is not kept, since the last pass must set them aside."""
+        if not (recording := self.recording):
+            yield from batches
+            return
+        for batch in batches:
+            recording.add(batch, self._lane.compute.nbytes(batch[0]))
+            yield batch
+            del batch
+        if not any(counts.rejected for counts in self.counts):
+            recording.finish([counts.read for counts in self.counts], self.left_out, self._sources[0].first_row)
 
     def _gathered(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         """Join small batches, so that a pack of tiny files costs one pass through the pipeline."""

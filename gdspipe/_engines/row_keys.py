@@ -61,9 +61,10 @@ def needs_counting(source: Source) -> bool:
 def key_column(compute: Compute, runs: Sequence[Run]) -> Column:
     starts, counts = np.array(runs, np.int64).T
     xp, shifts = compute.xp, starts - (np.cumsum(counts) - counts)
-    if (shifts == shifts[0]).all():
-        shift = shifts[0]
+    rows, first = int(counts.sum()), int(shifts[0])
+    if (shifts == first).all():
+        keys = xp.arange(first, first + rows, dtype=np.int64)
     else:
         places = compute.repeat(np.arange(len(runs), dtype=np.int32), counts)
-        shift = xp.asarray(shifts)[compute.values(places, pa.int32())]
-    return compute.column((xp.arange(int(counts.sum()), dtype=np.int64) + shift).view(np.uint64), None, pa.uint64())
+        keys = xp.arange(rows, dtype=np.int64) + xp.asarray(shifts)[compute.values(places, pa.int32())]
+    return compute.column(keys.view(np.uint64), None, pa.uint64())

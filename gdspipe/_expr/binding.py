@@ -162,7 +162,7 @@ def _field(node: Node, name: str) -> Node:
         raise Refusal(f"There is no field {name!r} in a value of type {node.dtype}.")
     names = [field.name for field in node.dtype]
     index = names.index(_find(name, names, "field"))
-    return simplified(make(_run_field, node.dtype.field(index).type, node, data=index))
+    return simplified(make(_run_field, node.dtype.field(index).type, node, data=index, any_type=True))
 
 
 def _run_field(scope: Scope, node: Node) -> Column:

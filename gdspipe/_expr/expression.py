@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from gdspipe._compute import Column, Compute, gpu_holds
+from gdspipe._compute import Column, Compute, is_native
+from gdspipe._compute.cpu import CpuCompute
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._expr import binding, casts, logic, pruning, syntax
 from gdspipe._expr.nodes import TOO_DEEP, Fault, Node, Refusal, Scope
@@ -61,18 +63,23 @@ class Bound:
     def columns(self) -> tuple[str, ...]:
         return tuple(self.node.columns())
 
-    @property
-    def runs_on_gpu(self) -> bool:
-        return all(gpu_holds(node.dtype) for node in self.node.walk())
+    @functools.cached_property
+    def _needs_pyarrow(self) -> bool:
+        """Whether it computes with a type that cuDF lacks, so that all of it must be evaluated on the host."""
+        picky = (node for node in self.node.walk() if not node.takes_any_type)
+        return not all(is_native(arg.dtype) for node in picky for arg in node.args)
 
     @property
     def visits_host(self) -> bool:
         """Whether the GPU engine hands a part of it to pyarrow, which is much slower."""
-        return any(node.on_host for node in self.node.walk())
+        return self._needs_pyarrow or any(node.on_host for node in self.node.walk())
 
     def evaluate(self, compute: Compute, frame: Frame) -> Column:
         if not frame.num_rows:
             return compute.constant(pa.scalar(None, self.dtype), 0)
+        if compute.engine == "gpu" and self._needs_pyarrow:
+            rows = replace(Frame.from_arrow(compute.to_host(frame.select(self.columns))), num_rows=frame.num_rows)
+            return compute.from_host(pa.table({"result": self.evaluate(CpuCompute(), rows)})).columns[0]
         try:
             return Scope.evaluate(compute, frame, self.node)
         except Fault as fault:

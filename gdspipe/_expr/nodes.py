@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from gdspipe._compute import Array, Column, Compute, on_host
+from gdspipe._compute import Array, Column, Compute, gpu_holds, is_native, on_host
 from gdspipe._compute.cpu import CpuCompute
 from gdspipe._compute.types import simplest, storage
 from gdspipe._frame import Frame
@@ -47,6 +47,7 @@ class Node:
     literal: bool = False
     """Written as a bare integer or string, so that it takes the type of what it meets."""
     on_host: bool = False
+    takes_any_type: bool = False  # whether it runs on the GPU even if cuDF lacks the type of an argument
 
     @property
     def is_constant(self) -> bool:
@@ -172,9 +173,11 @@ def constant(value: Any, dtype: pa.DataType, *, literal: bool = False) -> Node:
     return Node(run_constant, dtype, data=pa.scalar(value, dtype), literal=literal)
 
 
-def make(run: Callable[[Scope, Node], Any], dtype: pa.DataType, *args: Node, data: Any = None) -> Node:
+def make(
+    run: Callable[[Scope, Node], Any], dtype: pa.DataType, *args: Node, data: Any = None, any_type: bool = False
+) -> Node:
     """A node, or its value if it reads no column."""
-    node = Node(run, dtype, args, data, on_host=run is _run_on_host)
+    node = Node(run, dtype, args, data, on_host=run is _run_on_host, takes_any_type=any_type)
     if node.depth > MOST_DEPTH:
         raise Refusal(TOO_DEEP)
     if not all(arg.is_constant for arg in args):
@@ -184,7 +187,7 @@ def make(run: Callable[[Scope, Node], Any], dtype: pa.DataType, *args: Node, dat
 
 def host(function: Callable[..., Any], dtype: pa.DataType, *args: Node, constants: tuple[Any, ...] = ()) -> Node:
     """A node that pyarrow computes on either engine, as `function(*columns, *constants)`."""
-    return make(_run_on_host, dtype, *args, data=(function, constants))
+    return make(_run_on_host, dtype, *args, data=(function, constants), any_type=True)
 
 
 def host_function(node: Node) -> Callable[..., Any] | None:
@@ -196,7 +199,13 @@ def simplified(node: Node) -> Node:
     dtype = simplest(node.dtype)
     if dtype == node.dtype or (pa.types.is_list(node.dtype) and dtype.value_type == node.dtype.value_type):
         return node
+    if gpu_holds(node.dtype) and is_native(dtype):
+        return make(_run_simplified, dtype, node, any_type=True)
     return host(arrow_cast, dtype, node, constants=(dtype,))
+
+
+def _run_simplified(scope: Scope, node: Node) -> Column:
+    return scope.compute.simplified(scope.column(node.args[0]), node.args[0].dtype)
 
 
 def arrow_cast(column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:

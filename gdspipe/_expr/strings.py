@@ -1,4 +1,4 @@
-"""Functions of text. Regular expressions run on the host: Arrow has RE2, as DuckDB does, and cuDF has not."""
+"""Functions of text. Regular expressions are RE2's, as in DuckDB. Those that have no automaton run on the host."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gdspipe._compute import Column
+from gdspipe._compute.automata import automaton
 from gdspipe._compute.types import types
 from gdspipe._expr import logic
 from gdspipe._expr.casts import cast
@@ -137,11 +138,17 @@ def _pattern(pattern: Node, options: Node | None, allowed: str) -> tuple[str, st
 
 
 def regexp_matches(node: Node, pattern: Node, options: Node | None = None) -> Node:
-    return host(_matches, logic.BOOL, _text(node), constants=_pattern(pattern, options, "is")[:1])
+    return _matching(node, _pattern(pattern, options, "is")[0])
 
 
 def regexp_full_match(node: Node, pattern: Node, options: Node | None = None) -> Node:
-    return host(_matches, logic.BOOL, _text(node), constants=(rf"\A(?:{_pattern(pattern, options, 'is')[0]})\z",))
+    return _matching(node, rf"\A(?:{_pattern(pattern, options, 'is')[0]})\z")
+
+
+def _matching(node: Node, pattern: str) -> Node:
+    if automaton(pattern) is None:
+        return host(_matches, logic.BOOL, _text(node), constants=(pattern,))
+    return apply("matches", logic.BOOL, node, pattern)
 
 
 def _matches(column: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:

@@ -4,12 +4,14 @@ A columnar format is a `ColumnarFormat` that is listed here. A file that none of
 """
 
 import re
+from collections.abc import Mapping
 from typing import Literal
 
 from gdspipe._formats.columnar import ColumnarFormat
 from gdspipe._formats.orc import Orc
 from gdspipe._formats.parquet import Parquet
 from gdspipe._formats.signatures import JSON_SUFFIXES
+from gdspipe._messages import listed
 from gdspipe._model import JsonObject, Layout
 from gdspipe._text.packing import unpacked_name
 
@@ -41,7 +43,7 @@ def title(layout: Layout) -> str:
     return found.title if (found := columnar(layout)) else "JSON"
 
 
-def describe(layout: Layout) -> JsonObject:
+def describe(layout: Layout, host_columns: Mapping[str, str]) -> JsonObject:
     """What was detected, as `plan --json` gives it."""
     found: JsonObject = {"format": layout.format}
     if layout.schema is None:
@@ -49,4 +51,5 @@ def describe(layout: Layout) -> JsonObject:
     if dialect := layout.dialect:
         found |= {"delimiter": layout.separator or dialect.delimiter, "header": dialect.header is not None}
         found["quoting"] = dialect.quoting
-    return found | ({"decoded_on_host": layout.host_only} if layout.host_only else {})
+    on_host = listed((f"column {name!r} {why}" for name, why in host_columns.items()), 3)
+    return found | ({"decoded_on_host": on_host} if host_columns else {})

@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from gdspipe._formats.reading import Reading
 from gdspipe._frame import Frame
 from gdspipe._messages import counted
 from gdspipe._model import Contents, Layout, ReadOptions, Source, SourceFile
+from gdspipe._types import standard
 
 
 class Selection(NamedTuple):
@@ -105,7 +106,27 @@ def with_names(layout: Layout, names: tuple[str, ...] | None) -> Layout:
         raise DataError(f"its column {moved[0]!r} is not where --names has it")
     schema = pa.schema([field.with_name(name) for field, name in zip(layout.schema, names, strict=True)])
     needed = tuple((names[own.index(name)], kind) for name, kind in layout.conversions)
-    return dataclasses.replace(layout, schema=schema, stored_names=tuple(own), conversions=needed)
+    on_host = tuple((names[own.index(name)], why) for name, why in layout.host_columns)
+    return dataclasses.replace(layout, schema=schema, stored_names=tuple(own), conversions=needed, host_columns=on_host)
+
+
+def with_host_columns(layout: Layout, reasons: Iterable[tuple[str, str | None]]) -> Layout:
+    """Leave the columns that have a reason to the host. A column keeps its first reason."""
+    found = dict(layout.host_columns)
+    for name, reason in reasons:
+        if reason:
+            found.setdefault(name, reason)
+    if len(found) == len(layout.host_columns):
+        return layout
+    return dataclasses.replace(layout, host_columns=tuple(found.items()))
+
+
+def type_trouble(schema: pa.Schema, decodes: Callable[[pa.DataType], bool]) -> Iterator[tuple[str, str]]:
+    """The columns whose standard type is not one that cuDF `decodes` from this format."""
+    for field in schema:
+        with contextlib.suppress(DataError):  # The plan refuses such a column, if it is read.
+            if not (pa.types.is_null(field.type) or decodes(standard(field.type))):
+                yield field.name, f"is {field.type}, which cuDF does not decode"
 
 
 def require_distinct(schema: pa.Schema) -> pa.Schema:

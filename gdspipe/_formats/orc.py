@@ -7,13 +7,23 @@ from typing import Any
 
 import pyarrow as pa
 
+from gdspipe._compute import is_native
 from gdspipe._errors import DataError
-from gdspipe._formats.columnar import ColumnarFormat, Selection, damage, require_distinct, with_names
+from gdspipe._formats.columnar import (
+    ColumnarFormat,
+    Selection,
+    damage,
+    require_distinct,
+    type_trouble,
+    with_host_columns,
+    with_names,
+)
 from gdspipe._formats.signatures import is_text
 from gdspipe._model import Contents, Group, Layout, SourceFile
 from gdspipe._store import store
 
 _BATCH_ROWS = 2048  # Arrow cannot tell how much a dictionary will expand, so batches stay small.
+_TIMESTAMPS = "has ORC timestamps, whose time zones cuDF and Arrow treat differently"
 _HIVE_EVENT = ["operation", "originalTransaction", "bucket", "rowId", "currentTransaction", "row"]
 
 
@@ -27,18 +37,16 @@ class Orc(ColumnarFormat):
     def inspect(self, file: SourceFile, tail: bytes) -> Contents:
         with _opened(file) as orc:
             schema, stripes, rows = require_distinct(orc.schema.remove_metadata()), orc.nstripes, orc.nrows
-            reason = None
-            if orc.file_version not in ("0.11", "0.12"):
-                reason = "cuDF misreads this pre-release version of ORC"
-            elif "timestamp" in str(schema):
-                reason = "cuDF and Arrow treat ORC's time zones differently"
+            is_released = orc.file_version in ("0.11", "0.12")
         if schema.names == _HIVE_EVENT:
             raise DataError("it holds the inserts and deletes of a Hive transactional table, and not that table's rows")
         ends = [file.size * (place + 1) // stripes for place in range(stripes)]  # Arrow does not give their sizes.
         shares = [stop - start for start, stop in itertools.pairwise([0, *ends])]
         groups = tuple(Group(rows // stripes, share, 4 * share + 8 * len(schema) * rows // stripes) for share in shares)
-        layout = with_names(Layout(self.name, schema=schema, host_only=reason), self.options.names)
-        return Contents(layout, groups=groups, cuttable=bool(groups))
+        reasons = [(name, "is in a pre-release version of ORC") for name in schema.names if not is_released]
+        reasons += [(field.name, _TIMESTAMPS) for field in schema if "timestamp[" in str(field.type)]
+        layout = with_host_columns(Layout(self.name, schema=schema), [*reasons, *type_trouble(schema, is_native)])
+        return Contents(with_names(layout, self.options.names), groups=groups, cuttable=bool(groups))
 
     @classmethod
     def batches(cls, selection: Selection, schema: pa.Schema, batch_bytes: int) -> Iterator[pa.RecordBatch]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gdspipe._engines.lane import Lane
@@ -19,11 +19,10 @@ from gdspipe._journal import Commit
 from gdspipe._messages import counted, listed, show_size
 from gdspipe._model import JsonObject, Shard
 from gdspipe._output.folder import REJECTS
+from gdspipe._output.gathering import Emit, Gatherer
 from gdspipe._pipeline.program import Program, add_unseen
 from gdspipe._plan.planner import Plan
 from gdspipe._report.tally import row_totals
-
-AddRows = Callable[[str, Frame], None]
 
 
 @dataclass(frozen=True)
@@ -34,24 +33,37 @@ class Receipt:
 
 
 def transform(
-    lane: Lane, shard: Shard, reader: ShardReader, program: Program | None, add: AddRows, *, origins: bool = False
+    lane: Lane,
+    shard: Shard,
+    reader: ShardReader,
+    program: Program | None,
+    emit: Emit,
+    size: int,
+    *,
+    origins: bool = False,
 ) -> Commit:
-    """Give `add` each batch of each subset. Returns the counts, with no outputs."""
-    rows, added, unseen = Counter[str](), 0, dict[str, tuple[int, int]]()
-    for frame in reader.frames(origins=origins):
-        frames = {"": frame}
+    """Give `emit` each subset in frames of about `size` bytes. Returns the counts, with no outputs.
+
+    A size of 0 is for rows that are only counted, so they are neither gathered nor shuffled.
+    """
+    seed = program.shuffle_seed if program and size else None
+    seeds = None if seed is None else [seed % 2**64, *shard.ordinal]
+    gatherer = Gatherer(lane, emit, size, program.subsets if program else [""], seeds)
+    added, unseen = 0, dict[str, tuple[int, int]]()
+    for frame in reader.frames(origins=origins and seed is None):
+        frames: dict[str | None, Frame] = {"": frame}
         if program:
             started = time.perf_counter()
-            applied = program.apply(lane.compute, frame)
+            applied = program.apply(lane.compute, frame, may_mix=seed is not None)
             frames, added = applied.frames, added + applied.added
             add_unseen(unseen, applied.unseen)
             lane.usage.seconds["transform"] += time.perf_counter() - started
         del frame
         for subset in list(frames):
-            rows[subset] += frames[subset].num_rows
-            add(subset, frames.pop(subset))
+            gatherer.add(subset, frames.pop(subset))
+    gatherer.finish()
     read, rejected = [counts.read for counts in reader.counts], [counts.rejected for counts in reader.counts]
-    return Commit(shard.id, [], read, rejected, None, dict(rows), unseen, added)
+    return Commit(shard.id, [], read, rejected, None, dict(gatherer.rows), unseen, added)
 
 
 class Committer:

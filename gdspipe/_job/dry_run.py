@@ -37,7 +37,9 @@ def dry_run(options: Options, watcher: Watcher) -> JsonObject:
 
     ids = {piece.file for shard in shards for piece in shard.pieces}
     kinds: dict[tuple[tuple[str, Any], ...], list[int]] = defaultdict(list)
-    described = {layout: tuple(_formats.describe(layout).items()) for layout in catalog.layouts}
+    described = {
+        layout: tuple(_formats.describe(layout, binding.host_columns(layout)).items()) for layout in catalog.layouts
+    }
     on_route: Counter[Route] = Counter()
     for id, contents in catalog.contents.items():
         if id in ids and contents.layout:

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import uuid
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,18 +14,17 @@ import pyarrow as pa
 
 from gdspipe._compute import Compute
 from gdspipe._compute.cpu import CpuCompute
-from gdspipe._engines.lane import Lane
-from gdspipe._engines.reader import ShardReader
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._frame import Frame
+from gdspipe._job.statistics import Gathered, StatisticsSink
 from gdspipe._job.tasks import run_function
 from gdspipe._messages import listed, show_size
-from gdspipe._model import JsonObject, Shard
+from gdspipe._model import JsonObject
 from gdspipe._output import exchange
 from gdspipe._output.exchange import Spill
-from gdspipe._pipeline.fitting import feed_statistics, ready_steps, start_fit
+from gdspipe._pipeline.fitting import ready_steps, start_fit
 from gdspipe._pipeline.program import Program
-from gdspipe._pipeline.steps import Batch, Pending, Step
+from gdspipe._pipeline.steps import Pending
 from gdspipe._pipeline.storage import Fit, SourceFacts
 from gdspipe._runtime.worker import Setup
 from gdspipe._runtime.workers import Call, Workers, anywhere, call_all
@@ -47,52 +45,13 @@ class Resources:
     task_memory: int  # bytes that one task may use on its device
     table_memory: int  # bytes that a worker can give to all the tables of a fit
     run_all: Callable[[Sequence[Task]], list[Any]]  # It returns the results in order, and may run a task twice.
+    counter_memory: int = 0  # bytes for the table in which a worker counts
+    memory: Callable[[], str | None] = lambda: None  # It gives the token of the workers' `RunMemory`, if they have one.
 
     @property
     def state_bytes(self) -> int:
         """How much state a task may hold."""
         return min(max(self.task_memory // _WORKING_COPIES, 1 << 14), 1 << 29)
-
-
-@dataclass(frozen=True)
-class Gathered:
-    """What one shard adds to the statistics."""
-
-    rows: int
-    states: Mapping[str, list[Any]]  # by statistic; those of a keyed one are files of the exchange
-
-
-@dataclass(frozen=True)
-class StatisticsSink:
-    program: Program
-    ready: Sequence[Step]
-    scratch: Path
-    state_bytes: int
-
-    def consume(self, lane: Lane, shard: Shard, reader: ShardReader) -> Gathered:
-        compute, held_bytes = lane.compute, 0
-        statistics = {step.key: step.statistic for step in self.ready if isinstance(step, Pending)}
-        held: dict[str, list[Any]] = defaultdict(list)
-        drained: dict[str, list[Any]] = defaultdict(list)
-
-        def drain(keys: list[str]) -> None:
-            for key in keys:
-                states, statistic = held.pop(key), statistics[key]
-                state = states[0] if len(states) == 1 else statistic.merge(compute, states)
-                drained[key].append(exchange.write_buckets(compute, state, self.scratch) if statistic.keyed else state)
-
-        def observe(step: Pending, batch: Batch) -> None:
-            nonlocal held_bytes
-            if (state := step.statistic.observe(compute, batch.columns[step.reads[0]], batch.rows)) is not None:
-                held[step.key].append(state)
-                held_bytes += compute.nbytes(state) if step.statistic.keyed else 0
-            if held_bytes > self.state_bytes:
-                drain([key for key in held if statistics[key].keyed])
-                held_bytes = 0
-
-        rows = feed_statistics(self.program, self.ready, compute, reader.frames(), observe)
-        drain(list(held))
-        return Gathered(rows, dict(drained))
 
 
 class Fitter:
@@ -107,7 +66,9 @@ class Fitter:
         self.program = Program.fitted(self.program.definition, self.fit)
         if ready := ready_steps(self.program.chain.steps):
             self._pending = [step for step in ready if isinstance(step, Pending)]
-            return StatisticsSink(self.program, ready, self._resources.scratch, self._resources.state_bytes)
+            given, memory = self._resources, self._resources.memory()
+            table = (memory, uuid.uuid4().hex) if memory else None
+            return StatisticsSink(self.program, ready, given.scratch, given.state_bytes, given.counter_memory, table)
         self.fit.write_manifest(self.program.definition.as_data())
         self.program = self.program.reading(self._source)
         return None
@@ -118,18 +79,20 @@ class Fitter:
             first_run = "the rows of the first run, and it has none. Repeat it once there are some"
             raise GdspipeError(f"Statistics come from {where if self.program.split else first_run}.")
         states = {step.key: [s for shard in shards for s in shard.states.get(step.key, ())] for step in self._pending}
-        if blank := [step.reads[0] for step in self._pending if not states[step.key]]:
+        finished = {key: summary for shard in shards for key, summary in shard.finished.items()}
+        if blank := [step.reads[0] for step in self._pending if not (states[step.key] or step.key in finished)]:
             raise GdspipeError(
                 f"There is no value in {listed(blank)} among the rows to fit on, so there is nothing to learn.\n"
                 "Add rows that have one, or leave it out of the step."
             )
-        found, host = dict(self.fit.statistics), CpuCompute()
+        found, host = {**self.fit.statistics, **finished}, CpuCompute()
         for key, statistic in ((step.key, step.statistic) for step in self._pending if not step.statistic.keyed):
             found[key] = statistic.summarize([statistic.reduce(host, statistic.merge(host, states[key]))])
-        if keyed := {step.key: step.statistic for step in self._pending if step.statistic.keyed}:
+        if counted := [step for step in self._pending if step.statistic.keyed]:
+            keyed = {step.key: step.statistic for step in counted if step.key not in finished}
             buckets, size = self._merged(keyed, states), self._resources.state_bytes
             found |= {key: statistic.summarize(_tables(buckets[key])) for key, statistic in keyed.items()}
-            _require_room(found.values(), self._resources.table_memory, next(iter(keyed.values())).advice)
+            _require_room(found.values(), self._resources.table_memory, counted[0].statistic.advice)
             tasks = [partial(_store_table, keyed[key], buckets[key], self.fit, key, size) for key in keyed]
             self._run_bundled(tasks, [sum(bucket.nbytes for bucket in buckets[key]) for key in keyed])
         self.fit, self.passes = replace(self.fit, statistics=found), self.passes + 1
@@ -159,7 +122,8 @@ class Fitter:
                 filled = 0
             bundles[-1].append(place)
             filled += sizes[place] + room // 64
-        done = self._resources.run_all([partial(_call_each, [calls[place] for place in bundle]) for bundle in bundles])
+        tasks = [partial(_call_each, [calls[place] for place in bundle]) for bundle in bundles]
+        done = self._resources.run_all(tasks) if tasks else []
         results = dict(zip(itertools.chain(*bundles), itertools.chain(*done), strict=True))
         return [results[place] for place in range(len(calls))]
 
@@ -183,9 +147,11 @@ def fitter_on(workers: Workers, setup: Setup, program: Program, facts: SourceFac
         return call_all(workers, "gdspipe-merge", [(item, call) for call in calls])
 
     task_memory = min(info.task_memory for info in workers.infos.values())
-    table_memory = min(info.total_memory for info in workers.infos.values()) // 2
+    total = min(info.total_memory for info in workers.infos.values())
+    counter_memory = total // 8 if setup.engine == "gpu" else task_memory // 4
+    resources = Resources(scratch, task_memory, total // 2, run_all, counter_memory, workers.open_memory)
     try:
-        yield Fitter(program, facts, folder, Resources(scratch, task_memory, table_memory, run_all))
+        yield Fitter(program, facts, folder, resources)
     finally:
         store.delete_folder(scratch)
 

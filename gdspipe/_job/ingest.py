@@ -27,10 +27,11 @@ class PartSink:
     codec: str
 
     def consume(self, lane: Lane, shard: Shard, reader: ShardReader) -> Receipt:
-        parts = PartWriter(lane, shard, self.staging, self.codec, self.program.shuffle_seed if self.program else None)
+        parts = PartWriter(lane, shard, self.staging, self.codec)
+        size = lane.part_bytes if self.staging else 0
         reader.set_aside, origins = parts.set_aside, bool(self.staging) and len(shard.pieces) > 1
         with parts.attempt():
-            commit = transform(lane, shard, reader, self.program, parts.add, origins=origins)
+            commit = transform(lane, shard, reader, self.program, parts.add, size, origins=origins)
         written = None if parts.origins is None else {subset: n.tolist() for subset, n in parts.origins.items()}
         return Receipt(replace(commit, outputs=parts.outputs, written=written), reader.left_out)
 

@@ -1,7 +1,6 @@
 """One pass over shards, and the verdict on those that did not end well."""
 
 import contextlib
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -17,6 +16,7 @@ from gdspipe._formats.reading import Findings
 from gdspipe._job.observer import Observer
 from gdspipe._job.tasks import RowCounter, Sink, Stage, run_shard
 from gdspipe._model import Shard, SourceFile
+from gdspipe._placement import Assignment
 from gdspipe._plan.planner import Plan
 from gdspipe._runtime.workers import Call, Item, Work, Workers
 
@@ -26,12 +26,20 @@ Accept = Callable[[Shard, R, str], None]
 
 
 def run_pass(
-    workers: Workers, observer: Observer, plan: Plan, stage: Stage[R], shards: Sequence[Shard], accept: Accept[R]
+    workers: Workers,
+    observer: Observer,
+    plan: Plan,
+    stage: Stage[R],
+    shards: Sequence[Shard],
+    accept: Accept[R],
+    homes: dict[int, Assignment],
 ) -> Findings | None:
     """Give `accept` each shard that ends well, and return what the others found. Raise the first certain error.
 
     Text is cut at line ends, on the guess that none is inside quotes. A shard's error or wider type therefore counts
     only once the shards before it in its file have ended outside quotes.
+
+    `homes` says which worker holds each decoded shard, and is brought up to date.
     """
     by_id = {shard.id: shard for shard in shards}
     open_starts: dict[int, set[int]] = defaultdict(set)
@@ -43,7 +51,7 @@ def run_pass(
     stop_after: dict[int, int] = {}  # A file's shards after this start wait for the verdict on an earlier one.
     only_checked: set[int] = set()
     checker: Sink[Any] = RowCounter()
-    packed, packed_check = cloudpickle.dumps(stage), cloudpickle.dumps(replace(stage, sink=checker))
+    packed, packed_check = cloudpickle.dumps(stage), cloudpickle.dumps(replace(stage, sink=checker, keeping=None))
 
     def call_for(id: int) -> Call | None:
         shard = by_id[id]
@@ -57,10 +65,13 @@ def run_pass(
         typed = all(_formats.columnar(source.contents.layout) for source in sources)
         return None if typed else (run_shard, (packed_check, shard, sources))
 
-    def paths(shard: Shard) -> list[str]:
-        return [plan.catalog.files[piece.file].path for piece in shard.pieces]
+    def item(shard: Shard) -> Item:
+        def paths() -> list[str]:
+            return [plan.catalog.files[piece.file].path for piece in shard.pieces]
 
-    items = {s.id: Item(s.stored_bytes, plan.routes[s.pieces[0].file], functools.partial(paths, s)) for s in shards}
+        return Item(shard.stored_bytes, plan.routes[shard.pieces[0].file], paths, homes.pop(shard.id, None))
+
+    items = {shard.id: item(shard) for shard in shards}
     work = Work(f"gdspipe-{stage.name}", items, call_for, stage.affinity, observer.tick)
     observer.start_pass(stage.name, shards)
     with contextlib.closing(workers.dispatch(work)) as results:
@@ -83,6 +94,7 @@ def run_pass(
                     widened[shard.ordinal] = file if start else None, found
                 elif done.key not in only_checked:
                     observer.shard_done(shard, plan.path_of(shard), done)
+                    homes |= {shard.id: done.assignment} if result.is_kept else {}
                     accept(shard, result.receipt, done.member.reader.name)
             if file in faults and file not in amended and min(open_starts[file]) == faults[file][0]:
                 raise GdspipeError(faults[file][1])

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import uuid
-from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,6 @@ from gdspipe._job.commit import Committer, Receipt, transform
 from gdspipe._job.run import Run
 from gdspipe._job.start import started
 from gdspipe._model import Shard
-from gdspipe._output.parts import shuffled
 from gdspipe._pipeline.program import Program
 from gdspipe._plan.options import Options
 from gdspipe._plan.planner import Plan
@@ -39,33 +37,16 @@ class FrameSink:
 
     def consume(self, lane: Lane, shard: Shard, reader: ShardReader) -> Receipt:
         """Nothing is held unless the whole shard passes its checks."""
-        compute, sizes, subsets, made = lane.compute, Counter[str](), {}, dict[str, object]()
-        waiting: dict[str, list[Frame]] = defaultdict(list)
-        closed = Counter[str]()
+        compute, subsets, made = lane.compute, {}, dict[str, object]()
 
-        def close(subset: str) -> None:
-            frame = compute.concat(waiting.pop(subset))
-            del sizes[subset]
-            if self.program and self.program.shuffle_seed is not None:
-                seed = [self.program.shuffle_seed % 2**64, *shard.ordinal, closed[subset]]
-                frame = compute.take(frame, shuffled(frame.num_rows, seed))
-            closed[subset] += 1
+        def add(subset: str, frame: Frame) -> None:
             count = min(self.least_partitions, frame.num_rows)
             for start, stop in itertools.pairwise(frame.num_rows * place // count for place in range(count + 1)):
                 rows, name = compute.slice(frame, start, stop), uuid.uuid4().hex
                 subsets[name] = subset
                 made[name] = to_cudf(compute, rows) if self.on_gpu else to_exact_pandas(compute.to_host(rows))
 
-        def add(subset: str, frame: Frame) -> None:
-            if frame.num_rows:
-                waiting[subset].append(frame)
-                sizes[subset] += compute.nbytes(frame)
-            if sizes[subset] >= _PARTITION_BYTES:
-                close(subset)
-
-        commit = transform(lane, shard, reader, self.program, add)
-        for subset in list(waiting):
-            close(subset)
+        commit = transform(lane, shard, reader, self.program, add, _PARTITION_BYTES)
         hold(self.token, made)
         return Receipt(commit, reader.left_out, subsets)
 

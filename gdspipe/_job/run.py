@@ -4,6 +4,8 @@
 """
 
 import contextlib
+import functools
+import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -19,8 +21,9 @@ from gdspipe._job.identity import identify
 from gdspipe._job.inspection import first_catalog, inspected
 from gdspipe._job.observer import Observer
 from gdspipe._job.passes import Accept, run_pass
+from gdspipe._job.statistics import gather
 from gdspipe._job.survey import Survey
-from gdspipe._job.tasks import RowCounter, Sink, Stage
+from gdspipe._job.tasks import Keeping, RowCounter, Sink, Stage
 from gdspipe._journal import Journal
 from gdspipe._messages import listed
 from gdspipe._model import Piece, Shard, SourceFile
@@ -29,6 +32,7 @@ from gdspipe._output.trim import trimmed
 from gdspipe._pipeline.builder import JoinTables
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.storage import Fit, SourceFacts
+from gdspipe._placement import Assignment
 from gdspipe._plan.options import Options
 from gdspipe._plan.planner import Plan, Planner
 from gdspipe._runtime.worker import Setup
@@ -38,6 +42,7 @@ from gdspipe._text.stream import is_sequential
 
 T = TypeVar("T")
 R = TypeVar("R")
+_MOST_KEPT_ON_HOST = 256 << 20
 
 
 class Run:
@@ -46,6 +51,8 @@ class Run:
         self.cleanup = contextlib.ExitStack()  # Whoever has started the run closes this.
         self._journal = Journal()  # Without a folder, it is kept in memory.
         self._counted: dict[tuple[SourceFile, int], int] = {}  # the records of a piece, by its file and start
+        self._keeping: Keeping | None = None
+        self._homes: dict[int, Assignment] = {}  # by shard, the worker that keeps it decoded
 
     @property
     def journal(self) -> Journal:
@@ -105,11 +112,13 @@ class Run:
 
     def _attempt(self, plan: Plan, finish: Callable[[Plan, Program | None], T | Findings]) -> T | Findings:
         self._check_fast_path(plan)
+        self._keeping, self._homes = None, {}
         first_rows = self._first_rows(plan) if plan.binding.reading.row_keys else {}
         if isinstance(first_rows, Findings):
             return first_rows
         plan = replace(plan, first_rows=first_rows)
         program = self._fitted(plan, plan.binding.program) if plan.binding.program else None
+        self._keeping = self._keeping and replace(self._keeping, is_last_pass=True)
         return program if isinstance(program, Findings) else finish(plan, program)
 
     def over(
@@ -117,17 +126,26 @@ class Run:
     ) -> list[R] | Findings:
         """One pass. `accept` gets each receipt as it comes, with its worker's address. Returns them in shard order."""
         binding, receipts = plan.binding, {}
-        reading = binding.reading.only_counting() if isinstance(sink, RowCounter) else binding.reading
+        only_counts = isinstance(sink, RowCounter) and not self._keeping
+        reading = binding.reading.only_counting() if only_counts else binding.reading
         has_map = bool(binding.program and binding.program.has_map)
         threads = threads_a_shard(self.workers, len(shards))
-        stage = Stage(name, self._setup(plan), reading, sink, self.options.affinity, has_map, threads)
+        stage = Stage(name, self._setup(plan), reading, sink, self.options.affinity, has_map, threads, self._keeping)
 
         def keep(shard: Shard, receipt: R, address: str) -> None:
             receipts[shard.id] = receipt
             if accept:
                 accept(shard, receipt, address)
 
-        return run_pass(self.workers, self.observer, plan, stage, shards, keep) or [receipts[s.id] for s in shards]
+        findings = run_pass(self.workers, self.observer, plan, stage, shards, keep, self._homes)
+        return findings or [receipts[shard.id] for shard in shards]
+
+    def _start_keeping(self, setup: Setup) -> Keeping | None:
+        """A quarter of a GPU's memory may hold decoded shards. Host memory is shared with other programs."""
+        total = min(info.total_memory for info in self.workers.infos.values())
+        budget = total // 4 if setup.engine == "gpu" else min(total // 16, _MOST_KEPT_ON_HOST)
+        memory = self.workers.open_memory()
+        return Keeping(memory, uuid.uuid4().hex, budget) if memory else None
 
     def _setup(self, plan: Plan) -> Setup:
         setup = self.workers.setup
@@ -144,7 +162,8 @@ class Run:
             self.observer.notice(f"Off the fast path: part of `{text}` is computed on the host.")
         for layout, path in plan.catalog.layouts.items() if self.options.io == "gds" else ():
             packed = "it is compressed, transcoded or a JSON array" if is_sequential(layout) else None
-            if reason := packed or whole_job or layout.host_only:
+            columns = (f"its column {name!r} {why}" for name, why in plan.binding.host_columns(layout).items())
+            if reason := packed or whole_job or next(columns, None):
                 raise GdspipeError(f"--io gds: {path} must pass through the host: {reason}.\nUse --io auto.")
 
     def _first_rows(self, plan: Plan) -> dict[Piece, int] | Findings:
@@ -160,6 +179,9 @@ class Run:
             self._counted[keys[shard.id]] = count
 
         wanted = [journal.shards[id] for id, piece in pieces.items() if piece.stop and keys[id] not in self._counted]
+        keeping = self._start_keeping(self._setup(plan)) if wanted else None
+        if keeping and 2 * sum(shard.stored_bytes for shard in wanted) <= keeping.budget * len(self.workers.members):
+            self._keeping = keeping  # The shards are likely to fit, so they are decoded whole now, and only now.
         if wanted and isinstance(outcome := self.over(plan, "count", RowCounter(), wanted, accept), Findings):
             return outcome
         rows, first_rows = Counter[int](), {}
@@ -179,9 +201,12 @@ class Run:
             source, names = plan.source, plan.binding.reading.schema.names
             facts = SourceFacts.of(self.options.read, source.shapes, source.untyped, names)
             home = folder.staging if folder else Path(self.cleanup.enter_context(TemporaryDirectory(prefix="gdspipe-")))
-            with fitter_on(self.workers, self._setup(plan), program, facts, home) as fitter:
+            setup, over = self._setup(plan), functools.partial(self.over, plan, "fit")
+            with fitter_on(self.workers, setup, program, facts, home) as fitter:
                 while sink := fitter.next_pass():
-                    if isinstance(receipts := self.over(plan, "fit", sink, self.journal.live), Findings):
+                    self._keeping = self._keeping or self._start_keeping(setup)
+                    receipts = gather(self.workers, setup, over, sink, self.journal.live, fitter.fit)
+                    if isinstance(receipts, Findings):
                         return receipts
                     fitter.learn(receipts)
             if not folder:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from gdspipe._compute import Compute
+from gdspipe._engines.kept import Decoded, KeptShards, Recording
 from gdspipe._engines.lane import Lane
 from gdspipe._engines.reader import ShardReader
 from gdspipe._formats.reading import Reading
@@ -15,6 +16,7 @@ from gdspipe._model import Shard, Source
 from gdspipe._placement import Affinity
 from gdspipe._proof.usage import Meter, Usage
 from gdspipe._runtime import dask_internals, worker
+from gdspipe._runtime.run_memory import run_memory
 from gdspipe._runtime.worker import Setup
 
 R = TypeVar("R", covariant=True)
@@ -28,6 +30,16 @@ class Sink(Protocol[R]):
 
 
 @dataclass(frozen=True)
+class Keeping:
+    """How the passes of one plan share decoded shards."""
+
+    memory: str  # the token of the workers' `RunMemory`
+    plan: str
+    budget: int  # bytes on each worker
+    is_last_pass: bool = False
+
+
+@dataclass(frozen=True)
 class Stage(Generic[R]):
     """One pass over shards."""
 
@@ -38,6 +50,7 @@ class Stage(Generic[R]):
     affinity: Affinity
     runs_user_code: bool
     threads: int  # the cores that one shard may use
+    keeping: Keeping | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,7 @@ class Done(Generic[R]):
     usage: Usage
     before: Meter
     after: Meter
+    is_kept: bool  # whether the worker holds the decoded shard for the next pass
 
 
 class RowCounter:
@@ -61,13 +75,33 @@ def run_shard(packed: bytes, shard: Shard, sources: Sequence[Source]) -> Done[An
     if stage.runs_user_code:  # A function that never returns must not keep the cluster's next run waiting.
         dask_internals.leave_thread_pool()
 
+    keeping, kept = stage.keeping, None
+    if keeping:
+        memory = run_memory(keeping.memory)  # This task may have started before the one that keeps it alive.
+        kept = memory.get("shards", keeping.plan, functools.partial(KeptShards, keeping.budget))
+    earlier: Decoded | None = None  # These two outlive the lane, which must have finished before batches are freed.
+    recording: Recording | None = None
+
     def work(lane: Lane) -> tuple[Any, int, Usage]:
+        nonlocal earlier, recording
+        if recording:
+            recording.discard()
+        if keeping and kept:
+            earlier = kept.get(shard.id, remove=keeping.is_last_pass)
+            recording = None if earlier or keeping.is_last_pass else Recording(kept)
         reader = ShardReader(lane, stage.reading, sources, worker.report_progress, stage.threads)
+        reader.earlier, reader.recording = earlier, recording
         with contextlib.closing(reader):
             return stage.sink.consume(lane, shard, reader), sum(counts.read for counts in reader.counts), lane.usage
 
     before = worker.meter(stage.setup)
-    return Done(*worker.on_lane(stage.setup, work, sources[0].file.path), before, worker.meter(stage.setup))
+    try:
+        result = worker.on_lane(stage.setup, work, sources[0].file.path)
+        is_kept = recording.keep(shard.id) if recording else bool(earlier)
+        return Done(*result, before, worker.meter(stage.setup), is_kept)
+    finally:
+        if recording:
+            recording.discard()
 
 
 def run_function(setup: Setup, packed: bytes) -> Any:

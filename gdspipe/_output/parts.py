@@ -5,8 +5,7 @@ import json
 import os
 import time
 import uuid
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -20,22 +19,20 @@ from gdspipe._store import store
 
 
 class PartWriter:
-    """Gathers frames into parts of about a batch. With no staging folder it writes nothing."""
+    """Writes each frame as a part. With no staging folder it writes nothing."""
 
-    def __init__(self, lane: Lane, shard: Shard, staging: str | None, codec: str, shuffle_seed: int | None) -> None:
-        self._lane, self._shard, self._staging, self._codec, self._seed = lane, shard, staging, codec, shuffle_seed
-        self._waiting: dict[str, list[Frame]] = defaultdict(list)
-        self._sizes: dict[str, int] = defaultdict(int)
+    def __init__(self, lane: Lane, shard: Shard, staging: str | None, codec: str) -> None:
+        self._lane, self._shard, self._staging, self._codec = lane, shard, staging, codec
         self._paths: list[str] = []
         self._open = contextlib.ExitStack()
         self._rejects: BinaryIO | None = None
         self._rejected = 0
         self.outputs: list[Output] = []
-        self.origins: dict[str, np.ndarray] | None = None if shuffle_seed is not None else {}
+        self.origins: dict[str, np.ndarray] | None = {}
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
-        """Write what is left when the block ends, or delete this attempt's files if it fails."""
+        """Close the file of rejects when the block ends, or delete this attempt's files if it fails."""
         try:
             yield
             self._finish()
@@ -48,18 +45,18 @@ class PartWriter:
             raise
 
     def add(self, subset: str, frame: Frame) -> None:
-        if not (self._staging and frame.num_rows):
+        if not self._staging:
             return
+        started, number = time.perf_counter(), sum(output.subset == subset for output in self.outputs)
         if ORIGIN in frame.schema.names:
             self._trace(subset, self._lane.compute.to_numpy(frame.column(ORIGIN)))
             frame = frame.select([name for name in frame.schema.names if name != ORIGIN])
         else:
             self.origins = None
-        self._waiting[subset].append(frame)
-        self._sizes[subset] += self._lane.compute.nbytes(frame)
-        del frame
-        if self._sizes[subset] >= self._lane.part_bytes:
-            self._write(subset)
+        with self._writing(), self._create() as file:
+            self._lane.write(frame, file, self._codec)
+            self._keep(file, part_name(self._shard.ordinal, number, subset), subset, frame.num_rows)
+        self._lane.usage.seconds["write"] += time.perf_counter() - started
 
     def _trace(self, subset: str, origins: np.ndarray) -> None:
         """Count each file's rows, which can be cut out of the part later only if they lie in order."""
@@ -76,20 +73,7 @@ class PartWriter:
                 self._rejects.write(json.dumps(entry).encode() + b"\n")
             self._rejected += 1
 
-    def _write(self, subset: str) -> None:
-        started, compute = time.perf_counter(), self._lane.compute
-        frame, number = compute.concat(self._waiting.pop(subset)), sum(o.subset == subset for o in self.outputs)
-        del self._sizes[subset]
-        if self._seed is not None:
-            frame = compute.take(frame, shuffled(frame.num_rows, [self._seed % 2**64, *self._shard.ordinal, number]))
-        with self._writing(), self._create() as file:
-            self._lane.write(frame, file, self._codec)
-            self._keep(file, part_name(self._shard.ordinal, number, subset), subset, frame.num_rows)
-        self._lane.usage.seconds["write"] += time.perf_counter() - started
-
     def _finish(self) -> None:
-        for subset in list(self._waiting):
-            self._write(subset)
         if self._rejects:
             with self._writing(), self._open:
                 self._keep(self._rejects, rejects_name(self._shard.ordinal), None, self._rejected)
@@ -105,7 +89,3 @@ class PartWriter:
 
     def _keep(self, file: BinaryIO, name: str, subset: str | None, rows: int) -> None:
         self.outputs.append(Output(name, os.path.join(*file.name.split(os.sep)[-3:]), file.tell(), subset, rows))
-
-
-def shuffled(rows: int, seed: Sequence[int]) -> np.ndarray:
-    return np.random.default_rng(seed).permutation(np.arange(rows, dtype=np.int32))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gdspipe._compute import gpu_holds
+from gdspipe._compute import is_native
 from gdspipe._errors import UsageError
 from gdspipe._expr import parse
 from gdspipe._messages import suggestion
@@ -99,6 +99,6 @@ def data_type(value: Any) -> pa.DataType:
             return pa.decimal128(int(match[1]), int(match[2]))
         if match := re.fullmatch(r"timestamp(?:\[(\w+)(?:, *tz=(UTC))?\])?", name):
             return pa.timestamp(match[1] or "us", match[2])
-        if gpu_holds(dtype := pa.type_for_alias({"date": "date32"}.get(name, name))):
+        if is_native(dtype := pa.type_for_alias({"date": "date32"}.get(name, name))):
             return dtype
     raise WrongOption(f"There is no type {name!r} to cast to. {suggestion(name, _TYPES)}", "to")

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import pyarrow as pa
 
-from gdspipe._compute import Array, Compute, gpu_holds
+from gdspipe._compute import Array, Compute
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._expr import Bound
-from gdspipe._frame import ORIGIN, ROW_KEY, Frame
+from gdspipe._frame import ORIGIN, ROW_KEY, SUBSET, Frame
 from gdspipe._messages import listed
 from gdspipe._pipeline import checks, lossless
 from gdspipe._pipeline.builder import Builder
@@ -24,12 +23,10 @@ from gdspipe._pipeline.split import Split
 from gdspipe._pipeline.steps import Batch, Chain, Evaluate, External, Keep, Step
 from gdspipe._pipeline.storage import Fit, Tables
 
-_SUBSET = "__gdspipe_subset__"
-
 
 @dataclass(frozen=True)
 class Applied:
-    frames: dict[str, Frame]  # There is one for every subset, empty or not. Rows that are in none were filtered.
+    frames: dict[str | None, Frame]  # by subset, or under None with a `SUBSET` column. Other rows were filtered.
     unseen: dict[str, tuple[int, int]]  # by categorified column, the values that got id 1 and those that were not null
     added: int
 
@@ -92,11 +89,11 @@ class Program:
         return self.definition.shuffle["seed"] if self.definition.shuffle else None
 
     @property
-    def runs_on_gpu(self) -> bool:
+    def fields(self) -> list[pa.Field]:
+        """Every column that a batch may have on its way through the steps."""
         needs = set(self.needs)
-        parts: list[Any] = [*self.chain.steps, *(self.split.expressions if self.split else ())]
-        fields = [field for field in (*self.source, *self.inputs) if field.name in needs]
-        return all(gpu_holds(field.type) for field in fields) and all(part.runs_on_gpu for part in parts)
+        given = [field for field in (*self.source, *self.inputs) if field.name in needs]
+        return [*given, *(field for step in self.chain.steps for field in step.writes)]
 
     @property
     def expressions(self) -> list[Bound]:
@@ -163,18 +160,22 @@ class Program:
             raise UsageError(f"The pipeline needs columns that the data lacks: {listed(sorted(needed or absent))}.")
         return replace(self, chain=Chain.toward(schema.names, steps), schema=schema)
 
-    def apply(self, compute: Compute, frame: Frame) -> Applied:
+    def apply(self, compute: Compute, frame: Frame, *, may_mix: bool = False) -> Applied:
+        """With `may_mix`, the subsets may be left together, for a shuffle to part them as it moves the rows."""
         if self.split is None or not frame.num_rows:
             batch = self.chain.run(compute, self.conformed(compute, frame), self.tables)
             return Applied(dict.fromkeys(self.subsets, self._output(batch)), batch.unseen, batch.added)
         frame, numbers = self.with_subsets(compute, frame)
         if self.split.fractions and not self.has_map:
             # Splitting last runs the steps once, and moves ids rather than text.
-            marked = frame.with_column(_SUBSET, pa.int32(), compute.column(numbers, None, pa.int32()))
+            marked = frame.with_column(SUBSET, pa.int32(), compute.column(numbers, None, pa.int32()))
             batch = self.chain.run(compute, marked, self.tables)
-            output, numbers = self._output(batch), compute.values(batch.columns[_SUBSET], pa.int32())
-            frames = {name: subset(compute, output, numbers, number) for number, name in enumerate(self.subsets)}
-            return Applied(frames, batch.unseen, 0)
+            if may_mix and batch.rows:
+                mixed = self._output(batch).with_column(SUBSET, pa.int32(), batch.columns[SUBSET])
+                return Applied({None: mixed}, batch.unseen, 0)
+            output, numbers = self._output(batch), compute.values(batch.columns[SUBSET], pa.int32())
+            frames = (subset(compute, output, numbers, number) for number in range(len(self.subsets)))
+            return Applied(dict(zip(self.subsets, frames, strict=True)), batch.unseen, 0)
         applied, added = Applied({}, {}, 0), 0
         for number, name in enumerate(self.subsets):
             batch = self.chain.run(compute, subset(compute, frame, numbers, number), self.tables)

@@ -109,23 +109,23 @@ class Split:
     def assign(self, compute: Compute, frame: Frame) -> Array:
         """The int32 number of each row's subset, or -1 for a row that meets no condition."""
         xp = compute.xp
-        numbers = xp.full(frame.num_rows, 0 if self.fractions else -1, np.int32)
         if self.fractions:
-            hashes = self._hashes(compute, frame)
-            for share in accumulate(self.fractions[:-1]):
-                numbers += (hashes >= np.uint64(min(int(share * 2**64), 2**64 - 1))).astype(np.int32)
+            limits = [min(int(share * 2**64), 2**64 - 1) for share in accumulate(self.fractions[:-1])]
+            # The seed makes subsets independent of the buckets of the same key.
+            state = mix(np.array([self.seed], np.uint64) + GOLDEN)[0]
+            if self.by_row:
+                return compute.draw(frame.column(ROW_KEY), int(state), limits)
+            hashes, numbers = self._hashes(compute, frame, state), xp.zeros(frame.num_rows, np.int32)
+            for limit in limits:
+                numbers += (hashes >= np.uint64(limit)).astype(np.int32)
             return numbers
+        numbers = xp.full(frame.num_rows, -1, np.int32)
         for number, condition in reversed(list(enumerate(self.expressions))):
             met = condition.evaluate(compute, frame)
             numbers = xp.where(both(compute.values(met, pa.bool_()), compute.valid(met)), np.int32(number), numbers)
         return numbers
 
-    def _hashes(self, compute: Compute, frame: Frame) -> Array:
-        """Seeded, so that subsets are independent of the buckets of the same key."""
-        state = mix(np.array([self.seed], np.uint64) + GOLDEN)
-        if self.by_row:
-            return mix(compute.values(frame.column(ROW_KEY), pa.uint64()) * GOLDEN + state[0])
-        hashes = state[0]
+    def _hashes(self, compute: Compute, frame: Frame, hashes: Array) -> Array:
         for key in self.expressions:
             column = _by_value(compute, key.evaluate(compute, frame), key.dtype, frame.num_rows)
             hashes = mix(compute.hash(column) ^ hashes)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from gdspipe._compute import Array, Column, Compute, gpu_holds
+from gdspipe._compute import Array, Column, Compute
 from gdspipe._errors import GdspipeError
 from gdspipe._expr import Bound
 from gdspipe._frame import Frame
@@ -78,10 +78,6 @@ class Step:
         """It changes the type of a column and not its meaning, as is often done to a label."""
         return False
 
-    @property
-    def runs_on_gpu(self) -> bool:
-        return all(gpu_holds(field.type) for field in self.writes)
-
 
 @dataclass(frozen=True)
 class Evaluate(Step):
@@ -95,10 +91,6 @@ class Evaluate(Step):
     def only_converts(self) -> bool:
         return self.is_cast
 
-    @property
-    def runs_on_gpu(self) -> bool:
-        return self.expression.runs_on_gpu
-
 
 @dataclass(frozen=True)
 class Keep(Step):
@@ -108,10 +100,6 @@ class Keep(Step):
     def apply(self, batch: Batch) -> None:
         mask = self.expression.evaluate(batch.compute, batch.frame(self.reads))
         batch.reset(batch.compute.filter(batch.frame(batch.columns), mask))
-
-    @property
-    def runs_on_gpu(self) -> bool:
-        return self.expression.runs_on_gpu
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from gdspipe._compute import gpu_holds
+from gdspipe._compute import gpu_holds, is_native
 from gdspipe._errors import DataError, GdspipeError, UsageError
 from gdspipe._expr import Stats
 from gdspipe._formats.hive import folder_values, partition_of
 from gdspipe._formats.reading import Reading
 from gdspipe._messages import expand, listed
-from gdspipe._model import FOLDERS, ReadOptions
+from gdspipe._model import FOLDERS, Layout, ReadOptions
 from gdspipe._pipeline.builder import JoinTables
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.storage import Fit
@@ -41,11 +41,19 @@ class Binding:
 
     @property
     def why_not_on_gpu(self) -> str | None:
-        for field in (*self.reading.schema, *self.stored_types):
+        program = self.program
+        for field in (*self.reading.schema, *self.stored_types, *(program.fields if program else ())):
             if not gpu_holds(field.type):
                 return f"cuDF has no type for column {field.name!r} ({field.type}; --columns leaves it out)"
-        steps = (self.reading.filter, self.program)
-        return None if all(step.runs_on_gpu for step in steps if step) else "a step needs a type that cuDF lacks"
+        for field in program.fields if program and program.has_map else ():
+            if not is_native(field.type.value_type if pa.types.is_fixed_size_list(field.type) else field.type):
+                return f"a Map takes a DataFrame, and cuDF's has no type for column {field.name!r} ({field.type})"
+        return None
+
+    def host_columns(self, layout: Layout) -> dict[str, str]:
+        """The columns that this job reads from such files and cuDF must not decode, each with the reason."""
+        read = {spelling for name in self.reading.schema.names for spelling in self.reading.spelled(name)}
+        return {name: reason for name, reason in layout.host_columns if name in read}
 
     @property
     def host_expressions(self) -> list[str]:

@@ -27,6 +27,9 @@ class Returned:
     ticket: int
     value: Any
 
+    def result(self) -> Any:
+        return self.value if isinstance(self.value, BaseException) else pickle.loads(self.value)
+
 
 @dataclass(frozen=True)
 class Lost:
@@ -43,6 +46,7 @@ class Dispatch:
         self._members: dict[str, Member] = {}
         # Assigned items wait here while one that may have crashed a worker runs alone.
         self._held: dict[str, deque[Assignment]] = defaultdict(deque)
+        self._at_home: dict[str, deque[Assignment]] = defaultdict(deque)  # These wait for the worker that holds them.
         self._running: dict[int, tuple[Assignment, Member, float]] = {}
         self._busy: dict[str, set[int]] = defaultdict(set)
         self._deaths: Counter[int] = Counter()
@@ -52,10 +56,13 @@ class Dispatch:
     def run(self, tick: Callable[[], None]) -> Generator[Finished]:
         self._follow_membership()
         for key, item in self._items.items():
-            self._placer.add(key, item.size, item.routes)
+            if item.home and item.home.reader.name in self._members:
+                self._at_home[item.home.reader.name].append(item.home)
+            else:
+                self._placer.add(key, item.size, item.routes)
         try:
             self._fill()
-            while self._running or self._held or len(self._placer):
+            while self._running or self._held or self._at_home or len(self._placer):
                 finished = [done for event in self._session.events() if (done := self._settle(event))]
                 self._follow_membership()
                 if not any(isinstance(done.result, BaseException) for done in finished):
@@ -75,7 +82,7 @@ class Dispatch:
         if isinstance(event, Lost):
             self._deaths[assignment.shard] += event.died
         else:
-            result = event.value if isinstance(event.value, BaseException) else pickle.loads(event.value)
+            result = event.result()
             if not isinstance(result, Cancelled):  # A worker that is closing cancels its tasks.
                 self._placer.release(assignment, time.monotonic() - started)
                 return Finished(assignment.shard, result, assignment, member)
@@ -100,13 +107,19 @@ class Dispatch:
             self._placer.set_readers(member.reader for member in self._members.values())
             if not self._placer.stranded():
                 self._stranded_since = None
-            for address in self._held.keys() - self._members.keys():
-                for assignment in self._held.pop(address):
-                    self._put_back(assignment)
+            for waiting in (self._held, self._at_home):
+                for address in waiting.keys() - self._members.keys():
+                    for assignment in waiting.pop(address):
+                        self._put_back(assignment)
 
     def _fill(self) -> None:
         skipped = True
         while skipped:
+            for address, waiting in list(self._at_home.items()):
+                while waiting and self._placer.repeat(waiting[0], self._items[waiting[0].shard].size):
+                    self._held[address].append(waiting.popleft())
+                if not waiting:
+                    del self._at_home[address]
             for assignment in self._placer.assign():
                 self._held[assignment.reader.name].append(assignment)
             skipped = any([self._start_held(address) for address in list(self._held)])  # noqa: C419 (all must run)

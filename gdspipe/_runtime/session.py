@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import functools
 import itertools
+import pickle
 import queue
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,8 +22,9 @@ from gdspipe._messages import listed
 from gdspipe._placement import Reader
 from gdspipe._runtime import cluster, dask_internals, tuning, worker
 from gdspipe._runtime.dispatch import Dispatch, Lost, Returned
+from gdspipe._runtime.run_memory import run_memory
 from gdspipe._runtime.worker import Setup, WorkerInfo
-from gdspipe._runtime.workers import Finished, Member, Work
+from gdspipe._runtime.workers import Call, Finished, Member, Work
 
 _POLL_SECONDS = 0.5
 _STALL_SECONDS = 2  # A longer gap between two looks at the cluster means that this process was not watching.
@@ -47,6 +49,7 @@ class Session:
         self._done_futures: list[distributed.Future] = []
         self._awaited: dict[int, str] = {}  # the workers that have yet to describe themselves, by ticket
         self._connected: set[str] = set()
+        self._memories: dict[str, distributed.Future] | None = None  # by address, once they are asked for
         self._inbox: queue.SimpleQueue[Returned | Lost] = queue.SimpleQueue()
         self._next_poll = 0.0
         self._looked = self._woke = time.monotonic()
@@ -141,10 +144,35 @@ class Session:
 
     def close(self) -> None:
         self.abandon(list(self._calls))
+        self._done_futures += (self._memories or {}).values()
         self._release_futures()
 
     def dispatch(self, work: Work) -> Generator[Finished]:
         return Dispatch(self, work).run(work.tick)
+
+    def call_each(self, label: str, calls: Mapping[str, Call]) -> dict[str, Any]:
+        reachable = calls.keys() & self.members.keys()
+        waiting, results = {self.call(each, label, pickle.dumps(calls[each])): each for each in reachable}, {}
+        try:
+            while waiting:
+                for event in self.events():
+                    if (address := waiting.pop(event.ticket, None)) and isinstance(event, Returned):
+                        if not isinstance(result := event.result(), BaseException):
+                            results[address] = result
+                        elif not isinstance(result, worker.Cancelled):
+                            raise result
+        finally:
+            self.abandon(list(waiting))
+        return results
+
+    def open_memory(self) -> str:
+        self._memories = self._memories or {}
+        for address in self.members.keys() - self._memories.keys():
+            key = f"gdspipe-memory-{self._token}{next(self._tickets):08x}"
+            self._memories[address] = self.client.submit(
+                run_memory, self._token, key=key, workers=[address], priority=1
+            )
+        return self._token
 
     def call(self, address: str, label: str, payload: bytes) -> int:
         lanes = worker.GPU_LANES if self.setup.engine == "gpu" else 1
@@ -287,3 +315,5 @@ class Session:
             lanes = worker.GPU_WINDOW if on_gpu else info.threads
             reader = Reader(address, self._names[info.identity], info.gpu if on_gpu else None, lanes)
             self.members[address] = Member(reader, info)
+        if self._memories is not None:
+            self.open_memory()

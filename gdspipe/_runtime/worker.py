@@ -21,6 +21,7 @@ import distributed
 import psutil
 from dask.system import CPU_COUNT
 
+from gdspipe._engines.kept import drop_kept_shards
 from gdspipe._errors import GdspipeError
 from gdspipe._hostname import Identity, identify
 from gdspipe._proof import fallback_cause
@@ -190,11 +191,12 @@ def meter(setup: Setup) -> Meter:
 
 
 def on_lane(setup: Setup, work: Callable[[Lane], T], what: str) -> T:
-    """Run on a free lane. Out of memory, try again with smaller batches and, on a GPU, alone."""
-    for shrink in (1, 4, 32):
+    """Run on a free lane. Out of memory, drop the kept shards, and then try smaller batches, on a GPU alone."""
+    shrinks = [1, 4, 32]
+    while shrinks:
         try:
-            with _lane(setup, shrink) as lane:
-                if shrink > 1:
+            with _lane(setup, shrinks[0]) as lane:
+                if shrinks[0] > 1:
                     lane.usage.off_fast_path[_RETRIED] += 0
                 return work(lane)
         except MemoryError as error:
@@ -203,6 +205,8 @@ def on_lane(setup: Setup, work: Callable[[Lane], T], what: str) -> T:
             if setup.engine != "gpu" or "size limit" not in str(error):
                 raise
             cause = str(error)[:200]
+        if not drop_kept_shards():
+            del shrinks[0]
     way_out = "Raise --gpu-memory, or stop what else uses the GPU" if setup.engine == "gpu" else "Use fewer --workers"
     raise GdspipeError(f"{what}: out of memory, even in small batches ({cause}).\n{way_out}, or read fewer --columns.")
 
@@ -214,7 +218,7 @@ def _lane(setup: Setup, shrink: int) -> Iterator[Any]:
 
         yield CpuLane(shrink)
         return
-    from gdspipe._engines.gpu.lane import IoFailure
+    from gdspipe._engines.gpu.failures import IoFailure
 
     device = _configured(setup)
     abandoned = functools.partial(dask_internals.is_abandoned, *dask_internals.current_task() or ())

@@ -30,6 +30,7 @@ class Item:
     size: int
     routes: tuple[Route, ...]
     paths: Callable[[], list[str]]  # for messages
+    home: Assignment | None = None  # an earlier assignment to repeat, since its worker still holds the data
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,12 @@ class Workers(Protocol):
     def late_hosts(self) -> list[str]:
         """The hosts that have joined since the start, up to this moment."""
 
+    def open_memory(self) -> str | None:
+        """Have every worker keep a `RunMemory` until the run ends. Returns its token."""
+
+    def call_each(self, label: str, calls: Mapping[str, Call]) -> dict[str, Any]:
+        """Make one call on the worker at each address. A worker that is lost gives no result."""
+
 
 class InProcess:
     """One CPU worker, which is the calling thread. It reads what is too small to need a cluster."""
@@ -83,6 +90,12 @@ class InProcess:
 
     def late_hosts(self) -> list[str]:
         return []
+
+    def open_memory(self) -> None:
+        """There is no Dask here to hold it."""
+
+    def call_each(self, label: str, calls: Mapping[str, Call]) -> dict[str, Any]:
+        return {address: function(*arguments) for address, (function, arguments) in calls.items()}
 
 
 def call_all(workers: Workers, label: str, work: list[tuple[Item, Call]]) -> list[Any]:

@@ -15,8 +15,8 @@ class Statistic(Protocol[State]):
     """Workers `observe` batches, and the states are merged. The whole is then reduced and summarized.
 
     An unkeyed state is small, so it returns to the client with its shard, and merges in the order of the shards. A
-    keyed one is a `Frame` with a row for each key, which is its first column. Those are exchanged in buckets by the
-    key's hash, and each bucket is merged and reduced on a worker.
+    keyed statistic observes keys, and the worker's `KeyCounter` makes a state of them: a `Frame` of each key and its
+    count. Those are exchanged in buckets by the key's hash, and each bucket is merged and reduced on a worker.
     """
 
     keyed: ClassVar[bool]

@@ -33,8 +33,8 @@ class ValueCounts:
 
     def observe(self, compute: Compute, column: Column, rows: int) -> Frame | None:
         keys, count = item_keys(compute, column, self.dtype, rows)
-        counts = compute.count(Frame(self._schema, (keys,), count))
-        return counts if counts.num_rows else None
+        state = compute.countable(Frame(self._schema, (keys,), count))
+        return state if state.num_rows else None
 
     def merge(self, compute: Compute, states: Sequence[Frame]) -> Frame:
         return compute.count(compute.concat(states))

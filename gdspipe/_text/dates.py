@@ -52,12 +52,21 @@ _DIRECTIVES = {
 }
 
 
+def format_parts(date_format: str) -> list[str]:
+    """Each directive, and each other character."""
+    return re.findall(r"%.?|[^%]", date_format, re.DOTALL)
+
+
+def has_adjacent_numbers(date_format: str) -> bool:
+    """Each then needs all its digits, so that 202411 is not 1 January."""
+    return bool(re.search("%[YymdHIMS]%[YymdHIMS]", date_format))
+
+
 @functools.cache
 def format_pattern(date_format: str) -> str:
     """The pattern of a `--date-format`. Arrow's own strptime turns 30 February into March, so it is not used."""
-    parts = re.findall(r"%.?|[^%]", date_format, re.DOTALL)
-    directives = _DIRECTIVES
-    if re.search("%[YymdHIMS]%[YymdHIMS]", date_format):  # with nothing between numbers, 202411 is not 1 January
+    parts, directives = format_parts(date_format), _DIRECTIVES
+    if has_adjacent_numbers(date_format):
         directives = directives | {name: rf"(?P<{name.replace('I', 'H')}>\d\d)" for name in "mdHI"}
     try:
         pattern = "".join(directives[part[1:]] if part[0] == "%" else re.escape(part) for part in parts)

@@ -6,12 +6,10 @@ import io
 import lzma
 import re
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import pyarrow as pa
-from isal import igzip, isal_zlib
 
 from gdspipe._errors import DataError
 
@@ -24,7 +22,6 @@ _WITHOUT_MAGIC = {".deflate": "zlib", ".zlib": "zlib", ".br": "brotli"}
 _WITHOUT_MAGIC |= {".snappy": "Hadoop snappy", ".lz4": "Hadoop lz4"}
 SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".zip", ".sz", *_WITHOUT_MAGIC)
 _MOST_BLOCK_BYTES = 256 << 20
-_CODEC_ERRORS: tuple[Any, ...] = (zlib.error, isal_zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 # Inflating one stream in parallel takes over three times the work, so it pays only with several cores and some data.
 _LEAST_GZIP_THREADS, _MOST_GZIP_THREADS, _LEAST_GZIP_BYTES = 5, 16, 16 << 20
 
@@ -68,10 +65,19 @@ def inflated(file: IO[bytes], compression: str | None, start: int, threads: int 
 def _damage(compression: str | None) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, RuntimeError, *_CODEC_ERRORS) as error:
-        if getattr(error, "errno", None) or not compression:  # the disk's fault, not the data's
+    except (DataError, ImportError, MemoryError):
+        raise
+    except Exception as error:  # Each codec's library has errors of its own.
+        if getattr(error, "errno", None) or not compression:  # That is the disk's fault, not the data's.
             raise
         raise DataError(f"its {compression} stream is damaged or cut short ({error})") from None
+
+
+def _gzip(file: IO[bytes]) -> Any:
+    """ISA-L inflates about twice as fast as zlib."""
+    from isal import igzip
+
+    return igzip.open(file)
 
 
 def _size(file: IO[bytes]) -> int:
@@ -101,7 +107,7 @@ class _ParallelGzip(io.BufferedIOBase):
                 raise
             self._stream.close()
             self._file.seek(0)
-            self._stream, self._is_parallel = igzip.open(self._file), False
+            self._stream, self._is_parallel = _gzip(self._file), False
             self._stream.seek(self._position)
             data = self._stream.read(size)
         self._position += len(data)
@@ -177,7 +183,7 @@ def _snappy_frames(file: io.BufferedReader) -> Iterator[Any]:
 
 
 _STREAMS: dict[str, Callable[..., Any]] = {
-    "gzip": igzip.open,
+    "gzip": _gzip,
     "bz2": bz2.open,
     "xz": lzma.open,
     "zip": _only_member,

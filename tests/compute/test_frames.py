@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gdspipe._compute import cpu, gpu_holds
-from tests.compute.lane import download, upload
+from gdspipe._compute import cpu, gpu_holds, is_native
+from gdspipe._compute.carriers import from_carrier, to_carrier
+from tests.compute.lane import GOLDEN, download, mix, upload
 
 WHEN = dt.datetime(2024, 2, 29, 23, 59, 58)
 RECORD = pa.struct([("id", pa.int32()), ("raw", pa.binary()), ("at", pa.timestamp("ms", "UTC"))])
@@ -30,6 +31,18 @@ COLUMNS = {
     "lists": pa.array([[[1], []], None, [None], []], pa.list_(pa.list_(pa.int64()))),
     "struct": pa.array([(1, b"\xfe", WHEN), None, (None, None, None), (4, b"", WHEN)], RECORD),
     "records": pa.array([[(1, b"\xfe", WHEN), None], None, [], [(4, b"", None)]], pa.list_(RECORD)),
+}
+HALVES = pa.array(np.array([1.5, 0, np.inf, -6e-8], np.float16), mask=np.array([False, True, False, False]))
+COLUMNS |= {  # cuDF lacks these, so they travel as other types
+    "float16": HALVES,
+    "vectors": pa.array([[1, None], None, [3, 4], [5, 6]], pa.list_(pa.float32(), 2)),
+    "half vectors": pa.FixedSizeListArray.from_arrays(pa.concat_arrays([HALVES] * 2), 2, mask=HALVES.is_null()),
+    "map": pa.array([{"a": 1, "b": None}, None, {}, {"": 3}], pa.map_(pa.string(), pa.int8())),
+    "maps": pa.array([[{1: WHEN.time()}], None, [None, {}], []], pa.list_(pa.map_(pa.int64(), pa.time64("us")))),
+    "time": pa.array([WHEN.time(), None, dt.time(0), dt.time(1)], pa.time32("ms")),
+    "uuid": pa.array([bytes(16), None, b"\xff" * 16, b"0123456789abcdef"], pa.binary(16)).cast(pa.uuid()),
+    "long decimal": pa.array([Decimal(10**45), None, -1, 0], pa.decimal256(50, 2)),
+    "nothing inside": pa.array([[None], None, [], [None, None]], pa.list_(pa.null())),
 }
 
 
@@ -52,6 +65,23 @@ def test_round_trip(compute, table):
     check(compute, compute.from_host(table[:0]), table, [])
     check(compute, compute.from_host(table[2:3]), table, [2])
     check(compute, compute.from_host(pa.concat_tables([table[1:], table[:0], table[:2]])), table, [1, 2, 3, 0, 1])
+
+
+@pytest.mark.parametrize("rows", [slice(4), slice(1, 3), slice(1, 2), slice(0)], ids=str)
+def test_a_carrier_gives_its_column_back(table, rows):
+    column = table["x"].chunk(0)[rows]
+    carried = to_carrier(column)
+    assert is_native(carried.type)
+    restored = from_carrier(carried, column.type)
+    restored.validate(full=True)
+    assert restored.equals(column)
+
+
+def test_shuffle(compute, table):
+    groups = upload(compute, pa.array([2, 0, 2, 2], pa.int32()))
+    found = compute.shuffle(compute.from_host(table), 5, groups, 3)
+    for frame, rows in zip(found, ([1], [], [0, 2, 3]), strict=True):
+        check(compute, frame, table, sorted(rows, key=lambda row: mix(row * GOLDEN + 5)))
 
 
 def test_filter(compute, table):
@@ -82,6 +112,7 @@ def test_constant(compute, table, rows):
         assert column.to_pylist() == [value.as_py()] * rows
 
 
+@pytest.mark.parametrize("table", [name for name in COLUMNS if name != "uuid"], indirect=True)
 def test_choose(compute, table):
     yes, no = table["x"], table["x"].take([1, 0, 3, 2])
     chosen = compute.choose(compute.xp.asarray([False, False, True, False]), upload(compute, yes), upload(compute, no))
@@ -122,7 +153,7 @@ def test_a_column_too_large_for_one_array_is_taken_in_pieces(monkeypatch):
 
 
 def test_types_that_the_gpu_does_not_hold():
-    others = [pa.float16(), pa.null(), pa.time32("s"), pa.large_string(), pa.map_(pa.string(), pa.int8())]
+    others = [pa.large_string(), pa.struct([]), pa.month_day_nano_interval()]
     assert not any(gpu_holds(dtype) or gpu_holds(pa.list_(dtype)) for dtype in others)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from gdspipe._compute import kernels
-from gdspipe._engines.gpu import text_kernels_source
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
 NUMBERS = [np.dtype(f"{kind}{size}") for kind in "iuf" for size in (1, 2, 4, 8) if kind != "f" or size > 2]
@@ -36,7 +35,7 @@ def every_term(dtype):
     return kernels.formula_source((dtype, tuple(terms)))
 
 
-SOURCES = {"keys": kernels.keys_source(), "text": text_kernels_source()}
+SOURCES = {module: kernels.source_of(module) for module in kernels.MODULES}
 SOURCES |= {f"formula {dtype}": every_term(dtype) for dtype in NUMBERS}
 SOURCES |= {f"moments {dtype}": kernels.moments_source(dtype) for dtype in NUMBERS}
 

@@ -49,7 +49,7 @@ class LocalRunner:
             yield self.compute.from_host(table[row : row + self.batch_rows])
 
     def over_shards(self, sink):
-        lane = SimpleNamespace(compute=self.compute)
+        lane = SimpleNamespace(compute=self.compute, batch_bytes=0)
         readers = (SimpleNamespace(frames=partial(self.batches, shard)) for shard in range(len(self.shards)))
         return [shipped(shipped(sink).consume(lane, None, reader)) for reader in readers]
 

@@ -150,7 +150,6 @@ def test_lists_are_encoded_item_by_item(run):
 def test_layouts_that_the_gpu_does_not_hold(runner):
     local = runner({"c": pa.array(["x", "y", "y"]).dictionary_encode(), "n": pa.nulls(3), "t": [dt.time(1)] * 3})
     program = local.fit([ops.Categorify("c"), ops.FillMissing("n", 1)])
-    assert not program.runs_on_gpu
     assert local.apply(program)[""].to_pydict() == {"c": [3, 2, 2], "n": [1, 1, 1], "t": [dt.time(1)] * 3}
 
 
@@ -164,13 +163,12 @@ def test_origin_follows_its_rows_and_stays_last(compute):
 
 def test_only_needed_columns_are_read_and_globs_are_shown():
     schema = pa.schema([("I1", pa.int64()), ("I2", pa.int64()), ("user", pa.string()), ("text", pa.string())])
-    steps = [ops.Derive({"n": "regexp_matches(text, 'a')"}), ops.Clip("I*", min=0), ops.Select("I1")]
+    steps = [ops.Derive({"n": r"regexp_matches(text, '\pL')"}), ops.Clip("I*", min=0), ops.Select("I1")]
     program = bind(Pipeline(steps, split={"fractions": {"a": 0.5, "b": 0.5}, "by": "u*"}, shuffle={"seed": 3}), schema)
     assert (program.needs, program.subsets, program.shuffle_seed) == (("I1", "user"), ("a", "b"), 3)
-    assert program.runs_on_gpu
     assert list(program.lines) == [
         "split a 0.5, b 0.5 by user (seed=0)",
-        "derive n = regexp_matches(text, 'a') [computed on the host, on either engine]",
+        r"derive n = regexp_matches(text, '\pL') [computed on the host, on either engine]",
         "clip I1, I2 (min=0)",
         "select I1",
         "shuffle within each part (seed=3)",

@@ -180,3 +180,12 @@ def test_a_fit_counts_each_row_once_after_a_fault(job, background, fault):
     counts = pa.ipc.open_file(job.out / "_gdspipe/fitted/step-3-0.arrow").read_all().to_pydict()
     assert dict(zip(*counts.values(), strict=True)) == Counter(n % 7 for n in ROWS)
     assert (found["step-4-0"]["count"], found["step-4-0"]["mean"]) == (len(ROWS), pytest.approx(sum(ROWS) / len(ROWS)))
+
+
+def test_each_worker_writes_the_shards_that_it_has_kept_from_the_fit(job):
+    job.gate.open()
+    steps = [ops.Derive({"c": "n % 7"}), ops.Categorify("c")]
+    report = gdspipe.ingest(job.source, job.out, job.site.client, gdspipe.Pipeline(steps), shard_size=80)
+    job.check()
+    assert all(worker["shards"] for worker in report.workers)
+    assert report.bytes_read == sum(path.stat().st_size for path in job.source.glob("*.csv"))

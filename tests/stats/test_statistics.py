@@ -18,6 +18,11 @@ def whole(statistic, compute, values, seed):  # noqa: F811
     batches = [values[start:stop] for start, stop in pairwise([0, *cuts, len(values)])]
     seen = [statistic.observe(compute, upload(compute, pa.array(b, statistic.dtype)), len(b)) for b in batches]
     states = [state for state in seen if state is not None]
+    if statistic.keyed:
+        counters = [compute.counter(1 << 20) for _ in states]
+        for counter, state in zip(counters, states, strict=True):
+            counter.add(compute, [("x", state)])
+        states = [counter.take(compute, "x") for counter in counters if counter.names]
     return [statistic.reduce(compute, statistic.merge(compute, [statistic.merge(compute, states[:2]), *states[2:]]))]
 
 

@@ -7,15 +7,14 @@ import pyarrow as pa
 import pylibcudf as plc
 
 from gdspipe._compute.gpu_library import cudf_type
+from gdspipe._engines.gpu.decoded import Misread, as_planned
 from gdspipe._engines.gpu.parquet import decode_groups
 from gdspipe._formats.columnar import Selection
+from gdspipe._formats.parquet.int96 import disguised_footer
 from gdspipe._frame import Frame
+from gdspipe._model import Source
 
 _MOST_ROWS = 1 << 29
-
-
-class Misread(Exception):
-    """cuDF's result is not what the footer promises."""
 
 
 def batches(
@@ -44,9 +43,10 @@ def _parquet(parts: Sequence[Selection], schema: pa.Schema, stream: Any, limit: 
     first, files = parts[0].source, [(part.source.file.path, part.groups) for part in parts]
     columns = [first.schema.get_field_index(name) for name in schema.names] if len(schema) < len(first.schema) else None
     missing = sum(part.source.contents.groups[group].rows for part in parts for group in part.groups)
-    for result in decode_groups(files, columns, stream, limit=limit):
+    footers = [_disguised_footer(part.source) for part in parts] if first.layout.int96 else []
+    for result in decode_groups(files, columns, stream, limit=limit, footers=footers):
         found = dict(zip(result.column_names(), result.columns, strict=True))
-        frame = _checked(found, result.tbl.num_rows(), schema, first.layout.stored(schema.names))
+        frame = as_planned(found, result.tbl.num_rows(), schema, first.layout.stored(schema.names), stream)
         missing -= frame.num_rows
         del result, found
         if missing and limit is None:  # The host can still take over, since no row has been passed on.
@@ -55,6 +55,12 @@ def _parquet(parts: Sequence[Selection], schema: pa.Schema, stream: Any, limit: 
         del frame
     if missing:
         raise Misread(f"{abs(missing)} rows too {'few' if missing > 0 else 'many'}")
+
+
+def _disguised_footer(source: Source) -> bytes:
+    if footer := disguised_footer(source.file.path, source.file.size, source.layout.int96):
+        return footer
+    raise Misread("its INT96 columns are declared in an unusual way")
 
 
 def _orc(parts: Sequence[Selection], schema: pa.Schema, stream: Any, limit: int | None) -> Iterator[Frame]:
@@ -70,7 +76,7 @@ def _orc(parts: Sequence[Selection], schema: pa.Schema, stream: Any, limit: int 
     for name, dtype in pairs:
         if pa.types.is_date(dtype) and name in found:  # they come as timestamps, for NumPy's sake
             found[name] = plc.unary.cast(found[name], cudf_type(dtype), stream=stream)
-    yield _checked(found, result.tbl.num_rows(), schema, names)
+    yield as_planned(found, result.tbl.num_rows(), schema, names, stream)
 
 
 class Decoder(NamedTuple):
@@ -82,22 +88,3 @@ class Decoder(NamedTuple):
 
 DECODERS = {"parquet": Decoder(_parquet, takes_several_files=True), "orc": Decoder(_orc, takes_several_files=False)}
 """By format. One that is not here is decoded on the host."""
-
-
-def _checked(found: dict[str, plc.Column], rows: int, schema: pa.Schema, names: list[str]) -> Frame:
-    """`names` are the file's own for the schema's columns."""
-    for field, name in zip(schema, names, strict=True):
-        if name not in found or not _has_type(found[name], field.type):
-            raise Misread(f"column {field.name!r} did not come as {field.type}")
-    return Frame(schema, tuple(found[name] for name in names), rows)
-
-
-def _has_type(column: plc.Column, dtype: pa.DataType) -> bool:
-    if column.type() != cudf_type(dtype):
-        return False
-    if pa.types.is_list(dtype):
-        return _has_type(column.child(1), dtype.value_type)
-    if pa.types.is_struct(dtype):
-        children = column.children()
-        return len(children) == dtype.num_fields and all(map(_has_type, children, (field.type for field in dtype)))
-    return True

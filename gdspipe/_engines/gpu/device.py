@@ -123,5 +123,7 @@ class Device:
             if self.pool:
                 stack.callback(self.pool.touch)
             with cupy.cuda.Stream.from_external(stream):
-                yield GpuLane(stream, self.batch_bytes // shrink, self._most_files, low_memory=shrink > 1)
-                stream.synchronize()
+                try:
+                    yield GpuLane(stream, self.batch_bytes // shrink, self._most_files, low_memory=shrink > 1)
+                finally:  # Kept batches are freed on another lane's stream, which knows nothing of this one's kernels.
+                    stream.synchronize()

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from gdspipe._compute import gpu_holds
+from gdspipe._compute import is_native
 from gdspipe._compute.types import is_plain, storage
+from gdspipe._engines.gpu.date_programs import date_program
 from gdspipe._model import Layout
 from gdspipe._text import stream
 from gdspipe._text.shapes import TextSchema
@@ -16,7 +17,7 @@ from gdspipe._text.values import Rule, is_text
 Kind = enum.IntEnum("Kind", "SKIP TEXT STRING EMPTY MISSING BOOL INT UINT FLOAT DATE TIME UTC LIST STRUCT", start=0)
 NODE = np.dtype(
     [(name, np.int32) for name in ("kind", "width", "detail", "lenient", "first_child", "children")]
-    + [(name, np.int32) for name in ("name_at", "name_size", "base", "size")]
+    + [(name, np.int32) for name in ("name_at", "name_size", "base", "size", "format_at")]
 )
 """`Kind` and `Node` of values.cuh."""
 
@@ -42,7 +43,7 @@ class Nodes:
     lists: int
     words: bytes
     nulls: tuple[int, int]  # where the --null tokens are in `words`
-    dialect: list[int] = field(default_factory=list)  # `Dialect` of rows.cu
+    dialect: list[int] = field(default_factory=list)  # `Dialect` of delimited.cu
 
 
 def plan_nodes(layout: Layout, schema: TextSchema) -> Nodes:
@@ -59,18 +60,20 @@ def plan_nodes(layout: Layout, schema: TextSchema) -> Nodes:
 
     names = ["", *(dialect.names if dialect else schema.rules)]
     rules = [None, *(schema.rules.get(name) for name in names[1:])]
-    rows, spaces, words, lists = [(Kind.STRUCT, 0, 0, 0, 1, len(names) - 1, 0, 0, 0, 0)], [-1], b"", 0
+    rows, spaces, words, lists = [(Kind.STRUCT, 0, 0, 0, 1, len(names) - 1, 0, 0, 0, 0, 0)], [-1], b"\0", 0
     spaces += [0 if rule else -1 for rule in rules[1:]]
     top = len(names)
     while (index := len(rows)) < len(names):
         rule, name = rules[index], names[index].encode()
-        kind, width, detail = _describe(rule, nested=index >= top, json=not dialect) if rule else (Kind.SKIP, 0, 0)
+        program = date_program(rule, schema.options) if rule else None
+        kind, width, detail = _describe(rule, program, nested=index >= top, json=not dialect)
         children = rule.children if rule else ()
         if kind == Kind.LIST:
             detail, lists = lists, lists + 1
         lenient = bool(rule and rule.spelling.startswith("declared"))
-        rows.append((kind, width, detail, lenient, len(names), len(children), len(words), len(name), 0, 0))
-        words += name
+        format_at = len(words) + len(name) if program else 0
+        rows.append((kind, width, detail, lenient, len(names), len(children), len(words), len(name), 0, 0, format_at))
+        words += name + (program + b"\0" if program else b"")
         names += [child_name for child_name, _ in children]
         rules += [child for _, child in children]
         spaces += [lists if kind == Kind.LIST else spaces[index]] * len(children)
@@ -94,11 +97,15 @@ def plan_nodes(layout: Layout, schema: TextSchema) -> Nodes:
     return nodes
 
 
-def _describe(rule: Rule, *, nested: bool, json: bool) -> tuple[Kind, int, int]:
+def _describe(rule: Rule | None, program: bytes | None, *, nested: bool, json: bool) -> tuple[Kind, int, int]:
     """Kind, width and detail. A spelling that the kernels lack is cut out as STRING, for the host to convert."""
+    if not rule:
+        return Kind.SKIP, 0, 0
     dtype = rule.dtype
     kind = _KINDS.get(rule.spelling.removeprefix("declared ").removeprefix("frozen "))
-    if not gpu_holds(dtype) or (kind in (Kind.LIST, Kind.STRUCT) and not (json and rule.children)):
+    if program:
+        kind = Kind.DATE if dtype == pa.date32() else Kind.UTC if dtype.tz else Kind.TIME
+    if not is_native(dtype) or (kind in (Kind.LIST, Kind.STRUCT) and not (json and rule.children)):
         raise Unsupported(f"a column is {dtype} with no such values")
     if kind in (Kind.LIST, Kind.STRUCT):
         return kind, 0, 0

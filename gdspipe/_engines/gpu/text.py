@@ -19,8 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
 
-from gdspipe._compute.gpu_library import compiled, cudf_type
-from gdspipe._engines.gpu import text_kernels_source
+from gdspipe._compute.gpu_library import cudf_type, kernel
 from gdspipe._engines.gpu.nodes import Kind, Nodes, plan_nodes
 from gdspipe._frame import Frame
 from gdspipe._model import Layout
@@ -60,16 +59,6 @@ class Parsed:
     statuses: cupy.ndarray
     ends: cupy.ndarray
     unconverted: list[str]  # columns that are still text
-
-
-@functools.cache
-def _kernel(name: str) -> Any:
-    return compiled(text_kernels_source(), name)
-
-
-def _launch(name: str, threads: int, *arguments: Any) -> None:
-    passed = [a if isinstance(a, cupy.ndarray) else np.int32(a) for a in (threads, *arguments)]
-    _kernel(name)((-(-threads // _THREADS),), (_THREADS,), passed)
 
 
 @functools.cache
@@ -123,7 +112,7 @@ class TextParser:
     def parse(self, text: DeviceText, *, last: bool) -> Parsed | None:
         """None if there is no whole record, or the file ends inside quotes."""
         if last:
-            text.data[text.end : text.end + 1].fill(ord("\n"))
+            (text.data.data + text.end).memset_async(ord("\n"), 1)
         ends, rows, quoted = self._find_records(text, text.end + last)
         if not rows or (last and quoted):
             return None
@@ -142,7 +131,8 @@ class TextParser:
         nodes = self._parse_rows(text, ends, rows, table, [values, validity, lengths], statuses, tally, cursors)
         if slots:
             starts, json = cupy.cumsum(lengths.view(np.int32), dtype=np.int32), not self._layout.dialect
-            _launch("lay_out", slots, text.data, nodes, len(table), values, validity, starts, json, texts, masks, tally)
+            inputs = text.data, nodes, len(table), values, validity, starts, json
+            self._launch("lay_out", slots, *inputs, texts, masks, tally)
         counted = _fetch(tally.view(np.int32)).tolist()
 
         arenas = [plc.gpumemoryview(arena) for arena in (values, texts, masks)]
@@ -151,17 +141,22 @@ class TextParser:
         blank, odd, consumed = counted[0], counted[1], counted[2] - text.begin
         return Parsed(Frame(self._frame_schema, columns, rows), consumed, blank, odd, statuses, ends, self._unconverted)
 
+    def _launch(self, name: str, threads: int, *arguments: Any) -> None:
+        passed = [a if isinstance(a, cupy.ndarray) else np.int32(a) for a in (threads, *arguments)]
+        function = kernel("delimited records" if self._layout.dialect else "json records", name)
+        function((-(-threads // _THREADS),), (_THREADS,), passed)
+
     def _find_records(self, text: DeviceText, end: int) -> tuple[cupy.ndarray, int, bool]:
         grammar = (text.data, text.begin, end, *(self.nodes.dialect[:3] or (-1, -1, 0)))
         chunks = -(-end // _CHUNK)
         groups = -(-chunks // _GROUP)
         summaries, grouped, tallies = _carve(cupy.empty, 16 * chunks, 16 * groups, 4 * (groups + 1))
-        _launch("summarise_chunks", chunks, *grammar, summaries)
-        _launch("summarise_groups", 4 * groups, chunks, summaries, grouped)
-        _launch("chain_groups", 1, groups, grouped, tallies)
+        self._launch("summarise_chunks", chunks, *grammar, summaries)
+        self._launch("summarise_groups", 4 * groups, chunks, summaries, grouped)
+        self._launch("chain_groups", 1, groups, grouped, tallies)
         rows, state = divmod(int(_fetch(tallies.view(np.uint32))[-1]), 4)
         ends = cupy.empty(rows + 1, np.uint32)
-        _launch("find_ends", chunks, *grammar, summaries, tallies, ends)
+        self._launch("find_ends", chunks, *grammar, summaries, tallies, ends)
         return ends, rows, state == _QUOTED
 
     def _count_items(self, text: DeviceText, ends: cupy.ndarray, rows: int) -> tuple[cupy.ndarray, np.ndarray]:
@@ -180,10 +175,10 @@ class TextParser:
         buffers = arenas or [cursors] * 3
         shared = text.data, text.end, ends, nodes, *buffers, words, *self.nodes.nulls, fives, statuses, tally
         if self._layout.dialect:
-            _launch("parse_delimited", rows, *shared, dialect)
+            self._launch("parse_delimited", rows, *shared, dialect)
         else:
             utf8 = stream.block_encoding(self._layout) == "utf-8"
-            _launch("parse_json", rows, *shared, utf8, self._projected, arenas is None, cursors)
+            self._launch("parse_json", rows, *shared, utf8, self._projected, arenas is None, cursors)
         return nodes
 
     def _column(self, index: int, arenas: list[Any], places: list[tuple[int, int]], counted: list[int]) -> plc.Column:

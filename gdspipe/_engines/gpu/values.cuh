@@ -19,6 +19,7 @@ struct Node {
   int first_child, children;
   int name_at, name_size;
   int base, size;
+  int format_at;  // DATE, TIME, UTC: where its program is among the words, or 0 if it is ISO
 };
 
 struct Arenas {
@@ -28,7 +29,7 @@ struct Arenas {
 };
 
 struct Words {
-  const u8* bytes;  // names, the header, then the --null tokens, each after its length byte
+  const u8* bytes;  // names and date programs, the header, then the --null tokens, each after its length byte
   int nulls_at, nulls_end;
 };
 
@@ -158,107 +159,9 @@ __device__ inline bool parse_float(const u8* p, const u8* end, const Node& node,
   return true;
 }
 
-// Two digits that make at most `most`, or -1.
-__device__ inline int two_digits(const u8* p, const u8* end, int most) {
-  if (end - p < 2 || !is_digit(p[0]) || !is_digit(p[1])) return -1;
-  const int value = (p[0] - '0') * 10 + p[1] - '0';
-  return value <= most ? value : -1;
-}
-
-__device__ inline bool parse_instant(const u8* p, const u8* end, const Node& node, u64& out) {
-  if (end - p < 10 || p[4] != '-' || p[7] != '-') return false;
-  const int century = two_digits(p, end, 99), rest = two_digits(p + 2, end, 99);
-  const int month = two_digits(p + 5, end, 12), day = two_digits(p + 8, end, 31), year = 100 * century + rest;
-  if (century < 0 || rest < 0 || year < 1 || month < 1 || day < 1) return false;
-  const bool leap = year % 4 == 0 && (rest != 0 || century % 4 == 0);
-  if (day > (month == 2 ? 28 + leap : 30 + ((month + month / 8) & 1))) return false;
-  const int y = year - (month < 3), m = (month + 9) % 12;  // a year that starts in March ends with the leap day
-  const i64 days = 365 * y + y / 4 - y / 100 + y / 400 + (153 * m + 2) / 5 + day - 719469;
-  p += 10;
-  if (node.kind == DATE) {
-    out = days;
-    return p == end;
-  }
-  if (node.detail == 9 && (year < 1678 || year > 2261)) return false;
-
-  i64 seconds = days * 86400, fraction = 0;
-  int places = 0;
-  if (p < end || node.kind == UTC) {
-    if (end - p < 6 || (*p != 'T' && *p != ' ') || p[3] != ':') return false;
-    const int hour = two_digits(p + 1, end, 23), minute = two_digits(p + 4, end, 59);
-    if (hour < 0 || minute < 0) return false;
-    seconds += 3600 * hour + 60 * minute;
-    p += 6;
-    if (p < end && *p == ':') {
-      const int second = two_digits(p + 1, end, 59);
-      if (second < 0) return false;
-      seconds += second;
-      p += 3;
-      if (p < end && *p == '.') {
-        for (p++; p < end && is_digit(*p) && places < node.detail; p++, places++) fraction = fraction * 10 + *p - '0';
-        if (!places) return false;
-      }
-    }
-  }
-  p += node.kind == UTC && p < end && *p == ' ';
-  if (node.kind == UTC && !is_word(p, end - p, "Z") && !is_word(p, end - p, "UTC") && !is_word(p, end - p, "GMT")) {
-    const int size = end - p;
-    if ((size != 3 && size != 5 && (size != 6 || p[3] != ':')) || (*p != '+' && *p != '-')) return false;
-    const int hours = two_digits(p + 1, end, 23), minutes = size == 3 ? 0 : two_digits(end - 2, end, 59);
-    if (hours < 0 || minutes < 0) return false;
-    seconds -= (*p == '+' ? 60 : -60) * (60 * hours + minutes);
-  } else if (node.kind == TIME && p != end) {
-    return false;
-  }
-  for (int i = 0; i < node.detail; i++) seconds *= 10;
-  for (; places < node.detail; places++) fraction *= 10;
-  out = seconds + fraction;
-  return true;
-}
-
 __device__ inline bool parse_bool(const u8* p, int size, const Node& node, u64& out) {
   out = is_word(p, size, "true") || is_word(p, size, "True") || is_word(p, size, "TRUE") ||
         (node.lenient && is_word(p, size, "1"));
   return out || is_word(p, size, "false") || is_word(p, size, "False") || is_word(p, size, "FALSE") ||
          (node.lenient && is_word(p, size, "0"));
-}
-
-// Check the text data[start, stop), which is `size` bytes once unescaped, and store it unless `arenas` has no values.
-__device__ inline bool store(const u8* data, u32 start, u32 stop, int size, const Node& node, u32 slot, Arenas arenas,
-                             Words words, const u64* fives) {
-  const u8 *p = data + start, *end = data + stop;
-  const bool escaped = size != end - p;
-  if (escaped && (words.nulls_at < words.nulls_end || node.kind > STRING)) return false;
-  if (is_null_token(p, size, words)) return true;
-  u64 value = 0;
-  if (node.kind > STRING) {
-    while (p < end && *p == ' ') p++;
-    while (p < end && end[-1] == ' ') end--;
-    const int n = end - p;
-    const bool token = n && *p > '9' &&
-                       (is_word(p, n, "NA") || is_word(p, n, "N/A") || is_word(p, n, "NULL") || is_word(p, n, "null") ||
-                        is_word(p, n, "\\N"));
-    if (!n || (node.kind != EMPTY && (token || is_null_token(p, n, words)))) {
-      if (node.width) return true;
-    } else if (!(node.kind == BOOL                       ? parse_bool(p, n, node, value)
-                 : node.kind == INT || node.kind == UINT ? parse_integer(p, end, node, value)
-                 : node.kind == FLOAT                    ? parse_float(p, end, node, fives, value)
-                                                         : node.kind >= DATE && parse_instant(p, end, node, value))) {
-      return false;
-    }
-  }
-  if (!arenas.values) return true;
-  u8* values = arenas.values + 8 * (u64)node.base;
-  arenas.validity[node.base + slot] = VALID;
-  switch (node.width) {
-    case 0:
-      ((u32*)values)[padded(node.size) + slot] = start | (escaped ? ESCAPED : 0);
-      arenas.lengths[node.base + slot + 1] = size;
-      break;
-    case 1: values[slot] = value; break;
-    case 2: ((unsigned short*)values)[slot] = value; break;
-    case 4: ((u32*)values)[slot] = value; break;
-    default: ((u64*)values)[slot] = value;
-  }
-  return true;
 }

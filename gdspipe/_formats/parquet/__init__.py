@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gdspipe._formats.columnar import ColumnarFormat, Selection, damage, with_names
+from gdspipe._formats.columnar import ColumnarFormat, Selection, damage, with_host_columns, with_names
 from gdspipe._formats.parquet import conversions, footer, host
 from gdspipe._formats.parquet.template import FooterTemplate
 from gdspipe._formats.reading import Reading
@@ -52,14 +52,14 @@ class Parquet(ColumnarFormat):
             layout, julian = self._last[2:]
             if old := dict.fromkeys(paths[leaf][0] for leaf in julian if conversions.may_be_julian(metadata, leaf)):
                 added = tuple((name, conversions.JULIAN) for name in old)
-                cause = layout.host_only or "its early dates are in Spark's old calendar"
-                layout = replace(layout, conversions=layout.conversions + added, host_only=cause)
-            if not layout.host_only and (reason := footer.codec_trouble(metadata, range(metadata.num_columns))):
-                layout = replace(layout, host_only=reason)
+                layout = replace(layout, conversions=layout.conversions + added)
+                layout = with_host_columns(layout, ((name, "has early dates in Spark's old calendar") for name in old))
+            codecs = footer.codec_trouble(metadata, range(metadata.num_columns))
+            layout = with_host_columns(layout, zip((path[0] for path in paths), codecs, strict=True))
             if file.disputed:
                 layout = footer.with_null_types(layout, groups, paths, file.disputed)
             layout = with_names(layout, self.options.names)
-            if not (file.disputed or layout.host_only or julian):
+            if not (file.disputed or layout.host_columns or julian):
                 self._misses += 1
                 # Build a new template only when 1, 2, 4, 8, ... files in a row have failed to match.
                 if self._misses.bit_count() == 1 and (template := footer.template_of(stored, metadata, sizes)):

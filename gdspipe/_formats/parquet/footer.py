@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gdspipe._compute import gpu_holds, is_native
 from gdspipe._expr import Stats
-from gdspipe._formats.columnar import Selection, damage, require_distinct
+from gdspipe._formats.columnar import Selection, damage, require_distinct, type_trouble, with_host_columns
 from gdspipe._formats.parquet import conversions
 from gdspipe._formats.parquet.host import has_nanoseconds, int96_columns, open_parquet, read_columns
 from gdspipe._formats.parquet.template import FooterTemplate, Sizes
@@ -16,7 +18,6 @@ from gdspipe._formats.reading import Reading
 from gdspipe._model import Contents, Group, Layout
 
 _MOST_FOOTER_BYTES = 256 << 10  # A larger one gets no template, since twice its size is read from every file.
-_INT96 = "cuDF wraps far dates in INT96 timestamps"
 _GPU_CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD", "LZ4", "LZ4_RAW", "GZIP"}
 _WHOLE_GZIP_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "DuckDB", "Polars", "cudf")
 
@@ -42,8 +43,8 @@ def template_of(file: pa.NativeFile, footer: pq.FileMetaData, sizes: Sizes) -> F
 def layout_of(
     path: str, schema: pa.Schema, footer: pq.FileMetaData, paths: list[list[str]], nanoseconds: set[str]
 ) -> Layout:
-    reason = _schema_trouble([footer.schema.column(place) for place in range(footer.num_columns)])
-    if reason == _INT96:
+    leaves = [footer.schema.column(place) for place in range(footer.num_columns)]
+    if int96 := tuple(leaf.name for leaf in leaves if leaf.physical_type == "INT96"):
         with open_parquet(path) as file, open_parquet(path, "ns") as finer:
             names, groups = int96_columns(file), range(file.num_row_groups)
             micros, nanos = (next(read_columns(one, groups, names, 8192), None) for one in (file, finer))
@@ -51,8 +52,18 @@ def layout_of(
                 if name in nanoseconds or (micros and nanos and has_nanoseconds(micros[name], nanos[name])):
                     schema = schema.set(schema.get_field_index(name), finer.schema_arrow.field(name))
     schema, needed = conversions.with_meanings(require_distinct(schema), footer, paths)
-    reason = reason or next((f"its column {name!r} is a {kind}" for name, kind in needed), None)
-    return Layout("parquet", schema=schema, host_only=reason, conversions=needed)
+    reasons = [(name, f"is a {kind}") for name, kind in needed], type_trouble(schema, _cudf_decodes)
+    by_leaf = ((names[0], _leaf_trouble(leaf)) for names, leaf in zip(paths, leaves, strict=True))
+    layout = Layout("parquet", schema=schema, conversions=needed, int96=int96)
+    return with_host_columns(layout, itertools.chain(*reasons, by_leaf))
+
+
+def _cudf_decodes(dtype: pa.DataType) -> bool:
+    """Whether cuDF gives this type as its carrier, or as bytes that our kernels make that of."""
+    if isinstance(dtype, pa.BaseExtensionType):
+        return _cudf_decodes(dtype.storage_type)
+    inner = [dtype.field(place).type for place in range(dtype.num_fields)]
+    return gpu_holds(dtype) and all(map(_cudf_decodes, inner)) if inner else is_native(dtype) or dtype == pa.float16()
 
 
 def with_null_types(
@@ -70,30 +81,34 @@ def with_null_types(
 
 
 def why_not_cudf(footer: pq.FileMetaData, leaves: Sequence[int]) -> str | None:
-    """Why cuDF must not decode these leaf columns of a file."""
-    return _schema_trouble([footer.schema.column(leaf) for leaf in leaves]) or codec_trouble(footer, leaves)
-
-
-def _schema_trouble(columns: Sequence[pq.ColumnSchema]) -> str | None:
-    if any(column.physical_type == "INT96" for column in columns):
-        return _INT96
-    if any(column.max_repetition_level and ".list." not in column.path for column in columns):
-        return "its lists or maps are not in the form that cuDF reads reliably"
-    if any(column.physical_type == "BYTE_ARRAY" and column.converted_type == "DECIMAL" for column in columns):
-        return "its decimals have varying lengths"
+    """Why cuDF must not decode these leaf columns of a file just as they are stored."""
+    for leaf, codec in zip(leaves, codec_trouble(footer, leaves), strict=True):
+        column = footer.schema.column(leaf)
+        old_time = "has INT96 timestamps, whose far dates cuDF wraps" if column.physical_type == "INT96" else None
+        if reason := old_time or _leaf_trouble(column) or codec:
+            return f"its column {column.path!r} {reason}"
     return None
 
 
-def codec_trouble(footer: pq.FileMetaData, leaves: Sequence[int]) -> str | None:
-    if not footer.num_row_groups:
-        return None
-    group, writer = footer.row_group(0), footer.created_by or ""
-    codecs = {group.column(leaf).compression for leaf in leaves}
-    if codecs - _GPU_CODECS:
-        return "cuDF lacks its codec"
-    if "GZIP" in codecs and not writer.startswith(_WHOLE_GZIP_WRITERS):
-        return "cuDF misreads gzip pages of several members, which its writer may make"
+def _leaf_trouble(column: pq.ColumnSchema) -> str | None:
+    if column.max_repetition_level > column.path.count(".list.") + column.path.count(".key_value."):
+        return "has lists or maps in an old form, which cuDF does not read reliably"
+    if column.physical_type == "BYTE_ARRAY" and column.converted_type == "DECIMAL":
+        return "has decimals of varying lengths"
     return None
+
+
+def codec_trouble(footer: pq.FileMetaData, leaves: Iterable[int]) -> Iterator[str | None]:
+    """For each leaf column, why cuDF must not unpack it."""
+    group = footer.row_group(0) if footer.num_row_groups else None
+    trusted = (footer.created_by or "").startswith(_WHOLE_GZIP_WRITERS)
+    for codec in (group.column(leaf).compression if group else "UNCOMPRESSED" for leaf in leaves):
+        if codec not in _GPU_CODECS:
+            yield "has a codec that cuDF lacks"
+        elif codec == "GZIP" and not trusted:
+            yield "may have gzip pages of several members, which cuDF misreads"
+        else:
+            yield None
 
 
 def prune(every: Selection, names: Sequence[str], reading: Reading) -> Selection:
