@@ -16,6 +16,8 @@ _NAMED = {name: pa.type_for_alias(name) for name in (*_PLAIN, "float32", "float6
 _NAMED |= {"date": pa.date32(), "timestamp": pa.timestamp("us")}
 _ALIASES = {"str": "string", "text": "string", "int": "int64", "float": "float64", "double": "float64"}
 _ALIASES |= {"boolean": "bool", "date32": "date", "date32[day]": "date", "datetime": "timestamp"}
+SIMPLE_TYPES = {dtype.id: dtype for name, dtype in _NAMED.items() if name != "timestamp"}
+"""By id, the types that have no parameters and that need no conversion. Wide tables are mostly of these."""
 
 
 def parse_type(name: str) -> pa.DataType:
@@ -36,6 +38,8 @@ def parse_type(name: str) -> pa.DataType:
 def standard(dtype: pa.DataType) -> pa.DataType:
     """One type for each kind of value, whatever its encoding in memory, that Parquet gives back unchanged."""
     types = pa.types
+    if dtype.id in SIMPLE_TYPES:
+        return dtype
     if types.is_dictionary(dtype):
         return standard(dtype.value_type)
     if types.is_large_string(dtype) or types.is_string_view(dtype):
@@ -113,6 +117,8 @@ def _is_list(dtype: pa.DataType) -> bool:
 
 def leaf_types(dtype: pa.DataType, path: FieldPath = ()) -> dict[FieldPath, pa.DataType]:
     """The types inside structs and lists, each by the names that lead to it. The item of a list has no name."""
+    if dtype.id in SIMPLE_TYPES:
+        return {path: dtype}
     if pa.types.is_struct(dtype):
         return {inner: leaf for field in dtype for inner, leaf in leaf_types(field.type, (*path, field.name)).items()}
     return leaf_types(dtype.value_type, (*path, "")) if _is_list(dtype) else {path: dtype}

@@ -53,6 +53,8 @@ class CpuCompute:
         return Frame(frame.schema, tuple(column[start:stop] for column in frame.columns), rows)
 
     def concat(self, frames: Sequence[Frame]) -> Frame:
+        if len(frames) == 1:
+            return frames[0]
         columns = tuple(
             pa.chunked_array([chunk for frame in frames for chunk in frame.columns[place].chunks], field.type)
             for place, field in enumerate(frames[0].schema)

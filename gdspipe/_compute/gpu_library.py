@@ -12,18 +12,26 @@ import rmm
 
 from gdspipe._compute.kernels import COMPILER_OPTIONS, source_of
 from gdspipe._compute.types import carrier
+from gdspipe._types import SIMPLE_TYPES
 
 BLOCK = 256  # threads
 _compiling: dict[str, threading.Lock] = {}  # by source
 
 
 def cudf_type(dtype: pa.DataType) -> plc.DataType:
+    if dtype.id in SIMPLE_TYPES:
+        return _simple_type(dtype.id)
     dtype = carrier(dtype)
     if pa.types.is_nested(dtype):
         return plc.DataType(plc.TypeId.LIST if pa.types.is_list(dtype) else plc.TypeId.STRUCT)
     if pa.types.is_timestamp(dtype):
         dtype = pa.timestamp(dtype.unit)
-    return plc.DataType.from_arrow(pa.string() if pa.types.is_binary(dtype) else dtype)
+    return _simple_type(dtype.id) if dtype.id in SIMPLE_TYPES else plc.DataType.from_arrow(dtype)
+
+
+@functools.cache
+def _simple_type(id: int) -> plc.DataType:
+    return plc.DataType.from_arrow(pa.string() if SIMPLE_TYPES[id] == pa.binary() else SIMPLE_TYPES[id])
 
 
 def compiled(source: str, name: str) -> Any:

@@ -90,7 +90,9 @@ def decode_block(data: bytes, layout: Layout, schema: TextSchema, *, last: bool,
 
 
 def standard_schema(selection: Selection, names: Sequence[str]) -> pa.Schema:
-    return pa.schema([(name, _types.standard(selection.source.schema.field(name).type)) for name in names])
+    stored = selection.source.schema
+    types = dict(zip(stored.names, stored.types, strict=True))
+    return pa.schema([(name, _types.standard(types[name])) for name in names])
 
 
 def read_frames(selection: Selection, place: int, schema: pa.Schema, batch_bytes: int) -> Iterator[Frame]:

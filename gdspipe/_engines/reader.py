@@ -214,7 +214,8 @@ class ShardReader:
             run.append(selection := stored.select(self._sources[self._at], names, reading))
             self._lane.usage.bytes_read += selection.stored_bytes
             self.counts[self._at].read += selection.skipped_rows
-        names = [name for name in names if not pa.types.is_null(schema.field(name).type)]
+        untyped = {name for name, dtype in zip(schema.names, schema.types, strict=True) if pa.types.is_null(dtype)}
+        names = [name for name in names if name not in untyped]
         keys = [RowKeys(selection.source, selection) for selection in run] if reading.row_keys else []
         try:
             for frame, first, rows in self._lane.read_columnar(run, names):

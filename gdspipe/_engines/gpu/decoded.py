@@ -9,6 +9,7 @@ import pylibcudf as plc
 
 from gdspipe._compute.gpu_library import address, allocate, cudf_type, kernel, key_arguments, launch, whole
 from gdspipe._frame import Frame
+from gdspipe._types import SIMPLE_TYPES
 
 _NANOSECONDS = {"ms": 1_000_000, "us": 1000, "ns": 1}
 
@@ -20,9 +21,9 @@ class Misread(Exception):
 def as_planned(found: dict[str, plc.Column], rows: int, schema: pa.Schema, names: list[str], stream: Any) -> Frame:
     """`names` are the file's own for the schema's columns."""
     conversion, columns = _Conversion(stream), []
-    for field, name in zip(schema, names, strict=True):
-        if name not in found or (column := conversion.carried(found[name], field.type)) is None:
-            raise Misread(f"column {field.name!r} did not come as {field.type}")
+    for dtype, name in zip(schema.types, names, strict=True):
+        if name not in found or (column := conversion.carried(found[name], dtype)) is None:
+            raise Misread(f"column {name!r} did not come as {dtype}")
         columns.append(column)
     if conversion.odd is not None and conversion.odd.get()[0]:
         raise Misread("a timestamp or a list does not fit its type")
@@ -38,7 +39,7 @@ class _Conversion:
         """The column in the carrier of this type, or None if it is something else."""
         if (wanted := cudf_type(dtype)) != column.type():
             return self._from_bytes(whole(column, self._stream), dtype)
-        if wanted.id() not in (plc.TypeId.LIST, plc.TypeId.STRUCT):
+        if dtype.id in SIMPLE_TYPES or wanted.id() not in (plc.TypeId.LIST, plc.TypeId.STRUCT):
             return column
         dtype, column = getattr(dtype, "storage_type", dtype), whole(column, self._stream)
         if pa.types.is_fixed_size_list(dtype):

@@ -1,16 +1,16 @@
 """Encode Parquet with cuDF, so that Arrow reads back exactly the frame's schema."""
 
+import functools
 import io
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pylibcudf as plc
 
-from gdspipe._compute.types import carrier
+from gdspipe._compute.types import carrier, is_plain
 from gdspipe._frame import Frame
-from gdspipe._types import encode_schema, leaf_types
+from gdspipe._types import decode_schema, encode_schema, leaf_types
 
 _Codec = plc.io.types.CompressionType
 _CODECS = {"snappy": _Codec.SNAPPY, "zstd": _Codec.ZSTD, "lz4": _Codec.LZ4, "gzip": _Codec.GZIP, "none": _Codec.NONE}
@@ -37,14 +37,31 @@ class _Sink(io.RawIOBase):
         return self._written
 
 
+class _Facts(NamedTuple):
+    """What writing needs to know of a schema. With thousands of columns, that is worth keeping between parts."""
+
+    encoded: str
+    is_zoned: bool
+    has_awkward_times: bool
+    names: list[str]
+    special: list[tuple[int, pa.Field]]  # the columns that need more than a name, by position
+
+
+@functools.lru_cache(16)
+def _facts(encoded: str) -> _Facts:
+    schema = decode_schema(encoded)
+    leaves = leaf_types(carrier(pa.struct(schema))).values()
+    zoned = {leaf.tz is not None for leaf in leaves if pa.types.is_timestamp(leaf)}  # One flag serves a whole file.
+    awkward = len(zoned) > 1 or any(map(pa.types.is_duration, leaves))
+    special = [(n, field) for n, field in enumerate(schema) if not (is_plain(field.type) or field.type == pa.string())]
+    return _Facts(encoded, True in zoned, awkward, schema.names, special)
+
+
 def can_write(frame: Frame, codec: str, stream: Any) -> bool:
     """Whether cuDF keeps this schema, as shown once by a trial on one row."""
     key = (encode_schema(frame.schema), codec)
     if key not in _verdicts:
-        kinds = _leaves(frame.schema)
-        zoned = {leaf.tz is not None for leaf in kinds if pa.types.is_timestamp(leaf)}  # one flag serves a whole file
-        fit = len(zoned) < 2 and not any(map(pa.types.is_duration, kinds))
-        if fit := fit and plc.io.parquet.is_supported_write_parquet(_CODECS[codec]):
+        if fit := not _facts(key[0]).has_awkward_times and plc.io.parquet.is_supported_write_parquet(_CODECS[codec]):
             (first,) = plc.copying.slice(plc.Table(frame.columns), [0, 1], stream=stream)
             trial = io.BytesIO()
             try:
@@ -58,26 +75,24 @@ def can_write(frame: Frame, codec: str, stream: Any) -> bool:
 
 def write(frame: Frame, file: Any, codec: str, stream: Any) -> None:
     table, sink = plc.Table(frame.columns), _Sink(file)
-    metadata = plc.io.types.TableInputMetadata(table)
-    for column, field in zip(metadata.column_metadata, frame.schema, strict=True):
-        _describe(column, field)
-    zoned = any(getattr(leaf, "tz", None) for leaf in _leaves(frame.schema))
+    metadata, facts = plc.io.types.TableInputMetadata(table), _facts(encode_schema(frame.schema))
+    columns = metadata.column_metadata
+    for column, name in zip(columns, facts.names, strict=True):
+        column.set_name(name).set_nullability(True)
+    for place, field in facts.special:
+        _describe(columns[place], field)
     target = plc.io.SinkInfo([sink])
     options = (
         plc.io.parquet.ParquetWriterOptions.builder(target, table)
         .metadata(metadata)
-        .key_value_metadata([{"ARROW:schema": encode_schema(frame.schema)}])
+        .key_value_metadata([{"ARROW:schema": facts.encoded}])
         .compression(_CODECS[codec])
-        .utc_timestamps(zoned)
+        .utc_timestamps(facts.is_zoned)
         .build()
     )
     plc.io.parquet.write_parquet(options, stream=stream)
     if sink.error:
         raise sink.error
-
-
-def _leaves(schema: pa.Schema) -> Iterable[pa.DataType]:
-    return leaf_types(carrier(pa.struct(schema))).values()
 
 
 def _describe(column: Any, field: pa.Field) -> None:

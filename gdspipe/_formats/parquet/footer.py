@@ -17,7 +17,7 @@ from gdspipe._formats.parquet.template import FooterTemplate, Sizes
 from gdspipe._formats.reading import Reading
 from gdspipe._model import Contents, Group, Layout
 
-_MOST_FOOTER_BYTES = 256 << 10  # A larger one gets no template, since twice its size is read from every file.
+_MOST_FOOTER_BYTES = 1 << 20  # A larger one gets no template, since twice its size is read from every file.
 _GPU_CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD", "LZ4", "LZ4_RAW", "GZIP"}
 _WHOLE_GZIP_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "DuckDB", "Polars", "cudf")
 
