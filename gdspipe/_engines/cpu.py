@@ -14,10 +14,10 @@ from gdspipe._errors import DataError
 from gdspipe._formats import COLUMNAR
 from gdspipe._formats.columnar import Selection
 from gdspipe._formats.parquet.host import write_parquet
-from gdspipe._formats.text import open_text
 from gdspipe._frame import Frame
 from gdspipe._model import Layout, Source
 from gdspipe._proof.usage import Usage
+from gdspipe._store import store
 from gdspipe._text import delimited, json_lines, stream
 from gdspipe._text.packing import Read
 from gdspipe._text.shapes import Block, TextSchema
@@ -26,21 +26,33 @@ _BATCH_BYTES = 64 << 20
 _BLOCK_BYTES = 8 << 20
 
 
-class HostWindow:
-    def __init__(self, read: Read, length: int | None, layout: Layout) -> None:
-        self._read, self._left, self._layout = read, length, layout
-        self._data, self._ended = b"", length == 0
+class FileWindow:
+    """A range of a file. What a block leaves over is read again, which is cheaper than copying the next to join it."""
+
+    def __init__(self, file: BinaryIO, start: int, stop: int) -> None:
+        self._file, self._position, self._stop = file, start, stop
+
+    def peek(self, size: int) -> tuple[bytes, bool]:
+        size = min(size, left := self._stop - self._position)
+        self._file.seek(self._position)
+        if len(data := self._file.read(size)) < size:
+            raise DataError("it is shorter than it was when listed")
+        return data, size == left
+
+    def advance(self, size: int) -> int:
+        self._position += size
+        return size
+
+
+class StreamWindow:
+    def __init__(self, read: Read, layout: Layout) -> None:
+        self._read, self._layout, self._data, self._ended = read, layout, b"", False
 
     def peek(self, size: int) -> tuple[bytes, bool]:
         parts, held = [self._data] if self._data else [], len(self._data)
         while held < size and not self._ended:
-            parts.append(more := self._read(min(size - held, self._left or size)))
-            held += len(more)
-            if self._left is not None:
-                self._left -= len(more)
-                if self._left and not more:
-                    raise DataError("it is shorter than it was when listed")
-            self._ended = not more or self._left == 0
+            parts.append(more := self._read(size - held))
+            held, self._ended = held + len(more), not more
         self._data = b"".join(parts)  # Unlike a slice or `+`, this copies without the GIL.
         size = held if held < size + size // 2 else size
         return self._data[:size], self._ended and held <= size
@@ -68,9 +80,9 @@ class CpuLane:
                 yield frame, place, [frame.num_rows]
 
     @contextlib.contextmanager
-    def open_text(self, source: Source, start: int, stop: int) -> Iterator[HostWindow]:
-        with open_text(source.file.path, source.layout, start) as read:
-            yield HostWindow(read, stop - start, source.layout)
+    def open_text(self, source: Source, start: int, stop: int) -> Iterator[FileWindow]:
+        with store.open_file(source.file.path) as file:
+            yield FileWindow(file, start, stop)
 
     def decode_text(
         self, chunk: bytes, layout: Layout, schema: TextSchema, *, last: bool, can_read_more: bool

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gdspipe._engines.cpu import HostWindow
+from gdspipe._engines.cpu import StreamWindow
 from gdspipe._engines.lane import Lane, PlanOutdated, Window
 from gdspipe._engines.unpacking import Unpacker
 from gdspipe._errors import DataError
@@ -91,7 +91,7 @@ class TextReader:
             usage.host_read_bytes += size
             usage.off_fast_path["unpacked on the host: compressed, transcoded or a JSON array"] += size
         with self._unpacker.opened(source) as read:
-            yield HostWindow(read, None, source.layout)
+            yield StreamWindow(read, source.layout)
 
     def _as_typed(self, frame: Frame, layout: Layout) -> Frame:
         """Put back the long separators inside quoted text, and undo backslash escapes."""

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 SAFE_DIGITS = 15
 _MOST_POWER = 250
+_BLOCK_ROWS = 1 << 14  # This keeps the temporaries in the CPU's cache.
 _SMALLEST = 1e-307  # below this, float64 has fewer digits
 _EXACT = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
 
@@ -31,8 +32,10 @@ def rounded_rows(texts: pa.Array, numbers: pa.Array) -> np.ndarray:
     long = np.flatnonzero((lengths > SAFE_DIGITS) & np.isfinite(sizes))
     unsure, wrong = tiny, long[:0]
     if len(long):
-        points = pc.find_substring(texts.take(long), ".").to_numpy()
-        right, known = _compare_last_digits(data, offsets[long], offsets[long + 1], points, sizes[long])
+        points = pc.find_substring(texts, ".").fill_null(-1).to_numpy()
+        blocks = np.split(long, range(_BLOCK_ROWS, len(long), _BLOCK_ROWS))
+        found = [_compare_last_digits(data, offsets[at], offsets[at + 1], points[at], sizes[at]) for at in blocks]
+        right, known = map(np.concatenate, zip(*found, strict=True))
         unsure, wrong = np.union1d(tiny, long[~known]), long[known & ~right]
     return np.union1d(wrong, unsure[[not _gives_back(text) for text in texts.take(unsure).to_pylist()]])
 
@@ -52,13 +55,15 @@ def _compare_last_digits(
     while len(rows := rows[data[ends[rows] - 1] == ord("0")]):  # zeros at the end are not digits to keep
         ends[rows] -= 1
         powers[rows] -= 1
-    power, rest = _powers_of_ten()[:, np.clip(powers, -_MOST_POWER, _MOST_POWER) + _MOST_POWER]
+    places = np.clip(powers, -_MOST_POWER, _MOST_POWER) + _MOST_POWER
+    power, rest, c, d = (each.take(places) for each in _powers_of_ten())
     with np.errstate(all="ignore"):
         scaled = sizes * power
-        (a, b), (c, d) = _halves(sizes), _halves(power)
+        a, b = _halves(sizes)
         error = ((a * c - scaled) + a * d + b * c) + b * d + sizes * rest  # Dekker's exact product
-        gap = (scaled.astype(np.uint64) % np.uint64(10_000)) - _number(data, ends, 4) + (scaled - np.floor(scaled))
-        gap += error
+        whole = scaled.astype(np.uint64)
+        whole -= whole // np.uint64(10_000) * np.uint64(10_000)  # NumPy vectorizes // but not %.
+        gap = (whole.view(np.int64) - _number(data, ends, 4)) + (scaled - np.floor(scaled)) + error
         right = np.abs(gap - 10_000 * np.rint(gap / 10_000)) <= 0.5 + 1e-9
     short = (scaled < 10**SAFE_DIGITS) & (sizes >= _SMALLEST)
     plain = (points < 0) | (starts + points < ends - 4)
@@ -68,11 +73,12 @@ def _compare_last_digits(
 
 
 def _number(data: np.ndarray, stops: np.ndarray, width: int) -> np.ndarray:
-    """The whole numbers in so many bytes before each stop. A sign counts as a zero."""
-    total = np.zeros(len(stops), np.int64)
-    for back in range(width, 0, -1):
-        total = 10 * total + (np.maximum(data[stops - back], ord("0")) - ord("0"))
-    return total
+    """The whole numbers in up to four bytes before each stop. A sign counts as a zero."""
+    words = np.ndarray(len(data) - 3, "<u4", data, strides=(1,))[stops - 4]
+    digits = (np.maximum(words.view(np.uint8), ord("0")) - np.uint8(ord("0"))).view("<u4") >> 8 * (4 - width)
+    digits <<= 8 * (4 - width)
+    pairs = (digits & 0x00FF00FF) * 10 + (digits >> 8 & 0x00FF00FF)
+    return ((pairs & 0xFFFF) * 100 + (pairs >> 16)).astype(np.int64)
 
 
 def _halves(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -82,10 +88,11 @@ def _halves(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @functools.cache
-def _powers_of_ten() -> np.ndarray:
-    """Each as the nearest float64, and what that lacks."""
+def _powers_of_ten() -> tuple[np.ndarray, ...]:
+    """Each as the nearest float64, what that lacks, and its two halves."""
     exact = [Fraction(10) ** power for power in range(-_MOST_POWER, _MOST_POWER + 1)]
-    return np.array([[float(power) for power in exact], [float(power - Fraction(float(power))) for power in exact]])
+    nearest = np.array([float(power) for power in exact])
+    return nearest, np.array([float(power - Fraction(float(power))) for power in exact]), *_halves(nearest)
 
 
 def _gives_back(text: str) -> bool:

@@ -16,6 +16,7 @@ from gdspipe._model import StrPath
 from gdspipe._store import store
 
 _FIRST_ROWS, _MOST_ROWS = 1024, 1 << 20
+_DICTIONARY_SAMPLE = 4096  # If so many rows have under 1% of repeats, the column has over 200,000 values.
 _WORST_BATCH_BYTES = 256 << 20
 _SMALL_GROUP_BYTES = 256 << 20  # decoded, at worst
 _PREFIX_BYTES = 16 << 10  # taken for the longest text where it cannot be found cheaply
@@ -36,7 +37,19 @@ def open_parquet(path: StrPath, int96_unit: str = "us") -> Iterator[pq.ParquetFi
 
 
 def write_parquet(table: pa.Table, file: BinaryIO, codec: str) -> None:
-    pq.write_table(table, file, compression=codec, write_batch_size=8192)
+    pq.write_table(table, file, compression=codec, use_dictionary=_repeating(table), write_batch_size=8192)
+
+
+def _repeating(table: pa.Table) -> bool | list[str]:
+    """The columns that a dictionary may shrink. Arrow would fill one for ids and measurements too, and then give up."""
+    if len(table) < _DICTIONARY_SAMPLE * 16 or any(pa.types.is_nested(dtype) for dtype in table.schema.types):
+        return True
+    sample = table.slice(len(table) // 2, _DICTIONARY_SAMPLE)
+
+    def is_distinct(column: pa.ChunkedArray) -> bool:
+        return column.type.id in _types.SIMPLE_TYPES and len(column.unique()) > 0.99 * len(column)
+
+    return [name for name, column in zip(table.column_names, sample.columns, strict=True) if not is_distinct(column)]
 
 
 def int96_columns(file: pq.ParquetFile) -> list[str]:
