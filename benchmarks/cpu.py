@@ -1,21 +1,25 @@
 """Time whole processes on the CPU: CSV to Parquet against dask.dataframe and DuckDB, and gdspipe's start-up.
 
-    python benchmarks/cpu.py DATA_DIR [--rows 4000000] [--runs 7]
+    python benchmarks/cpu.py DATA_DIR [--scale 1] [--runs 7]
 
-The input is one Criteo-shaped CSV file with a header, 1 GB by default, in a warm page cache. Each figure is a median.
-The tools take turns, so that a host whose speed drifts treats them alike. Each writes Snappy Parquet with all the
-cores, and must write every row.
+Each input is one CSV file of 1 GB with a header, in a warm page cache. One has Criteo's 40 columns. The other has two
+integers, a price and an MD5. Each figure is a median. The tools take turns, so that a host whose speed drifts treats
+them alike. Each writes Snappy Parquet with all the cores, and must write every row.
 """
 
 import argparse
+import functools
 import shutil
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import criteo_data
+import numpy as np
+import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
@@ -28,6 +32,13 @@ DUCKDB = """
 import sys, duckdb
 duckdb.read_csv(sys.argv[1]).write_parquet(sys.argv[2], per_thread_output=True)
 """
+
+
+def four_columns(rows: int) -> pa.Table:
+    rng = np.random.default_rng(0)
+    digests = pa.array(np.frombuffer(rng.bytes(16 * rows).hex().encode(), "S32"), pa.binary())
+    prices = np.round(rng.random(rows) * 1000, 2)
+    return pa.table({"id": np.arange(rows), "user": rng.integers(0, 10**6, rows), "price": prices, "md5": digests})
 
 
 def timed(command: list[str], out: Path, rows: int | None) -> float:
@@ -43,29 +54,33 @@ def timed(command: list[str], out: Path, rows: int | None) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--rows", type=int, default=4_000_000)
+    parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--runs", type=int, default=7)
     args = parser.parse_args()
-    large, tiny, out = args.data / f"{args.rows}.csv", args.data / "100.csv", args.data / "out"
     args.data.mkdir(parents=True, exist_ok=True)
-    for path in (large, tiny):
-        if not path.exists():
-            options = pyarrow.csv.WriteOptions(quoting_style="none")
-            pyarrow.csv.write_csv(criteo_data.table(int(path.stem), 0), path, options)
+    out, criteo = args.data / "out", functools.partial(criteo_data.table, seed=0)
+
+    def made(name: str, make: Callable[[int], pa.Table], rows: int) -> str:
+        if not (path := args.data / f"{name}-{rows}.csv").exists():
+            pyarrow.csv.write_csv(make(rows), path, pyarrow.csv.WriteOptions(quoting_style="none"))
+        return str(path)
 
     python, gdspipe = [sys.executable, "-c"], [sys.executable, "-m", "gdspipe"]
     ingest = [*gdspipe, "ingest", "--engine", "cpu", "--out", str(out)]
-    print(f"{large.stat().st_size / 1e9:.2f} GB of CSV, {pyarrow.cpu_count()} cores")
-    contestants = (
-        ("gdspipe", [*ingest, str(large)], args.rows),
-        ("dask.dataframe", [*python, DASK, str(large), str(out)], args.rows),
-        ("DuckDB", [*python, DUCKDB, str(large), str(out)], args.rows),
-        ("gdspipe, 100 rows", [*ingest, str(tiny)], 100),
-        ("gdspipe --help", [*gdspipe, "--help"], None),
-    )
+    contestants: list[tuple[str, list[str], int | None]] = []
+    for columns, make, full in ((40, criteo, 4_000_000), (4, four_columns, 18_500_000)):
+        path = made(str(columns), make, rows := int(full * args.scale))
+        contestants += [
+            (f"{columns} columns, gdspipe", [*ingest, path], rows),
+            (f"{columns} columns, dask.dataframe", [*python, DASK, path, str(out)], rows),
+            (f"{columns} columns, DuckDB", [*python, DUCKDB, path, str(out)], rows),
+        ]
+    contestants += [("gdspipe, 100 rows", [*ingest, made("40", criteo, 100)], 100)]
+    contestants += [("gdspipe --help", [*gdspipe, "--help"], None)]
+    print(f"{pa.cpu_count()} cores")
     rounds = [[timed(command, out, rows) for _, command, rows in contestants] for _ in range(args.runs)]
     for (name, _, _), times in zip(contestants, zip(*rounds, strict=True), strict=True):
-        print(f"{name:18} {statistics.median(times):6.2f} s  ({min(times):.2f} to {max(times):.2f})")
+        print(f"{name:28} {statistics.median(times):6.2f} s  ({min(times):.2f} to {max(times):.2f})")
 
 
 if __name__ == "__main__":

@@ -36,3 +36,8 @@ def read_output(out):
     """The rows of a finished output folder, whose parts must all have one schema."""
     assert (out / "_SUCCESS").exists() or (out.parent / "_SUCCESS").exists()
     return pa.concat_tables(pq.ParquetFile(part).read() for part in sorted(out.glob("*.parquet")))
+
+
+def job_notices(report):
+    """The notices, but for the one that every GPU run gets on a host without GPUDirect Storage."""
+    return [notice for notice in report.notices if not notice.startswith("Reads are not direct")]

@@ -60,10 +60,9 @@ class ColumnarFormat(abc.ABC):
     @classmethod
     def select(cls, source: Source, names: Sequence[str], reading: Reading) -> Selection:
         """Every group of a piece. A format that has statistics may leave out those that cannot match the filter."""
-        groups = source.contents.groups
-        chosen = range(len(groups))[source.piece.start : source.piece.stop]
-        stored = sum(groups[group].stored_bytes for group in chosen)
-        return Selection(source, chosen, stored * len(names) // max(1, len(source.schema)))
+        groups, (_, start, stop) = source.contents.groups, source.piece
+        stored = sum([group.stored_bytes for group in groups[start:stop]])
+        return Selection(source, range(len(groups))[start:stop], stored * len(names) // (len(source.schema) or 1))
 
     @classmethod
     def read_host(cls, selection: Selection, schema: pa.Schema, batch_bytes: int) -> Iterator[Frame]:

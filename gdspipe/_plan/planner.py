@@ -88,9 +88,10 @@ class Planner:
         journal, match, options = self._journal, self._match, self._options
         source, binding = self._bind(journal, catalog, tables)
         new = [id for id in match.new if id not in catalog.sidecars and not binding.skips(catalog, id)]
+        to_read = [*new, *match.changed.values(), *(journal.unfinished_files & match.files.keys())]
         if not options.quarantine:
-            catalog.require_readable([*new, *match.changed.values(), *(journal.unfinished_files & match.files.keys())])
-        self._shard_size = self._choose_shard_size(catalog, [*new, *match.changed.values()])
+            catalog.require_readable(to_read)
+        self._shard_size = self._choose_shard_size(catalog, to_read)
         stored_again = set(_files_of(shard for shard in self._again if shard.id in journal.commits))
         _refuse_resplitting(binding.program, journal, match, stored_again, grows=bool(new))
 

@@ -9,6 +9,7 @@ import pytest
 
 from gdspipe import Pipeline, ops
 from gdspipe._compute.automata import automaton
+from tests.support import job_notices
 
 PARTS = [*"abksKé.^$|()*+?{]}- @", "(?:", "(?i:", "(?i)", "(?s)", "(?P<x>", "*?", "{2}", "{1,3}", "{2,}", "{0}"]
 PARTS += ["[a-c]", "[^a]", r"[^\d\s]", "[]a]", "[a-]", r"[\w-b]", "[é-ëa]", "[^k]", r"[^\W]", "[A-z]"]
@@ -65,4 +66,4 @@ def test_every_lane_matches_as_duckdb_does(rows_of):
     found, report = rows_of(files, pipeline=Pipeline([ops.Derive(columns), ops.Drop("text")]), shard_size=1)
     query = ", ".join(f"{expression} AS {name}" for name, expression in columns.items())
     assert found.equals(pa.concat_tables([pa.table(duckdb.from_arrow(table).project(query))] * 24))
-    assert (report.shards, report.notices) == (24, [])
+    assert (report.shards, job_notices(report)) == (24, [])

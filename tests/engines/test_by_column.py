@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gdspipe import Pipeline, ops
-from tests.support import cli, write_files
+from tests.support import cli, job_notices, write_files
 
 ROWS, FILES = 600, 16
 RNG = np.random.default_rng(0)
@@ -69,7 +69,7 @@ def test_fixed_size_lists_and_maps(rows_of, shard_size):
     table = table_of(ON_GPU)
     found, report = rows_of(copies(parquet(table)), filter=KEPT, shard_size=shard_size)
     assert found.equals(kept(table))
-    assert report.notices == []
+    assert job_notices(report) == []
 
 
 def test_other_readers_see_a_map_as_a_map(ingest, tmp_path):
@@ -85,7 +85,7 @@ def test_float16_is_decoded_and_computed_with(rows_of):
     assert found.select(table.column_names).equals(kept(table))
     assert found["twice"].to_pylist() == pc.multiply(kept(table)["half"].cast(pa.float32()), 2).to_pylist()
     assert set(found["size"].to_pylist()) == {8}
-    assert "decoded" not in reasons(report) and not [notice for notice in report.notices if "computed" in notice]
+    assert "decoded" not in reasons(report) and not [notice for notice in job_notices(report) if "computed" in notice]
 
 
 @pytest.mark.parametrize("how", [{}, {"use_dictionary": False, "write_page_index": True}], ids=["dictionary", "plain"])
@@ -98,7 +98,7 @@ def test_spark_timestamps_keep_their_far_dates(rows_of, how):
     for shard_size in (1, "1GiB"):
         found, report = rows_of(copies(data), filter=KEPT, shard_size=shard_size)
         assert found.equals(kept(table))
-        assert report.notices == []
+        assert job_notices(report) == []
 
 
 @pytest.mark.parametrize("shard_size", [1, "1GiB"], ids=["a shard a group", "one pack"])
@@ -122,7 +122,7 @@ def test_orc_timestamps(rows_of, engine):
 def test_a_column_that_is_not_read_costs_nothing(rows_of):
     table = table_of(ON_HOST | HALVES)
     found, report = rows_of({"a.parquet": table}, columns="id,text")
-    assert (found, report.notices) == (table.select(["id", "text"]), [])
+    assert (found, job_notices(report)) == (table.select(["id", "text"]), [])
 
 
 def test_plan_names_only_the_columns_that_are_read(tmp_path):
@@ -141,4 +141,4 @@ def test_embeddings_go_through_a_fit_a_split_and_a_shuffle(ingest, tmp_path):
     report = ingest(write_files(tmp_path / "in", {"a.parquet": table}), tmp_path / "out", pipeline=pipeline)
     found = pa.concat_tables(pq.read_table(tmp_path / "out" / name) for name in "ab").drop_columns("text")
     assert found.sort_by("id").equals(table.drop_columns("text"))
-    assert report.notices == []
+    assert job_notices(report) == []

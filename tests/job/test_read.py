@@ -82,7 +82,7 @@ def test_every_type_keeps_its_values_and_matches_the_frames_description(read, cl
     assert as_arrow(found).to_pylist() == table.to_pylist()
 
 
-def test_a_late_value_widens_every_partition_and_quoted_line_ends_are_read_in_sequence(read, client):
+def test_a_late_value_widens_every_partition_and_quoted_line_ends_lose_no_row(read, client):
     values = [str(n) for n in range(60_000)] + ["007"] + ["1"] * 60_000
     quoted = ["x\n1\n2"] * 20_000
     files = {"a.csv": "v\n" + "\n".join(values), "b.csv": "v\n" + "\n".join(f'"{text}"' for text in quoted)}

@@ -46,7 +46,7 @@ def test_any_history_gives_every_row_once(data, seed):
         model.broken = model.broken | {name} if broken else model.broken - {name}
         if name % 4 == 3:
             data.put(file_name(name), b"PAR1\0\0 cut short" if broken else rows)
-        else:  # quoted line ends make a file be read in sequence
+        else:  # Quoted line ends make a file be cut in another way.
             last = f'{rows[-1]},"a\n\n\nb"\n' if rng.random() < 0.3 else f"{rows[-1]},s\n"
             data.put(file_name(name), rows[:-1], tail=last + ("1,2,3\n" if broken else ""))
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from gdspipe._formats.reading import Findings
 from gdspipe._journal import Journal
 from gdspipe._model import Contents, Copy, Group, Layout, Piece, SourceFile
 from gdspipe._placement import Route
@@ -39,3 +40,15 @@ def test_a_plan_needs_no_file_and_leaves_the_journal_alone():
     change = planned(listed(400, 200)).update.change
     assert (change.dropped, [(shard.ordinal, shard.pieces) for shard in change.shards]) == ([2], [((3,), (Piece(2),))])
     assert vars(journal) == before
+
+
+def test_a_resumed_file_is_cut_again_by_its_own_size():
+    file = SourceFile("/nowhere/a.csv", "a.csv", 100 << 30, (Copy("", 1),))
+    snapshot, journal = Snapshot([file], [(Route("host", "nvme0n1", ()),)], ["host"], 8), Journal()
+    options, layout = Options(("/nowhere",), Path("/nowhere/out")), Layout("csv", schema=pa.schema([("n", pa.int64())]))
+    catalog = Catalog({0: file}, options.read, {0: Contents(layout, cuttable=True)})
+    for _ in range(2):
+        plan = (planner := Planner(options, snapshot, journal, {}, None)).first_plan(catalog, {})
+        journal.change(plan.update.change)
+    again = planner.next_plan(plan, journal, catalog, Findings({0: file}))
+    assert len(again.update.change.shards) == len(journal.shards) == 200

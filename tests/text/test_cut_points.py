@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from gdspipe._model import Dialect
 from gdspipe._text.cut_points import record_starts
 from tests import local
+from tests.support import job_notices
 
 WORDS = st.sampled_from(["a", "word", " ", ",", '"', "\n", "\r\n", '",', ',"', "\n1,2,3\n", "é"])
 TEXTS = st.lists(WORDS, max_size=12).map("".join)
@@ -54,7 +55,7 @@ def test_many_lanes_read_one_file(rows_of, plain, how):
     rows = reviews(120_000, plain)
     table, report = rows_of({"a.csv": b"".join(written([["n", "text", "tag"], *rows], **how))}, shard_size="256KiB")
     assert [list(row.values()) for row in table.to_pylist()] == rows
-    assert report.shards >= 12 and not report.notices
+    assert report.shards >= 12 and not job_notices(report)
 
 
 def test_a_cut_that_was_misled_costs_no_row(rows_of):
@@ -63,7 +64,7 @@ def test_a_cut_that_was_misled_costs_no_row(rows_of):
     data = b"".join(written([["n", "text", "tag"], *rows]))
     table, report = rows_of({"a.csv": data}, shard_size="32KiB", quoting="double")
     assert [list(row.values()) for row in table.to_pylist()] == rows
-    assert report.shards == 1 and "one lane reads it" in report.notices[0]
+    assert report.shards == 1 and "one lane reads it" in job_notices(report)[0]
 
 
 def test_backslash_escapes_are_followed(tmp_path):

@@ -53,7 +53,8 @@ def layout_of(
                     schema = schema.set(schema.get_field_index(name), finer.schema_arrow.field(name))
     schema, needed = conversions.with_meanings(require_distinct(schema), footer, paths)
     reasons = [(name, f"is a {kind}") for name, kind in needed], type_trouble(schema, _cudf_decodes)
-    by_leaf = ((names[0], _leaf_trouble(leaf)) for names, leaf in zip(paths, leaves, strict=True))
+    maps = {field.name for field in schema if field.type.num_fields and "map<" in str(field.type)}
+    by_leaf = ((name, _leaf_trouble(leaf, is_map=name in maps)) for (name, *_), leaf in zip(paths, leaves, strict=True))
     layout = Layout("parquet", schema=schema, conversions=needed, int96=int96)
     return with_host_columns(layout, itertools.chain(*reasons, by_leaf))
 
@@ -90,8 +91,8 @@ def why_not_cudf(footer: pq.FileMetaData, leaves: Sequence[int]) -> str | None:
     return None
 
 
-def _leaf_trouble(column: pq.ColumnSchema) -> str | None:
-    if column.max_repetition_level > column.path.count(".list.") + column.path.count(".key_value."):
+def _leaf_trouble(column: pq.ColumnSchema, *, is_map: bool = False) -> str | None:
+    if column.max_repetition_level > column.path.count(".list.") + is_map * column.path.count(".key_value."):
         return "has lists or maps in an old form, which cuDF does not read reliably"
     if column.physical_type == "BYTE_ARRAY" and column.converted_type == "DECIMAL":
         return "has decimals of varying lengths"
