@@ -12,6 +12,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from gdspipe._errors import DataError
+from gdspipe._text.gzip_streams import open_gzip
 
 Read = Callable[[int], bytes]
 """Gives about that many bytes, and none only at the end."""
@@ -22,8 +23,6 @@ _WITHOUT_MAGIC = {".deflate": "zlib", ".zlib": "zlib", ".br": "brotli"}
 _WITHOUT_MAGIC |= {".snappy": "Hadoop snappy", ".lz4": "Hadoop lz4"}
 SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".zip", ".sz", *_WITHOUT_MAGIC)
 _MOST_BLOCK_BYTES = 256 << 20
-# Inflating one stream in parallel takes over three times the work, so it pays only with several cores and some data.
-_LEAST_GZIP_THREADS, _MOST_GZIP_THREADS, _LEAST_GZIP_BYTES = 5, 16, 16 << 20
 
 
 def detect_compression(head: bytes, path: str) -> str | None:
@@ -46,9 +45,8 @@ def unpacked_name(name: str) -> str:
 def inflated(file: IO[bytes], compression: str | None, start: int, threads: int = 1) -> Iterator[Read]:
     with contextlib.ExitStack() as stack:
         if compression:
-            parallel = compression == "gzip" and threads >= _LEAST_GZIP_THREADS and _size(file) >= _LEAST_GZIP_BYTES
             with _damage(compression):
-                opened: Any = _ParallelGzip(file, threads) if parallel else _STREAMS[compression](file)
+                opened = open_gzip(file, threads) if compression == "gzip" else _STREAMS[compression](file)
                 file = stack.enter_context(opened)
                 file.read(start)
         else:
@@ -71,50 +69,6 @@ def _damage(compression: str | None) -> Iterator[None]:
         if getattr(error, "errno", None) or not compression:  # That is the disk's fault, not the data's.
             raise
         raise DataError(f"its {compression} stream is damaged or cut short ({error})") from None
-
-
-def _gzip(file: IO[bytes]) -> Any:
-    """ISA-L inflates about twice as fast as zlib."""
-    from isal import igzip
-
-    return igzip.open(file)
-
-
-def _size(file: IO[bytes]) -> int:
-    size = file.seek(0, io.SEEK_END)
-    file.seek(0)
-    return size
-
-
-class _ParallelGzip(io.BufferedIOBase):
-    """One gzip stream, inflated on several threads.
-
-    rapidgzip refuses some sound files, such as those padded with zeros. At its first complaint the usual reader takes
-    over, so that the rows and the errors are the same with any number of threads.
-    """
-
-    def __init__(self, file: IO[bytes], threads: int) -> None:
-        import rapidgzip
-
-        self._file, self._position, self._is_parallel = file, 0, True
-        self._stream = rapidgzip.RapidgzipFile(file.fileno(), parallelization=min(threads, _MOST_GZIP_THREADS))
-
-    def read(self, size: int | None = -1) -> bytes:
-        try:
-            data = self._stream.read(size)
-        except (ValueError, RuntimeError):
-            if not self._is_parallel:
-                raise
-            self._stream.close()
-            self._file.seek(0)
-            self._stream, self._is_parallel = _gzip(self._file), False
-            self._stream.seek(self._position)
-            data = self._stream.read(size)
-        self._position += len(data)
-        return data
-
-    def close(self) -> None:
-        self._stream.close()
 
 
 def _only_member(file: IO[bytes]) -> IO[bytes]:
@@ -183,7 +137,6 @@ def _snappy_frames(file: io.BufferedReader) -> Iterator[Any]:
 
 
 _STREAMS: dict[str, Callable[..., Any]] = {
-    "gzip": _gzip,
     "bz2": bz2.open,
     "xz": lzma.open,
     "zip": _only_member,

@@ -3,12 +3,15 @@
 import gzip
 import random
 import threading
+import zlib
 
 import pyarrow as pa
 import pytest
 
 from gdspipe import GdspipeError
-from gdspipe._text import packing
+from gdspipe._errors import DataError
+from gdspipe._formats.text import open_inflated
+from gdspipe._text import gzip_streams
 from tests import local
 from tests.support import write_files
 
@@ -22,7 +25,7 @@ def numbers(start, stop):
 def threads(request, monkeypatch):
     monkeypatch.setattr("gdspipe._job.run.threads_a_shard", lambda workers, shards: request.param)
     monkeypatch.setattr("gdspipe._engines.unpacking._CHUNK_BYTES", 20_000)
-    monkeypatch.setattr(packing, "_LEAST_GZIP_BYTES", 0)
+    monkeypatch.setattr(gzip_streams, "_LEAST_BYTES", 1)
     yield request.param
     assert not [thread for thread in threading.enumerate() if thread.name == "gdspipe-unpack"]
 
@@ -60,6 +63,31 @@ def test_members_and_padding(tmp_path, threads, data, rows):
 def test_damage_is_named(tmp_path, threads, data):
     with pytest.raises(GdspipeError, match=r"a\.csv\.gz.* damaged or cut short"):
         local.read(write_files(tmp_path, {"a.csv.gz": data}), 50_000)
+
+
+def inflate(path, threads):
+    """The text, and whether the parallel reader read all of it."""
+    with path.open("rb") as file, gzip_streams.open_gzip(file, threads) as stream:
+        return b"".join(iter(lambda: stream.read(300_000), b"")), getattr(stream, "_is_parallel", False)
+
+
+@pytest.mark.parametrize("data", [PACKED, PACKED + MORE, PACKED + gzip.compress(b"")], ids=range(3))
+def test_a_whole_stream_is_read_only_once(tmp_path, monkeypatch, data):
+    monkeypatch.setattr(gzip_streams, "_LEAST_BYTES", 1)
+    assert inflate(write_files(tmp_path, {"a": data}) / "a", 6) == (gzip.decompress(data), True)
+
+
+def test_no_stream_that_is_cut_short_passes_for_whole(tmp_path, monkeypatch):
+    """Left to itself, rapidgzip accepts many of these."""
+    monkeypatch.setattr(gzip_streams, "_LEAST_BYTES", 1)
+    rng, text, packer = random.Random(0), numbers(0, 150_000), zlib.compressobj(1, wbits=31)
+    flushed = packer.compress(text) + packer.flush(zlib.Z_SYNC_FLUSH)
+    whole = flushed + packer.flush()
+    cuts = [whole[: -rng.randrange(1, len(whole) // 2)] for _ in range(12)] + [whole[:-n] for n in range(1, 20, 2)]
+    for data in (*cuts, flushed, flushed + bytes(4096), PACKED + flushed, cuts[0] + bytes(4096)):
+        write_files(tmp_path, {"a": data})
+        with pytest.raises(DataError), open_inflated(tmp_path / "a", "gzip", threads=6) as read:
+            list(iter(lambda: read(300_000), b""))
 
 
 def test_a_bad_row_stops_the_threads_that_are_ahead(tmp_path, threads):
