@@ -216,8 +216,7 @@ class Placer:
         worker = self._workers[assignment.reader]
         if worker.free <= 0:
             return False
-        worker.running.append((assignment, max(size, 1)))
-        self._reads[assignment.route.host, assignment.route.drive] += 1
+        self._occupy(worker, assignment, max(size, 1))
         return True
 
     def assign(self) -> list[Assignment]:
@@ -333,10 +332,14 @@ class Placer:
         distance = queue.distances.get(worker.reader.gpu)
         nearest = distance is None or distance <= group.least
         assignment = Assignment(entry.shard, worker.reader, queue.route, distance, nearest)
-        worker.running.append((assignment, entry.size))
+        self._occupy(worker, assignment, entry.size)
         worker.taken += 1
-        self._reads[queue.route.host, queue.route.drive] += 1
         return assignment
+
+    def _occupy(self, worker: _Worker, assignment: Assignment, size: int) -> None:
+        """Count a shard against its reader's lanes and its drive, until it is released."""
+        worker.running.append((assignment, size))
+        self._reads[assignment.route.host, assignment.route.drive] += 1
 
 
 def _share(shard: _Shard, group: _Group) -> int:

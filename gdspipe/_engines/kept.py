@@ -1,11 +1,15 @@
 """Decoded shards that a worker keeps from one pass to the next, so that a fit and a write read them only once."""
 
+from __future__ import annotations
+
 import threading
 import weakref
 from collections import Counter
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from gdspipe._engines.lane import Batch
+if TYPE_CHECKING:  # The runtime imports this module, and must not load the readers and pandas with it.
+    from gdspipe._engines.lane import Batch
 
 
 @dataclass(frozen=True)

@@ -207,7 +207,7 @@ class ShardReader:
 
     def _columnar(self, places: list[int], stored: type[ColumnarFormat]) -> Iterator[Batch]:
         reading, schema = self._reading, self._sources[places[0]].schema
-        wanted = {spelling for name in reading.schema.names for spelling in reading.spelled(name)}
+        wanted = reading.stored_names
         names = [name for name in schema.names if name in wanted]
         run = []
         for self._at in places:

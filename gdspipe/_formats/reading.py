@@ -28,6 +28,11 @@ class Reading:
     def spelled(self, name: str) -> tuple[str, ...]:
         return self.spellings.get(name, (name,))
 
+    @property
+    def stored_names(self) -> set[str]:
+        """The columns to decode, in every way that the files spell them."""
+        return {spelling for name in self.schema.names for spelling in self.spelled(name)}
+
     def only_counting(self) -> "Reading":
         """The least reading that finds every record. Arrow's JSON parser needs a column, so it gets an absent one."""
         text = {}

@@ -52,7 +52,7 @@ class Binding:
 
     def host_columns(self, layout: Layout) -> dict[str, str]:
         """The columns that this job reads from such files and cuDF must not decode, each with the reason."""
-        read = {spelling for name in self.reading.schema.names for spelling in self.reading.spelled(name)}
+        read = self.reading.stored_names
         return {name: reason for name, reason in layout.host_columns if name in read}
 
     @property
