@@ -126,15 +126,23 @@ def _apply(frame: Any, path: Path, *fitted: Any) -> None:
 
 
 @contextlib.contextmanager
-def dask_cudf_with(*, tuned: bool) -> Iterator[Jobs]:
+def dask_cudf_client(*, tuned: bool) -> Iterator[Any]:
     """Tuned: four threads with a stream each, an RMM pool, no spilling, 12 KvikIO threads and our CUDA settings."""
     if tuned:
         os.environ.update(CUDF_PER_THREAD_STREAM="1", KVIKIO_NTHREADS="12", CUDA_DEVICE_MAX_CONNECTIONS="32")
-    import dask
-    import dask_cudf
+    import dask_cudf  # noqa: F401 (importing it is no part of a job's time)
     from dask_cuda import LocalCUDACluster
     from distributed import Client
 
+    settings = {"threads_per_worker": 4, "rmm_pool_size": 0.5, "device_memory_limit": None} if tuned else {}
+    with LocalCUDACluster(n_workers=1, **LOOPBACK, **settings) as cluster, Client(cluster) as client:
+        if tuned:
+            client.run(yield_while_waiting)
+        yield client
+
+
+@contextlib.contextmanager
+def dask_cudf_with(*, tuned: bool) -> Iterator[Jobs]:
     def tsv(files: list[str]) -> Any:
         types = dict.fromkeys(NAMES, "int64") | dict.fromkeys(STRINGS, "str")
         return dask_cudf.read_csv(files, sep="\t", header=None, names=NAMES, dtype=types)
@@ -158,10 +166,10 @@ def dask_cudf_with(*, tuned: bool) -> Iterator[Jobs]:
     def small(files: list[str], out: Path) -> int:
         return _count(dask_cudf.read_parquet(os.path.dirname(files[0])))
 
-    settings = {"threads_per_worker": 4, "rmm_pool_size": 0.5, "device_memory_limit": None} if tuned else {}
-    with LocalCUDACluster(n_workers=1, **LOOPBACK, **settings) as cluster, Client(cluster) as client:
-        if tuned:
-            client.run(yield_while_waiting)
+    with dask_cudf_client(tuned=tuned):
+        import dask
+        import dask_cudf
+
         scans: Jobs = {"parquet": parquet, "tsv": lambda files, out: _count(tsv(files))}
         yield scans | ({"etl": etl, "recipe": recipe, "small": small, "cold": parquet} if tuned else {})
 

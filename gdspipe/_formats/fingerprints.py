@@ -36,7 +36,7 @@ def _take(path: str, compression: str | None, most: int, lengths: Collection[int
     with open_inflated(path, compression) as read:
         head = tail = block = read(END_BYTES)
         digest, length = hashlib.sha256(head), len(head)
-        while block and length <= most and (compression or size <= most):
+        while block and max(length, size) <= most:
             digest.update(block := read(_BLOCK_BYTES))
             tail, length = (tail + block[-END_BYTES:])[-END_BYTES:], length + len(block)
     if block:  # The file goes on.

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from gdspipe._compute import is_native
+from gdspipe._compute.types import is_plain
 from gdspipe._errors import DataError
 from gdspipe._formats.columnar import (
     ColumnarFormat,
@@ -23,6 +24,7 @@ from gdspipe._model import Contents, Group, Layout, SourceFile
 from gdspipe._store import store
 
 _BATCH_ROWS = 2048  # Arrow cannot tell how much a dictionary will expand, so batches stay small.
+_PLAIN_BATCH_ROWS = 1 << 18  # for columns of a fixed width
 _TIMESTAMPS = "has ORC timestamps, whose time zones cuDF and Arrow treat differently"
 _HIVE_EVENT = ["operation", "originalTransaction", "bucket", "rowId", "currentTransaction", "row"]
 
@@ -52,11 +54,13 @@ class Orc(ColumnarFormat):
     def batches(cls, selection: Selection, schema: pa.Schema, batch_bytes: int) -> Iterator[pa.RecordBatch]:
         source, names = selection.source, selection.source.layout.stored(schema.names)
         columns = None if any("." in name for name in names) else names  # Arrow would take a dot for a path.
+        is_bounded = columns and all(map(is_plain, schema.types))
         with _opened(source.file) as orc:
             for stripe in selection.groups:
                 group = source.contents.groups[stripe]
-                rows = max(1, min(group.rows * batch_bytes // max(1, group.decoded_bytes), _BATCH_ROWS))
-                yield from orc.iter_batches(rows, [stripe], columns)
+                fitting = group.rows * batch_bytes // max(1, group.decoded_bytes)
+                rows = min(fitting, _PLAIN_BATCH_ROWS if is_bounded else _BATCH_ROWS)
+                yield from orc.iter_batches(max(1, rows), [stripe], columns)
 
     @classmethod
     def metadata_bytes(cls, file: SourceFile) -> int:

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import re
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -23,6 +24,7 @@ from gdspipe._text.values import Rule
 
 QUOTE_ADVICE = '--quoting none reads quotes as text, --quoting backslash reads \\" as a quote'
 _HEADER, _TOTAL, _COUNT = "repeating a file's header, as after `cat`,", "with a file's totals", "with a count of rows"
+_SAMPLE_THREADS, _ROWS_WORTH_THREADS = 4, 4000
 _CACHED_BYTES = 1 << 20  # Arrow walks a block once for each column, so it should stay in the CPU's cache
 
 
@@ -96,13 +98,13 @@ def sample(data: bytes, layout: Layout, options: ReadOptions) -> tuple[Shapes, d
     names = list(layout.dialect.names)
     fields = _split_plain(data, layout, names, last=True)
     fields = fields or _split_each(data, layout, names, options, last=True, can_read_more=True, most=len(data))
-    found, strays = {}, {}
-    for name, column in zip(names, fields.table.columns, strict=True):
-        texts = column.combine_chunks()
-        found[name] = values.narrow(values.allowed(options), texts, options)
-        if values.first(found[name]) == "text" and (word := values.stray_word(texts, options)):
-            strays[name] = word
-    return found, strays
+    columns = {name: column.combine_chunks() for name, column in zip(names, fields.table.columns, strict=True)}
+    narrow = functools.partial(values.narrow, values.allowed(options), options=options)
+    with ThreadPoolExecutor(_SAMPLE_THREADS) as pool:  # Every lane waits for the plan, and Arrow frees the GIL.
+        each = pool.map if fields.table.num_rows > _ROWS_WORTH_THREADS else map
+        found: Shapes = dict(zip(names, each(narrow, columns.values()), strict=True))
+    texts = (name for name, evidence in found.items() if values.first(evidence) == "text")
+    return found, {name: word for name in texts if (word := values.stray_word(columns[name], options))}
 
 
 def whole_records(data: bytes, dialect: Dialect) -> bytes:

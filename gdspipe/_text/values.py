@@ -82,8 +82,11 @@ def _exact_floats(values: pa.Array, dtype: pa.DataType) -> pa.Array:
 
 
 def _decimals(values: pa.Array, dtype: pa.DataType) -> pa.Array:
-    plain = pc.replace_substring_regex(pc.replace_substring(values, ",", "."), r"(\.\d*?)0*$", r"\1")
-    return _matching(plain, rf"[+-]?0*\d{{0,{dtype.precision - dtype.scale}}}(?:\.\d{{0,{dtype.scale}}})?").cast(dtype)
+    pattern = rf"[+-]?0*\d{{0,{dtype.precision - dtype.scale}}}(?:\.\d{{0,{dtype.scale}}})?"
+    fitting = _matching(plain := pc.replace_substring(values, ",", "."), pattern)
+    if fitting.null_count > values.null_count:  # Dropping zeros at the end is slow, and seldom needed.
+        fitting = _matching(pc.replace_substring_regex(plain, r"(\.\d*?)0*$", r"\1"), pattern)
+    return fitting.cast(dtype)
 
 
 def _booleans(values: pa.Array, dtype: pa.DataType) -> pa.Array:
