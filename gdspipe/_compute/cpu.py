@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gdspipe._compute import formula as formulas
 from gdspipe._compute import text
 from gdspipe._compute.dataframes import from_pandas, to_pandas
+from gdspipe._compute.formula import Formula, run_formula
 from gdspipe._compute.hashing import GOLDEN, hash_keys, mix, shuffle_keys
 from gdspipe._compute.host_counter import HostCounter
 from gdspipe._compute.host_index import HostIndex
-from gdspipe._compute.pooling import pooled
+from gdspipe._compute.pooling import Pooled, pooled
 from gdspipe._compute.types import simplest, storage
 from gdspipe._frame import Frame
 
@@ -67,6 +67,12 @@ class CpuCompute:
     def repeat(self, values: np.ndarray, counts: np.ndarray) -> pa.ChunkedArray:
         return self.column(np.repeat(values, counts), None, pa.int32())
 
+    def sequence(self, first: int, rows: int) -> pa.ChunkedArray:
+        return self.column(np.arange(rows, dtype=np.uint64) + np.uint64(first), None, pa.uint64())
+
+    def between(self, numbers: np.ndarray, low: int, high: int) -> pa.ChunkedArray:
+        return self.column((low <= numbers) & (numbers <= high), None, pa.bool_())
+
     def to_numpy(self, column: pa.ChunkedArray) -> np.ndarray:
         return column.to_numpy()
 
@@ -115,12 +121,20 @@ class CpuCompute:
         nulls = column.is_null().combine_chunks() if column.null_count else None
         return pa.chunked_array([pa.ListArray.from_arrays(offsets, items.combine_chunks(), mask=nulls)])
 
-    def formula(self, formula: formulas.Formula, column: pa.ChunkedArray, tally: np.ndarray) -> pa.ChunkedArray:
+    def formulas(
+        self, formulas: Sequence[Formula], columns: Sequence[pa.ChunkedArray], tallies: np.ndarray
+    ) -> list[pa.ChunkedArray]:
+        return list(map(self._formula, formulas, columns, tallies))
+
+    def _formula(self, formula: Formula, column: pa.ChunkedArray, tally: np.ndarray) -> pa.ChunkedArray:
         valid = self.valid(column)
-        values = formulas.run(formula, _numbers(column, formula.source), valid, tally)
+        values = run_formula(formula, _numbers(column, formula.source), valid, tally)
         return self.column(values, None if formula.fills else valid, pa.from_numpy_dtype(formula.result))
 
-    def moments(self, column: pa.ChunkedArray, dtype: pa.DataType) -> tuple[int, float, float]:
+    def moments(self, columns: Sequence[pa.ChunkedArray], dtypes: Sequence[pa.DataType]) -> list[Pooled]:
+        return list(map(self._moments, columns, dtypes))
+
+    def _moments(self, column: pa.ChunkedArray, dtype: pa.DataType) -> Pooled:
         values = self.values(column.drop_null(), dtype).astype(np.float64)
         values = values[values == values]
         return pooled(np.ones(len(values)), values, 0.0)
@@ -128,14 +142,22 @@ class CpuCompute:
     def hash(self, keys: pa.ChunkedArray) -> np.ndarray:
         return hash_keys(keys)
 
-    def bucket(self, keys: pa.ChunkedArray, buckets: int) -> pa.ChunkedArray:
+    def buckets(self, keys: Sequence[pa.ChunkedArray], counts: Sequence[int]) -> list[pa.ChunkedArray]:
+        return list(map(self._bucket, keys, counts))
+
+    def _bucket(self, keys: pa.ChunkedArray, buckets: int) -> pa.ChunkedArray:
         hashes, divisor = hash_keys(keys), np.uint64(buckets)
         return self.column(hashes - hashes // divisor * divisor, None, pa.int32())  # NumPy vectorizes // but not %.
 
     def index(self, keys: pa.ChunkedArray) -> HostIndex:
         return HostIndex(keys)
 
-    def encode(self, index: HostIndex, keys: pa.ChunkedArray, tally: np.ndarray) -> pa.ChunkedArray:
+    def encode(
+        self, indexes: Sequence[HostIndex], keys: Sequence[pa.ChunkedArray], tallies: np.ndarray
+    ) -> list[pa.ChunkedArray]:
+        return list(map(self._encode, indexes, keys, tallies))
+
+    def _encode(self, index: HostIndex, keys: pa.ChunkedArray, tally: np.ndarray) -> pa.ChunkedArray:
         ids = index.find(keys) + np.int32(2)
         if (valid := self.valid(keys)) is not None:
             ids *= valid

@@ -35,7 +35,7 @@ class Formula:
         return any(term.operator == "fill" for term in self.terms)
 
 
-def run(formula: Formula, values: np.ndarray, valid: np.ndarray | None, tally: np.ndarray) -> np.ndarray:
+def run_formula(formula: Formula, values: np.ndarray, valid: np.ndarray | None, tally: np.ndarray) -> np.ndarray:
     """The formula in NumPy. `gdspipe._compute.kernels` writes the same in CUDA."""
 
     def count(faults: np.ndarray) -> int:

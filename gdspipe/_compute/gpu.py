@@ -1,9 +1,7 @@
 """The primitives on pylibcudf and CuPy, every one on the stream of its lane."""
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import cupy
@@ -11,30 +9,26 @@ import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
 
-from gdspipe._compute import gpu_arrow, kernels, text
+from gdspipe._compute import gpu_arrow, text
 from gdspipe._compute.automata import automaton
 from gdspipe._compute.cpu import COMPARISONS
-from gdspipe._compute.formula import Formula
+from gdspipe._compute.gpu_columnwise import Columnwise, GpuIndex
 from gdspipe._compute.gpu_counter import GpuCounter
 from gdspipe._compute.gpu_library import (
     address,
     allocate,
     array_of,
-    compiled,
     cudf_type,
     kernel,
     key_arguments,
     launch,
-    mask_address,
     whole,
 )
 from gdspipe._compute.host_index import slot_count
-from gdspipe._compute.pooling import pooled
 from gdspipe._compute.protocol import on_host
 from gdspipe._compute.types import is_plain, simplest, storage
 from gdspipe._frame import Frame
 
-_MOMENT_THREADS = 4096
 _BOOL, _INT32 = plc.DataType(plc.TypeId.BOOL8), plc.DataType(plc.TypeId.INT32)
 _Operator = plc.binaryop.BinaryOperator
 _COMPARISONS = {name: getattr(_Operator, spelled.upper()) for name, spelled in COMPARISONS.items()}
@@ -42,14 +36,7 @@ _Side = plc.strings.side_type.SideType
 _SIDES = {"trim": _Side.BOTH, "ltrim": _Side.LEFT, "rtrim": _Side.RIGHT}
 
 
-@dataclass(frozen=True)
-class GpuIndex:
-    keys: plc.Column
-    slots: cupy.ndarray
-    arguments: tuple[int, ...]
-
-
-class GpuCompute:
+class GpuCompute(Columnwise):
     """See `gdspipe._compute.Compute`. The caller makes `stream` CuPy's current stream, and RMM its allocator."""
 
     engine = "gpu"
@@ -118,6 +105,16 @@ class GpuCompute:
             return self.column(cupy.empty(0, np.int32), None, pa.int32())
         each, times = (self.column(self._uploaded(array), None, pa.int32()) for array in (values, counts))
         return plc.filling.repeat(plc.Table([each]), times, stream=self.stream).columns()[0]
+
+    def sequence(self, first: int, rows: int) -> plc.Column:
+        out = allocate(8 * rows, self.stream)
+        launch(kernel("keys", "sequence"), rows, np.uint64(first), out.ptr)
+        return plc.Column(cudf_type(pa.uint64()), rows, out, None, 0, 0, [])
+
+    def between(self, numbers: cupy.ndarray, low: int, high: int) -> plc.Column:
+        out = allocate(len(numbers), self.stream)
+        launch(kernel("keys", "between"), len(numbers), numbers, numbers.itemsize, low, high, out.ptr)
+        return plc.Column(_BOOL, len(numbers), out, None, 0, 0, [])
 
     def to_numpy(self, column: plc.Column) -> np.ndarray:
         return self.values(column, pa.int32()).get()
@@ -223,33 +220,10 @@ class GpuCompute:
         children = [lists.child(0), items]
         return plc.Column(lists.type(), lists.size(), None, lists.null_mask(), lists.null_count(), 0, children)
 
-    def formula(self, formula: Formula, column: plc.Column, tally: cupy.ndarray) -> plc.Column:
-        column, result = whole(column, self.stream), formula.result
-        rows, nulls = column.size(), 0 if formula.fills else column.null_count()
-        out = allocate(rows * result.itemsize, self.stream)
-        constants = [term.dtype.type(constant) for term in formula.terms for constant in term.constants]
-        function = _formula_kernel(kernels.shape_of(formula))
-        launch(function, rows, address(column.data()), mask_address(column), out.ptr, tally, *constants)
-        dtype = cudf_type(pa.from_numpy_dtype(result))
-        return plc.Column(dtype, rows, out, column.null_mask() if nulls else None, nulls, 0, [])
-
-    def moments(self, column: plc.Column, dtype: pa.DataType) -> tuple[int, float, float]:
-        column, found = whole(column, self.stream), cupy.empty((3, _MOMENT_THREADS), np.float64)
-        arguments = column.size(), address(column.data()), mask_address(column), found
-        launch(_moments_kernel(storage(dtype)), _MOMENT_THREADS, *arguments)
-        self.stream.synchronize()
-        counts, means, squares = found.get()
-        return pooled(counts[counts > 0], means[counts > 0], squares.sum())
-
     def hash(self, keys: plc.Column) -> cupy.ndarray:
         keys, hashes = whole(keys, self.stream), cupy.empty(keys.size(), np.uint64)
         launch(kernel("keys", "hash_keys"), keys.size(), *key_arguments(keys), hashes)
         return hashes
-
-    def bucket(self, keys: plc.Column, buckets: int) -> plc.Column:
-        keys, out = whole(keys, self.stream), allocate(4 * keys.size(), self.stream)
-        launch(kernel("keys", "bucket_keys"), keys.size(), *key_arguments(keys), buckets, out.ptr)
-        return plc.Column(_INT32, keys.size(), out, None, 0, 0, [])
 
     def index(self, keys: plc.Column) -> GpuIndex:
         keys, slots = whole(keys, self.stream), cupy.zeros(slot_count(keys.size()), np.int32)
@@ -257,11 +231,6 @@ class GpuCompute:
         launch(kernel("keys", "insert_keys"), keys.size(), *arguments)
         self.stream.synchronize()  # Other lanes will read it on their own streams.
         return GpuIndex(keys, slots, arguments)
-
-    def encode(self, index: GpuIndex, keys: plc.Column, tally: cupy.ndarray) -> plc.Column:
-        keys, out = whole(keys, self.stream), allocate(4 * keys.size(), self.stream)
-        launch(kernel("keys", "encode_keys"), keys.size(), *key_arguments(keys), *index.arguments, out.ptr, tally)
-        return plc.Column(_INT32, keys.size(), out, None, 0, 0, [])
 
     def count(self, frame: Frame) -> Frame:
         keys, schema = frame.columns[0], pa.schema([frame.schema.field(0), ("count", pa.int64())])
@@ -319,13 +288,3 @@ class GpuCompute:
     def _uploaded(self, numbers: np.ndarray) -> cupy.ndarray:
         column = plc.Column.from_array_interface(np.ascontiguousarray(numbers, np.int32), stream=self.stream)
         return self.values(column, pa.int32())
-
-
-@functools.cache
-def _formula_kernel(shape: kernels.Shape) -> Any:
-    return compiled(kernels.formula_source(shape), "formula")
-
-
-@functools.cache
-def _moments_kernel(dtype: np.dtype) -> Any:
-    return compiled(kernels.moments_source(dtype), "moments")

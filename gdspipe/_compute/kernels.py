@@ -23,14 +23,14 @@ _STATEMENTS = {
     "fill": "if (!valid || {x} != {x}) {x} = {0}; valid = true;",
     "at_least": "if ({x} < {0}) {x} = {0};",
     "at_most": "if ({x} > {0}) {x} = {0};",
-    "log1p": "if (valid && {x} <= -1) atomicAdd(tally, 1ULL); {x} = log1p({x});",
+    "log1p": "if (valid && {x} <= -1) atomicAdd(column.tally, 1ULL); {x} = log1p({x});",
     "standardize": "{x} = ({x} - {0}) / {1};",
     "convert": "",
 }
 
 
 def source_of(module: str) -> str:
-    return "\n".join(resources.files("gdspipe").joinpath(path).read_text() for path in MODULES[module])
+    return "\n".join(map(_read, MODULES[module]))
 
 
 def shape_of(formula: Formula) -> Shape:
@@ -38,48 +38,48 @@ def shape_of(formula: Formula) -> Shape:
 
 
 def formula_source(shape: Shape) -> str:
-    """A kernel `formula(rows, in, mask, out, tally, constants...)` that does what `formula.run` does."""
+    """A kernel that does what `run_formula` does. Each row of its grid has a column, and that column's constants."""
     source, terms = shape
     before, lines = source, []
-    constants: list[str] = []
+    fields: list[str] = []
     for number, (operator, dtype, count) in enumerate(terms):
         x, names = f"x{number + 1}", [f"c{number}_{place}" for place in range(count)]
-        constants += [f", {_c_type(dtype)} {name}" for name in names]
+        fields += [f" alignas(8) {_c_type(dtype)} {name};" for name in names]
         lines.append(f"{_c_type(dtype)} {x} = ({_c_type(dtype)})x{number};")
         if before == np.float64 and dtype == np.float32:
-            lines.append(f"if (valid && isinf({x}) && !isinf(x{number})) atomicAdd(tally + 1, 1ULL);")
-        lines.append(_STATEMENTS[operator].format(*names, x=x))
+            lines.append(f"if (valid && isinf({x}) && !isinf(x{number})) atomicAdd(column.tally + 1, 1ULL);")
+        lines.append(_STATEMENTS[operator].format(*(f"column.{name}" for name in names), x=x))
         before = dtype
     body = "\n  ".join(lines)
     return f"""
-extern "C" __global__ void formula(long long rows, const {_c_type(source)}* in, const unsigned* mask,
-                                   {_c_type(before)}* out, unsigned long long* tally{"".join(constants)}) {{
+struct Column {{
+  const {_c_type(source)}* in; const unsigned* mask; {_c_type(before)}* out; unsigned long long* tally;{"".join(fields)}
+}};
+
+extern "C" __global__ void formula(long long rows, const Column* columns) {{
   const long long row = (long long)blockIdx.x * blockDim.x + threadIdx.x;
   if (row >= rows) return;
-  [[maybe_unused]] bool valid = !mask || (mask[row >> 5] >> (row & 31) & 1);
-  const {_c_type(source)} x0 = in[row];
+  const Column column = columns[blockIdx.y];
+  [[maybe_unused]] bool valid = !column.mask || (column.mask[row >> 5] >> (row & 31) & 1);
+  const {_c_type(source)} x0 = column.in[row];
   {body}
-  out[row] = x{len(terms)};
+  column.out[row] = x{len(terms)};
 }}
 """
+
+
+def constant_words(formula: Formula) -> list[int]:
+    """A formula's constants as its kernel's `Column` has them, in eight bytes each."""
+    stored = (term.dtype.type(constant).tobytes() for term in formula.terms for constant in term.constants)
+    return [int.from_bytes(each, "little") for each in stored]
 
 
 def moments_source(dtype: np.dtype) -> str:
-    """A kernel that leaves each thread's count, mean and squared deviations, by Welford's method, in three rows."""
-    return f"""
-extern "C" __global__ void moments(long long threads, long long rows, const {_c_type(dtype)}* in, const unsigned* mask,
-                                   double* out) {{
-  const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
-  double count = 0, mean = 0, squares = 0;
-  for (long long row = thread; row < rows; row += threads) {{
-    const double x = in[row], gap = x - mean;
-    if (x != x || (mask && !(mask[row >> 5] >> (row & 31) & 1))) continue;
-    mean += gap / ++count;
-    squares += gap * (x - mean);
-  }}
-  out[thread] = count, out[threads + thread] = mean, out[2 * threads + thread] = squares;
-}}
-"""
+    return f"typedef {_c_type(dtype)} Number;\n{_read('_compute/moments.cu')}"
+
+
+def _read(path: str) -> str:
+    return resources.files("gdspipe").joinpath(path).read_text()
 
 
 def _c_type(dtype: np.dtype) -> str:

@@ -29,9 +29,16 @@ extern "C" __global__ void hash_keys(i64 rows, KEYS(keys), u64* hashes) {
   if (ROW < rows) hashes[ROW] = hash_of(keys, ROW);
 }
 
-extern "C" __global__ void bucket_keys(i64 rows, KEYS(keys), i64 buckets, int* out) {
-  UNPACK(keys);
-  if (ROW < rows) out[ROW] = (int)(hash_of(keys, ROW) % (u64)buckets);
+// This kernel and `encode_keys` take several columns, one for each row of the grid.
+struct Bucketing {
+  Keys keys;
+  i64 rows, buckets;
+  int* out;
+};
+
+extern "C" __global__ void bucket_keys(const Bucketing* columns) {
+  const Bucketing column = columns[blockIdx.y];
+  if (ROW < column.rows) column.out[ROW] = (int)(hash_of(column.keys, ROW) % (u64)column.buckets);
 }
 
 // `slots` starts as zeros, and holds a key's position plus one. `last_slot` is a power of two minus one.
@@ -42,10 +49,16 @@ extern "C" __global__ void insert_keys(i64 rows, KEYS(keys), int* slots, i64 las
   while (atomicCAS(slots + slot, 0, (int)ROW + 1)) slot = (slot + 1) & last_slot;
 }
 
-extern "C" __global__ void encode_keys(i64 rows, KEYS(keys), KEYS(known), const int* slots, i64 last_slot, int* ids,
-                                       u64* tally) {
-  UNPACK(keys);
-  UNPACK(known);
+struct Encoding {
+  Keys keys, known;
+  const int* slots;
+  i64 last_slot, rows;
+  int* ids;
+  u64* tally;
+};
+
+extern "C" __global__ void encode_keys(const Encoding* columns) {
+  const auto [keys, known, slots, last_slot, rows, ids, tally] = columns[blockIdx.y];
   int id = -1;
   if (ROW < rows) {
     id = 0;
@@ -72,6 +85,17 @@ extern "C" __global__ void match_texts(i64 rows, KEYS(texts), const unsigned sho
   for (i64 at = texts.start(ROW), stop = texts.start(ROW + 1); at < stop && state != MATCHED; ++at)
     state = states[state * width + table[texts.data[at]]];
   out[ROW] = states[state * width + table[END]] == MATCHED;
+}
+
+// CuPy could do these two, but it would compile each of them once for every lane.
+extern "C" __global__ void sequence(i64 rows, u64 first, u64* out) {
+  if (ROW < rows) out[ROW] = first + ROW;
+}
+
+extern "C" __global__ void between(i64 rows, const void* numbers, i64 width, i64 low, i64 high, bool* out) {
+  if (ROW >= rows) return;
+  const i64 number = width == 4 ? ((const int*)numbers)[ROW] : ((const i64*)numbers)[ROW];
+  out[ROW] = low <= number && number <= high;
 }
 
 // `numbers` has the state and then the limits.

@@ -17,7 +17,7 @@ struct Keys {
   }
 };
 
-// Kernels take a column as four plain arguments, which is the cheapest thing to pass from Python.
+// A kernel of one column takes it as four plain arguments, which is the cheapest thing to pass from Python.
 #define KEYS(k) const unsigned char *k##_data, const void *k##_offsets, i64 k##_offset_bytes, const unsigned *k##_mask
 #define UNPACK(k) const Keys k = {k##_data, k##_offsets, k##_offset_bytes, k##_mask}
 #define ROW ((i64)blockIdx.x * blockDim.x + threadIdx.x)

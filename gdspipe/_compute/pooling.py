@@ -2,8 +2,11 @@
 
 import numpy as np
 
+Pooled = tuple[int, float, float]
+"""A count, a mean and a sum of squared deviations."""
 
-def pooled(counts: np.ndarray, means: np.ndarray, squared_deviations: float) -> tuple[int, float, float]:
+
+def pooled(counts: np.ndarray, means: np.ndarray, squared_deviations: float) -> Pooled:
     """Groups that are not empty. `squared_deviations` is the sum of those within them."""
     if not len(counts):
         return 0, 0.0, 0.0

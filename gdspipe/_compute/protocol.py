@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from gdspipe._compute.formula import Formula
+from gdspipe._compute.pooling import Pooled
 from gdspipe._frame import Frame
 
 Column = Any
@@ -34,10 +35,10 @@ class KeyCounter(Protocol):
 
 
 class Compute(Protocol):
-    """Primitives with one meaning on both engines. None of them changes its input, except a `tally`.
+    """Primitives with one meaning on both engines. None of them changes its input, except `tallies`.
 
-    A *key* column is text, binary or eight bytes wide. A *tally* is a small int64 array that a primitive adds counts
-    to, so that a whole batch is checked with one wait for the device.
+    A *key* column is text, binary or eight bytes wide. *Tallies* are an int64 array with a row of two counts for each
+    column. A primitive adds to them, so that a whole batch is checked with one wait for the device.
     """
 
     engine: str
@@ -65,6 +66,12 @@ class Compute(Protocol):
 
     def repeat(self, values: np.ndarray, counts: np.ndarray) -> Column:
         """An int32 column with each value as many times as its count."""
+
+    def sequence(self, first: int, rows: int) -> Column:
+        """A uint64 column that counts up from `first`."""
+
+    def between(self, numbers: Array, low: int, high: int) -> Column:
+        """Whether each int32 or int64 is from `low` to `high`, both included."""
 
     def to_numpy(self, column: Column) -> np.ndarray:
         """A host copy of an int32 column without nulls."""
@@ -107,23 +114,23 @@ class Compute(Protocol):
     def with_items(self, column: Column, items: Column) -> Column:
         """The lists of `column`, with its items replaced one for one."""
 
-    def formula(self, formula: Formula, column: Column, tally: Array) -> Column:
-        """Run a formula. `tally[0]` counts values outside log1p's domain, `tally[1]` those too large for float32."""
+    def formulas(self, formulas: Sequence[Formula], columns: Sequence[Column], tallies: Array) -> list[Column]:
+        """Run a formula on each column. Tallies the values outside log1p's domain, and those too large for float32."""
 
-    def moments(self, column: Column, dtype: pa.DataType) -> tuple[int, float, float]:
-        """The count, mean and sum of squared deviations of the numbers that are neither null nor NaN."""
+    def moments(self, columns: Sequence[Column], dtypes: Sequence[pa.DataType]) -> list[Pooled]:
+        """For each column, the moments of its numbers that are neither null nor NaN."""
 
     def hash(self, keys: Column) -> Array:
         """The uint64 hash of `gdspipe._compute.hashing`."""
 
-    def bucket(self, keys: Column, buckets: int) -> Column:
-        """The hash modulo `buckets`, as int32."""
+    def buckets(self, keys: Sequence[Column], counts: Sequence[int]) -> list[Column]:
+        """Each column's hashes modulo its count, as int32."""
 
     def index(self, keys: Column) -> Any:
         """A hash table of distinct keys without nulls, which any lane of this process may use."""
 
-    def encode(self, index: Any, keys: Column, tally: Array) -> Column:
-        """int32 ids: 0 for null, 1 if absent, else 2 + the key's position. Tallies the 0s and the 1s."""
+    def encode(self, indexes: Sequence[Any], keys: Sequence[Column], tallies: Array) -> list[Column]:
+        """Each column's int32 ids: 0 for null, 1 if absent, else 2 + the key's position. Tallies the 0s and the 1s."""
 
     def count(self, frame: Frame) -> Frame:
         """The distinct non-null keys of a frame's first column, with their int64 `count`, in no order.

@@ -29,6 +29,7 @@ from gdspipe._formats.reading import Findings, Reading
 from gdspipe._frame import ORIGIN, ROW_KEY, Frame
 from gdspipe._model import Reject, Source, SourceFile
 from gdspipe._store import store
+from gdspipe._store.turns import taking_turns
 from gdspipe._text import shapes
 
 _SMALL_ROWS = 65_536
@@ -161,9 +162,11 @@ class ShardReader:
             raise PlanOutdated(Findings(shapes=(self._text.outgrown,)))
 
     def _require_unchanged(self) -> None:
-        for source in self._sources:
-            file = source.file
-            if store.version(file.path) not in [(file.size, copy.mtime_ns) for copy in file.copies]:
+        files = [source.file for source in self._sources]
+        with taking_turns():
+            versions = [store.version(file.path) for file in files]
+        for file, version in zip(files, versions, strict=True):
+            if version not in [(file.size, copy.mtime_ns) for copy in file.copies]:
                 raise GdspipeError(
                     f"{file.path}: it changed while it was being read.\n"
                     "Repeat the command once it is complete; finished shards of other files are kept."

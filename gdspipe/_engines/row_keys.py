@@ -63,8 +63,7 @@ def key_column(compute: Compute, runs: Sequence[Run]) -> Column:
     xp, shifts = compute.xp, starts - (np.cumsum(counts) - counts)
     rows, first = int(counts.sum()), int(shifts[0])
     if (shifts == first).all():
-        keys = xp.arange(first, first + rows, dtype=np.int64)
-    else:
-        places = compute.repeat(np.arange(len(runs), dtype=np.int32), counts)
-        keys = xp.arange(rows, dtype=np.int64) + xp.asarray(shifts)[compute.values(places, pa.int32())]
+        return compute.sequence(first, rows)
+    places = compute.repeat(np.arange(len(runs), dtype=np.int32), counts)
+    keys = xp.arange(rows, dtype=np.int64) + xp.asarray(shifts)[compute.values(places, pa.int32())]
     return compute.column(keys.view(np.uint64), None, pa.uint64())

@@ -28,7 +28,7 @@ from gdspipe._output import exchange
 from gdspipe._output.exchange import Spill
 from gdspipe._pipeline.fitting import feed_statistics
 from gdspipe._pipeline.program import Program
-from gdspipe._pipeline.steps import Batch, Pending, Step
+from gdspipe._pipeline.steps import Pending, Step
 from gdspipe._pipeline.storage import Fit
 from gdspipe._runtime.run_memory import run_memory
 from gdspipe._runtime.worker import Setup
@@ -102,13 +102,12 @@ class StatisticsSink:
             keys.clear()
             _drain(compute, counter, self.scratch, states)
 
-        def observe(step: Pending, batch: Batch) -> None:
+        def observe(step: Pending, state: Any) -> None:
             nonlocal held_bytes, has_drained
-            state = step.statistic.observe(compute, batch.columns[step.reads[0]], batch.rows)
-            if state is not None and step.statistic.keyed:
+            if step.statistic.keyed:
                 keys.append((step.key, state))
                 held_bytes += compute.nbytes(state)
-            elif state is not None:
+            else:
                 states[step.key] = [step.statistic.merge(compute, [*states[step.key], state])]
             if held_bytes > most_bytes:
                 held_bytes, has_drained = 0, True

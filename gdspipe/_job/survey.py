@@ -107,8 +107,9 @@ def list_files(workers: Workers, options: Options) -> Survey:
     if empty := sorted({path for _, view in views for path in view.listing.empty} - {*options.sources}):
         notices.append(f"These folders are empty, as they would be if a drive were not mounted: {listed(empty, 10)}.")
     split_outputs = sorted({output for _, view in views for output in view.listing.subsets})
-    lanes = sum(member.lanes for member in workers.members.values())
-    return Survey(Snapshot(files, routes, list(hosts), max(1, lanes)), hosts, storages, split_outputs, notices)
+    members = workers.members.values()
+    lanes, gpus = sum(member.lanes for member in members), sum(bool(member.reader.gpu) for member in members)
+    return Survey(Snapshot(files, routes, list(hosts), max(1, lanes), gpus), hosts, storages, split_outputs, notices)
 
 
 @dataclass(slots=True)

@@ -1,20 +1,22 @@
 """The pipeline's side of fitting: which statistics can share a pass, and the rows that each must see."""
 
+import itertools
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
+from typing import Any, Self
 
 from gdspipe._compute import Compute
 from gdspipe._frame import Frame
 from gdspipe._pipeline.program import Program, subset
-from gdspipe._pipeline.steps import Batch, Chain, Pending, Step
+from gdspipe._pipeline.steps import Batch, Chain, ColumnStep, Pending, Step
 from gdspipe._pipeline.storage import Fit, SourceFacts
 from gdspipe._store import store
 
-Observe = Callable[[Pending, Batch], None]
+Observe = Callable[[Pending, Any], None]
+"""Takes a step, and the state that its statistic has made of one batch."""
 
 
 def start_fit(program: Program, folder: Path, facts: SourceFacts) -> Fit:
@@ -49,12 +51,19 @@ def ready_steps(steps: Sequence[Step]) -> list[Step]:
 
 
 @dataclass(frozen=True)
-class _Probe(Step):
-    observe: Callable[[Batch], None]
+class _Probe(ColumnStep):
+    pending: Pending
+    observe: Observe
     essential = True
 
-    def apply(self, batch: Batch) -> None:
-        self.observe(batch)
+    @classmethod
+    def apply_all(cls, steps: Sequence[Self], batch: Batch) -> None:
+        for kind, run in itertools.groupby(steps, lambda step: type(step.pending.statistic)):
+            alike = list(run)
+            statistics, columns = [s.pending.statistic for s in alike], [batch.columns[s.reads[0]] for s in alike]
+            for step, state in zip(alike, kind.observe(batch.compute, statistics, columns, batch.rows), strict=True):
+                if state is not None:
+                    step.observe(step.pending, state)
 
 
 def feed_statistics(
@@ -62,7 +71,7 @@ def feed_statistics(
 ) -> int:
     """Run the first subset through the `ready` steps, showing each statistic its batch. Returns the number of rows."""
     rows = 0
-    steps = [_Probe(step.reads, (), partial(observe, step)) if isinstance(step, Pending) else step for step in ready]
+    steps = [_Probe(step.reads, (), step, observe) if isinstance(step, Pending) else step for step in ready]
     chain = Chain.toward((), steps)
     for frame in batches:
         if not frame.num_rows:

@@ -214,4 +214,4 @@ def add_unseen(total: dict[str, tuple[int, int]], more: Mapping[str, tuple[int, 
 
 
 def subset(compute: Compute, frame: Frame, numbers: Array, number: int) -> Frame:
-    return compute.filter(frame, compute.column(numbers == number, None, pa.bool_())) if frame.num_rows else frame
+    return compute.filter(frame, compute.between(numbers, number, number)) if frame.num_rows else frame

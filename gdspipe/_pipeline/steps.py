@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,8 @@ from gdspipe._stats import Statistic
 from gdspipe._types import encode_schema
 
 _UNFITTED = "This pipeline has not been fitted."
+_MOST_TOGETHER = 1024
+Review = Callable[[int, int], None]
 
 
 class Batch:
@@ -26,7 +29,7 @@ class Batch:
         self.compute, self._tables, self._steps = compute, tables, steps
         self.unseen: dict[str, tuple[int, int]] = {}
         self.added = 0  # rows that Maps returned beyond those they were given
-        self._reviews: list[Callable[[int, int], None]] = []
+        self._reviews: list[Review] = []
         self._tallies: Array = None
         self.reset(frame)
 
@@ -43,23 +46,22 @@ class Batch:
         columns = tuple(self.columns[name] for name in names)
         return Frame(pa.schema([self.fields[name] for name in names]), columns, self.rows)
 
-    def table(self, key: str, prepare: Callable[[Compute, pa.Table], Any]) -> Any:
+    def tables(self, keys: Sequence[str], prepare: Callable[[Compute, pa.Table], Any]) -> list[Any]:
         if self._tables is None:
             raise GdspipeError(_UNFITTED)
-        return self._tables.get(self.compute, key, prepare)
+        return self._tables.get(self.compute, keys, prepare)
 
-    def tally(self, review: Callable[[int, int], None]) -> Array:
-        """Two counters for a step, which `review` is given when the batch is done."""
+    def tallies(self, reviews: Sequence[Review]) -> Array:
+        """A row of two counters for each review, which is given them when the batch is done."""
         if self._tallies is None:
-            self._tallies = self.compute.xp.zeros(2 * self._steps, np.int64)
-        self._reviews.append(review)
-        return self._tallies[2 * len(self._reviews) - 2 : 2 * len(self._reviews)]
+            self._tallies = self.compute.xp.zeros((self._steps, 2), np.int64)
+        self._reviews += reviews
+        return self._tallies[len(self._reviews) - len(reviews) : len(self._reviews)]
 
     def review(self) -> None:
         """Wait for the device once, for all the steps."""
-        counts = self._tallies.tolist() if self._reviews else []
-        for place, review in enumerate(self._reviews):
-            review(counts[2 * place], counts[2 * place + 1])
+        for review, counts in zip(self._reviews, self._tallies.tolist() if self._reviews else (), strict=False):
+            review(*counts)
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,16 @@ class Step:
     def only_converts(self) -> bool:
         """It changes the type of a column and not its meaning, as is often done to a label."""
         return False
+
+
+@dataclass(frozen=True)
+class ColumnStep(Step):
+    """A step on one column. Neighbours of one class are applied together, so the GPU is called once for them all."""
+
+    @classmethod
+    def apply_all(cls, steps: Sequence[Self], batch: Batch) -> None:
+        """No two of the steps have a column in common."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -143,13 +155,32 @@ class Chain:
                 live.update(step.reads)
         return cls(tuple(reversed(kept)), tuple(reversed(spent)), frozenset(live))
 
+    @cached_property
+    def _groups(self) -> list[tuple[list[Step], list[str]]]:
+        """The steps that are applied together, and the columns that are of no use after them."""
+        groups: list[tuple[list[Step], list[str]]] = []
+        touched: set[str] = set()
+        for step, spent in zip(self.steps, self.spent, strict=True):
+            names, last = {*step.reads, *(field.name for field in step.writes)}, groups[-1][0] if groups else []
+            is_alike = isinstance(step, ColumnStep) and 0 < len(last) < _MOST_TOGETHER and type(last[0]) is type(step)
+            if not (is_alike and touched.isdisjoint(names)):
+                groups.append(([], []))
+                touched = set()
+            groups[-1][0].append(step)
+            groups[-1][1].extend(spent)
+            touched |= names
+        return groups
+
     def run(self, compute: Compute, frame: Frame, tables: Tables | None) -> Batch:
         """Stops when no row is left, so no step ever meets an empty batch."""
         batch = Batch(compute, frame, tables, len(self.steps))
-        for step, spent in zip(self.steps, self.spent, strict=True):
+        for steps, spent in self._groups:
             if not batch.rows:
                 break
-            step.apply(batch)
+            if isinstance(first := steps[0], ColumnStep):
+                first.apply_all(cast(list[ColumnStep], steps), batch)
+            else:
+                first.apply(batch)
             for name in spent:
                 batch.columns.pop(name, None)
         batch.review()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import threading
 import uuid
 import weakref
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -151,11 +152,15 @@ class Tables:
     def __reduce__(self) -> tuple[Any, ...]:
         return Tables, (self._fit,)
 
-    def get(self, compute: Compute, key: str, prepare: Callable[[Compute, pa.Table], T]) -> T:
-        current, loaded = self._fit.current.get(key), self._loaded
-        name = (compute.engine, f"{key} {current.digest}" if current else key)
-        if name not in loaded.values:
-            with loaded.locks.setdefault(name, threading.Lock()):
-                if name not in loaded.values:
-                    loaded.values[name] = prepare(compute, self._fit.read_table(key))
-        return loaded.values[name]
+    def get(self, compute: Compute, keys: Sequence[str], prepare: Callable[[Compute, pa.Table], T]) -> list[T]:
+        """A lane passes over a table that another is loading, and waits for it last. So the lanes share the work."""
+        current, loaded = self._fit.current, self._loaded
+        names = [(compute.engine, f"{key} {current[key].digest}" if key in current else key) for key in keys]
+        for wait, (key, name) in itertools.product((False, True), zip(keys, names, strict=True)):
+            if name not in loaded.values and (lock := loaded.locks.setdefault(name, threading.Lock())).acquire(wait):
+                try:
+                    if name not in loaded.values:
+                        loaded.values[name] = prepare(compute, self._fit.read_table(key))
+                finally:
+                    lock.release()
+        return [loaded.values[name] for name in names]

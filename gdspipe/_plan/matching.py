@@ -26,6 +26,7 @@ class Snapshot:
     routes: Sequence[Routes]  # for each file, the hosts and drives that it can be read from
     hosts: Collection[str]
     lanes: int  # how many shards the cluster reads at once
+    gpus: int = 0  # how many of its workers read on a GPU
     copies: Sequence[SourceFile] = ()  # compressed copies of other files, which are not among `files`
     starts: Mapping[str, Collection[str]] = field(default_factory=dict)  # by path; see `fingerprints.Taken`
 

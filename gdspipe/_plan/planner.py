@@ -91,7 +91,7 @@ class Planner:
         to_read = [*new, *match.changed.values(), *(journal.unfinished_files & match.files.keys())]
         if not options.quarantine:
             catalog.require_readable(to_read)
-        self._shard_size = self._choose_shard_size(catalog, to_read)
+        self._shard_size = self._choose_shard_size(catalog, to_read, len(binding.reading.schema))
         stored_again = set(_files_of(shard for shard in self._again if shard.id in journal.commits))
         _refuse_resplitting(binding.program, journal, match, stored_again, grows=bool(new))
 
@@ -196,11 +196,12 @@ class Planner:
         files = ((id, catalog.files[id].size, catalog.contents[id], self.routes[id]) for id in ids)
         return cut(files, self._shard_size)
 
-    def _choose_shard_size(self, catalog: Catalog, ids: Iterable[int]) -> int:
-        pipeline = self._options.pipeline
-        lanes = SHUFFLE_LANES if pipeline and pipeline.definition.shuffle else self._snapshot.lanes
+    def _choose_shard_size(self, catalog: Catalog, ids: Iterable[int], columns: int) -> int:
+        pipeline, snapshot = self._options.pipeline, self._snapshot
+        is_shuffled = pipeline and pipeline.definition.shuffle
+        lanes, gpus = (SHUFFLE_LANES, 0) if is_shuffled else (snapshot.lanes, snapshot.gpus)
         files = ((catalog.files[id].size, catalog.contents[id]) for id in ids)
-        return self._options.shard_size or default_shard_size(files, lanes)
+        return self._options.shard_size or default_shard_size(files, lanes, gpus, columns)
 
     def _absence_notices(self) -> Iterator[str]:
         files, match = self._journal.files, self._match

@@ -12,6 +12,7 @@ from gdspipe._model import JsonObject
 
 SYSTEM_CONFIG = "/etc/cufile.json"
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_LEAST_THREADS, _MOST_THREADS = 4, 12
 _REPLACED = "_GDSPIPE_REPLACED"  # a worker outlives a run, and must not take that run's settings for the user's
 
 
@@ -57,9 +58,17 @@ def users_variables() -> dict[str, str]:
     return {name: value for name, value in variables.items() if value}
 
 
-def settle_reader_threads() -> int:
-    """Set KvikIO's threads, unless the user has. Each fills a core as it copies, and decoding needs the rest."""
-    return int(os.environ.setdefault("KVIKIO_NTHREADS", str(max(4, min(12, len(os.sched_getaffinity(0)) * 5 // 8)))))
+def settle_reader_threads(cores: int | None = None, drives: int = 1) -> int:
+    """Set KvikIO's threads for a process with that share of the cores, unless the user has. Returns a pool's threads.
+
+    Each thread fills a core as it copies, and decoding needs the rest. A pool serves its requests in order, so with one
+    pool for several drives, a lane's large read would leave all the other drives idle.
+    """
+    allowed = len(os.sched_getaffinity(0))
+    threads = min(min(cores or allowed, allowed) * 5 // 8, _MOST_THREADS)
+    if drives > 1 and is_on(os.environ.setdefault("KVIKIO_THREAD_POOL_PER_BLOCK_DEVICE", "ON")):
+        threads = 2 * threads // drives  # Threads that wait for a drive take no core, and not every drive is in use.
+    return int(os.environ.setdefault("KVIKIO_NTHREADS", str(max(threads, _LEAST_THREADS))))
 
 
 def environment(io: str, folder: Path | str) -> dict[str, str]:

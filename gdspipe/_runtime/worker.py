@@ -25,6 +25,7 @@ from gdspipe._engines.kept import drop_kept_shards
 from gdspipe._errors import GdspipeError
 from gdspipe._hostname import Identity, identify
 from gdspipe._proof import fallback_cause
+from gdspipe._proof.settings import settle_reader_threads
 from gdspipe._proof.usage import Meter
 from gdspipe._runtime import dask_internals, tuning
 from gdspipe._store import store
@@ -117,7 +118,9 @@ def _rows_so_far(worker: distributed.Worker) -> int:
 def _device() -> Device:
     from gdspipe._engines.gpu import device
 
-    _pin(device.pci_address())
+    host, pci = read_host(), device.pci_address()
+    _pin(next((gpu.cpus for gpu in host.gpus if gpu.pci == pci), frozenset()))
+    settle_reader_threads(host.cores_for(pci), host.data_drives)
     gc.freeze()  # Otherwise each full collection walks all of RAPIDS' modules, and stops every lane for 0.1 s.
     folder = tempfile.mkdtemp(prefix="gdspipe-", dir=distributed.get_worker().local_directory)
     try:
@@ -126,7 +129,7 @@ def _device() -> Device:
         if "out of memory" not in str(error):
             raise
         raise GdspipeError(
-            f"GPU {device.pci_address()} is out of memory, or of hardware queues.\nStop what else uses it (nvidia-smi "
+            f"GPU {pci} is out of memory, or of hardware queues.\nStop what else uses it (nvidia-smi "
             f"lists that), or use --engine cpu. {tuning.QUEUES}=8 lets more processes share a GPU."
         ) from None
 
@@ -138,12 +141,11 @@ def _configured(setup: Setup) -> Device:
     return device
 
 
-def _pin(pci: str) -> None:
+def _pin(near: frozenset[int]) -> None:
     """Move every thread to the GPU's NUMA node, before KvikIO's pool starts. dask-cuda moves only its own thread.
 
     The nanny's cores are those that the batch system gave us; dask-cuda may have changed this process's.
     """
-    near = next((gpu.cpus for gpu in read_host().gpus if gpu.pci == pci), frozenset())
     pin_threads(near, os.sched_getaffinity(os.getppid()))
 
 

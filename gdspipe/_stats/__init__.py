@@ -1,7 +1,7 @@
 """Statistics of a column, gathered batch by batch. An operator asks for one, and `_job.fitting` computes it."""
 
-from collections.abc import Sequence
-from typing import ClassVar, Protocol, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Protocol, Self, TypeVar
 
 import pyarrow as pa
 
@@ -25,8 +25,11 @@ class Statistic(Protocol[State]):
     def advice(self) -> str:
         """The operator's way out, which ends an error about this statistic."""
 
-    def observe(self, compute: Compute, column: Column, rows: int) -> State | None:
-        """The state of one batch, or None if it has no value."""
+    @classmethod
+    def observe(
+        cls, compute: Compute, statistics: Sequence[Self], columns: Sequence[Column], rows: int
+    ) -> Iterable[State | None]:
+        """The state of one batch for each statistic and its column, or None where that has no value."""
 
     def merge(self, compute: Compute, states: Sequence[State]) -> State: ...
 

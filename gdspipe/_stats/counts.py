@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
@@ -31,18 +31,22 @@ class ValueCounts:
     def _schema(self) -> pa.Schema:
         return pa.schema([("value", key_type(item_type(self.dtype)))])
 
-    def observe(self, compute: Compute, column: Column, rows: int) -> Frame | None:
-        keys, count = item_keys(compute, column, self.dtype, rows)
-        state = compute.countable(Frame(self._schema, (keys,), count))
-        return state if state.num_rows else None
+    @classmethod
+    def observe(
+        cls, compute: Compute, statistics: Sequence[Self], columns: Sequence[Column], rows: int
+    ) -> Iterator[Frame | None]:
+        for statistic, column in zip(statistics, columns, strict=True):
+            keys, count = item_keys(compute, column, statistic.dtype, rows)
+            state = compute.countable(Frame(statistic._schema, (keys,), count))
+            yield state if state.num_rows else None
 
     def merge(self, compute: Compute, states: Sequence[Frame]) -> Frame:
         return compute.count(compute.concat(states))
 
     def reduce(self, compute: Compute, state: Frame) -> pa.Table:
         if self.min_count > 1:
-            frequent = compute.values(state.column("count"), pa.int64()) >= self.min_count
-            state = compute.filter(state, compute.column(frequent, None, pa.bool_()))
+            counts = compute.values(state.column("count"), pa.int64())
+            state = compute.filter(state, compute.between(counts, self.min_count, 2**63 - 1))
         return _best(compute, state, self.most) if state.num_rows else state.schema.empty_table()
 
     def summarize(self, buckets: Sequence[pa.Table]) -> JsonObject:

@@ -1,9 +1,9 @@
 """Mean and standard deviation, gathered batch by batch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import pyarrow as pa
 
@@ -38,9 +38,12 @@ class MeanAndStd:
     advice: str
     keyed: ClassVar[bool] = False
 
-    def observe(self, compute: Compute, column: Column, rows: int) -> Moments | None:
-        moments = Moments(*compute.moments(column, self.dtype))
-        return moments if moments.count else None
+    @classmethod
+    def observe(
+        cls, compute: Compute, statistics: Sequence[Self], columns: Sequence[Column], rows: int
+    ) -> Iterator[Moments | None]:
+        for found in compute.moments(columns, [statistic.dtype for statistic in statistics]):
+            yield Moments(*found) if found[0] else None
 
     def merge(self, compute: Compute, states: Sequence[Moments]) -> Moments:
         return sum(states, Moments())

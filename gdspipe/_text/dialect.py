@@ -246,6 +246,8 @@ def _grammar(head: bytes, delimiter: str, options: ReadOptions, most: int | None
     usual = grammar(delimiter, quoting, _has_spaces(head, delimiter, whole=whole))
     if options.quoting or b'"' not in head:
         return usual
+    if delimiter not in _ALWAYS_QUOTED and b'\\"' not in head and not usual.enclosed_and_stray(head)[1]:
+        return usual
     records = _records(usual, head, most, whole=whole)
     faults = [record.fault for record in records if record.fault]
     if not faults and delimiter in _ALWAYS_QUOTED:

@@ -103,7 +103,7 @@ class Grammar:
     def enclosed_and_stray(self, data: bytes) -> tuple[int, int]:
         """With every separator taken as one: how many fields are properly quoted, and how many only start so."""
         border = re.escape(self.delimiter) + rb"\r\n"
-        opened = re.findall(rb'(?<![^%b])"[^%b]*' % (border, border), data) if b'"' in data else []
+        opened = re.findall(rb'"(?<![^%b]")[^%b]*' % (border, border), data) if b'"' in data else []
         enclosed = sum(re.fullmatch(rb'"(?:[^"]|"")*+"', field) is not None for field in opened)
         return enclosed, len(opened) - enclosed
 

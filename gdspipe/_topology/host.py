@@ -54,6 +54,18 @@ class Host:
             self._located[point] = self._storage(self.mounts.get(point, _NO_MOUNT))
         return self._located[point]
 
+    def cores_for(self, pci: str) -> int | None:
+        """A GPU's share of the cores of its NUMA node, or of the host if that is unknown."""
+        near = next((gpu.cpus for gpu in self.gpus if gpu.pci == pci), frozenset())
+        cores, sharers = near or frozenset().union(*self.nodes.values()), [gpu.cpus for gpu in self.gpus].count(near)
+        return len(cores) // max(1, sharers) or None
+
+    @property
+    def data_drives(self) -> int:
+        """How many NVMe drives or arrays are mounted, beside the system's own."""
+        labels = {disk.label for disk in self.disks.values() if any(each.kind == "nvme" for each in disk.stack())}
+        return len(labels - {self.locate("/").drive})
+
     def _storage(self, mount: Mount) -> Storage:
         disk, remote = self.disks.get(mount.point), is_remote(mount)
         nics = self.network.carrying(server_address(mount)) if remote else ()

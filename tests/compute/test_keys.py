@@ -47,19 +47,19 @@ def test_hash_of_no_text(compute, values):
 
 
 def test_bucket(compute, keys):
-    buckets = download(compute, compute.bucket(upload(compute, keys), 1000), pa.int32(), len(keys))
+    buckets = download(compute, compute.buckets([upload(compute, keys)], [1000])[0], pa.int32(), len(keys))
     assert buckets.to_pylist() == [reference_hash(key) % 1000 for key in keys.to_pylist()]
 
 
 def test_similar_keys_spread_evenly(compute):
     keys = upload(compute, [f"user-0000{n:06}" for n in range(64_000)])
-    counts = np.bincount(compute.to_numpy(compute.bucket(keys, 64)), minlength=64)
+    counts = np.bincount(compute.to_numpy(compute.buckets([keys], [64])[0]), minlength=64)
     assert ((counts - 1000) ** 2 / 1000).sum() < 110  # Chi-squared with 63 degrees of freedom.
 
 
 def encoded(compute, index, keys):
-    tally = compute.xp.zeros(2, np.int64)
-    return compute.to_numpy(compute.encode(index, upload(compute, keys), tally)).tolist(), tally.tolist()
+    tally = compute.xp.zeros((1, 2), np.int64)
+    return compute.to_numpy(compute.encode([index], [upload(compute, keys)], tally)[0]).tolist(), tally.tolist()[0]
 
 
 @pytest.mark.parametrize("size", [0, 5, 250])

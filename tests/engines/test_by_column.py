@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+import gdspipe
 from gdspipe import Pipeline, ops
 from tests.support import cli, job_notices, write_files
 
@@ -142,3 +143,13 @@ def test_embeddings_go_through_a_fit_a_split_and_a_shuffle(ingest, tmp_path):
     found = pa.concat_tables(pq.read_table(tmp_path / "out" / name) for name in "ab").drop_columns("text")
     assert found.sort_by("id").equals(table.drop_columns("text"))
     assert job_notices(report) == []
+
+
+@pytest.mark.gpu
+def test_long_values_are_written_in_small_row_groups(gpu_client, tmp_path):
+    table = pa.table({"id": range(40_000), "text": [f"{n:05}" * 400 for n in range(40_000)]})
+    pq.write_table(table, source := tmp_path / "in.parquet")
+    gdspipe.ingest(source, tmp_path / "out", gpu_client)
+    (part,) = map(pq.ParquetFile, (tmp_path / "out").glob("*.parquet"))
+    assert part.read() == table
+    assert 1 < part.num_row_groups <= 8

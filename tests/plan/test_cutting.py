@@ -47,3 +47,11 @@ def test_a_shuffle_is_cut_alike_on_any_cluster(ingest, tmp_path, monkeypatch):
     report = ingest(source, tmp_path / "out", pipeline=Pipeline(shuffle={"seed": 1}))
     assert report.shards == 16
     assert sorted(read_output(tmp_path / "out")["n"].to_pylist()) == list(range(4000))
+
+
+def test_a_very_wide_table_gets_fewer_shards_on_gpus_but_one_for_each():
+    def shards(gpus, columns):
+        files = [(n, 64 << 20, Contents(), None) for n in range(16)]
+        return len(list(cut(files, default_shard_size([file[1:3] for file in files], 16, gpus, columns))))
+
+    assert [shards(0, 4000), shards(1, 40), shards(1, 4000), shards(4, 4000)] == [16, 16, 2, 4]

@@ -59,3 +59,20 @@ def test_reader_threads_leave_cores_for_decoding_unless_the_user_chose(monkeypat
     monkeypatch.setattr(os, "environ", {"KVIKIO_NTHREADS": given} if given else {})
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)))
     assert (settle_reader_threads(), os.environ["KVIKIO_NTHREADS"]) == (threads, str(threads))
+
+
+@pytest.mark.parametrize(
+    ("cores", "drives", "given", "pools", "threads"),
+    [
+        (8, 1, None, None, 5),
+        (64, 2, None, "ON", 12),
+        (64, 4, None, "ON", 6),
+        (64, 16, None, "ON", 4),
+        (64, 4, "OFF", "OFF", 12),
+    ],
+)
+def test_each_of_several_drives_gets_a_pool_of_its_own(monkeypatch, cores, drives, given, pools, threads):
+    variable = "KVIKIO_THREAD_POOL_PER_BLOCK_DEVICE"
+    monkeypatch.setattr(os, "environ", {variable: given} if given else {})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)))
+    assert (settle_reader_threads(cores, drives), os.environ.get(variable)) == (threads, pools)

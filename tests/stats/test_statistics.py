@@ -16,8 +16,11 @@ from tests.compute.lane import compute, upload  # noqa: F401
 def whole(statistic, compute, values, seed):  # noqa: F811
     cuts = sorted(random.Random(seed).sample(range(1, len(values)), 5))
     batches = [values[start:stop] for start, stop in pairwise([0, *cuts, len(values)])]
-    seen = [statistic.observe(compute, upload(compute, pa.array(b, statistic.dtype)), len(b)) for b in batches]
-    states = [state for state in seen if state is not None]
+    seen = [
+        statistic.observe(compute, [statistic], [upload(compute, pa.array(b, statistic.dtype))], len(b))
+        for b in batches
+    ]
+    states = [state for (state,) in seen if state is not None]
     if statistic.keyed:
         counters = [compute.counter(1 << 20) for _ in states]
         for counter, state in zip(counters, states, strict=True):

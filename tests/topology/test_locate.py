@@ -209,3 +209,18 @@ def test_the_live_host_survives_pickling():
 def test_it_imports_nothing_heavy():
     script = "import sys, gdspipe._topology as t; t.read_host(); print({'dask', 'pyarrow', 'cupy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_gpus_share_the_cores_of_their_node(box):
+    third = box.gpu("10:02.0/18:00.0")
+    assert [read_host(box.root).cores_for(pci) for pci in (FIRST, third, SECOND)] == [2, 2, 4]
+
+
+def test_an_array_or_a_partitioned_disk_is_one_data_drive(box):
+    disks = [box.nvme(f"nvme{n}", f"10:0{n + 2}.0/2{n}:00.0") for n in range(4)]
+    box.mount("/", "ext4", disks[0])
+    assert read_host(box.root).data_drives == 0
+    box.mount("/a", "xfs", disks[1], parent=2)
+    box.mount("/b", "xfs", box.partition(disks[1]), parent=2)
+    box.mount("/c", "xfs", box.volume("md0", disks[2:], level="raid0"), parent=2)
+    assert read_host(box.root).data_drives == 2

@@ -34,6 +34,7 @@ _PAGE = 4096
 _MOST_ODD_ROWS = 2000
 _BLOCK_BYTES = 256 << 20
 _HOST_BLOCK_BYTES = 32 << 20
+_PINNED_BYTES = 8 << 20
 _NOTHING = pa.table({})
 
 
@@ -90,7 +91,7 @@ class GpuLane:
         try:
             parser = parser_for(layout, schema)
             text = chunk if isinstance(chunk, DeviceText) else self._to_device(chunk)
-            parsed = parser.parse(text, last=last)
+            parsed = parser.parse(text, self.stream, last=last)
             line_end = layout.dialect and layout.dialect.line_end
             if parsed and line_end and _skips_lines(parsed, text, line_end, last=last):
                 raise Unsupported("empty lines in a file of one column")
@@ -107,9 +108,14 @@ class GpuLane:
         return self.compute.from_host(frame.to_arrow()) if frame.columns else frame, block
 
     def _to_device(self, chunk: bytes) -> DeviceText:
-        data = cupy.empty(len(chunk) + DeviceText.SPARE, np.uint8)
-        data[: len(chunk)].set(np.frombuffer(chunk, np.uint8))
-        self.stream.synchronize()
+        """Through pinned memory, since the driver makes every other lane wait while it copies pageable memory."""
+        data, source = cupy.empty(len(chunk) + DeviceText.SPARE, np.uint8), np.frombuffer(chunk, np.uint8)
+        pinned = np.frombuffer(cupy.cuda.alloc_pinned_memory(_PINNED_BYTES), np.uint8, _PINNED_BYTES)
+        for start in range(0, len(source), _PINNED_BYTES):
+            size = min(_PINNED_BYTES, len(source) - start)
+            np.copyto(pinned[:size], source[start : start + size])
+            data[start : start + size].set(pinned[:size])
+            self.stream.synchronize()
         return DeviceText(data, 0, len(chunk))
 
     def _settle(

@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pylibcudf as plc
 
-from gdspipe._compute.gpu_library import cudf_type, kernel
+from gdspipe._compute.gpu_library import array_of, cudf_type, kernel
 from gdspipe._engines.gpu.nodes import Kind, Nodes, plan_nodes
 from gdspipe._frame import Frame
 from gdspipe._model import Layout
@@ -88,6 +88,15 @@ def _fetch(array: cupy.ndarray) -> np.ndarray:
     return array.get()
 
 
+def _running_sums(numbers: cupy.ndarray, lane_stream: Any) -> cupy.ndarray:
+    """Of bytes that hold int32s. cuDF's kernel is built already, while CuPy would first compile one."""
+    count = len(numbers) // 4
+    column = plc.Column(cudf_type(pa.int32()), count, plc.gpumemoryview(numbers), None, 0, 0, [])
+    sums = plc.reduce.scan(column, plc.aggregation.sum(), plc.reduce.ScanType.INCLUSIVE, lane_stream)
+    assert sums.type() == column.type()
+    return array_of(sums, np.dtype(np.int32), count, 0)
+
+
 class TextParser:
     """Reads blocks of one layout, on any lane.
 
@@ -109,7 +118,7 @@ class TextParser:
         self._frame_schema = pa.schema([(nodes.names[index], self._arrow_types[index]) for index in self._columns])
         self._unconverted = [nodes.names[index] for index in self._columns if self._kinds[index] == Kind.STRING]
 
-    def parse(self, text: DeviceText, *, last: bool) -> Parsed | None:
+    def parse(self, text: DeviceText, lane_stream: Any, *, last: bool) -> Parsed | None:
         """None if there is no whole record, or the file ends inside quotes."""
         if last:
             (text.data.data + text.end).memset_async(ord("\n"), 1)
@@ -130,7 +139,7 @@ class TextParser:
         validity, lengths, tally, statuses = _carve(cupy.zeros, *wanted)
         nodes = self._parse_rows(text, ends, rows, table, [values, validity, lengths], statuses, tally, cursors)
         if slots:
-            starts, json = cupy.cumsum(lengths.view(np.int32), dtype=np.int32), not self._layout.dialect
+            starts, json = _running_sums(lengths, lane_stream), not self._layout.dialect
             inputs = text.data, nodes, len(table), values, validity, starts, json
             self._launch("lay_out", slots, *inputs, texts, masks, tally)
         counted = _fetch(tally.view(np.int32)).tolist()

@@ -14,6 +14,11 @@ from gdspipe._types import decode_schema, encode_schema, leaf_types
 
 _Codec = plc.io.types.CompressionType
 _CODECS = {"snappy": _Codec.SNAPPY, "zstd": _Codec.ZSTD, "lz4": _Codec.LZ4, "gzip": _Codec.GZIP, "none": _Codec.NONE}
+_CHUNK_BYTES = 16 << 20
+_LEAST_GROUP_ROWS, _MOST_GROUP_ROWS = (
+    5000,
+    1_000_000,
+)  # cuDF's unit of rows, and its default
 _verdicts: dict[tuple[str, str], bool] = {}
 
 
@@ -44,6 +49,7 @@ class _Facts(NamedTuple):
     is_zoned: bool
     has_awkward_times: bool
     names: list[str]
+    unbounded: list[int]  # the columns whose values have no fixed size
     special: list[tuple[int, pa.Field]]  # the columns that need more than a name, by position
 
 
@@ -54,7 +60,8 @@ def _facts(encoded: str) -> _Facts:
     zoned = {leaf.tz is not None for leaf in leaves if pa.types.is_timestamp(leaf)}  # One flag serves a whole file.
     awkward = len(zoned) > 1 or any(map(pa.types.is_duration, leaves))
     special = [(n, field) for n, field in enumerate(schema) if not (is_plain(field.type) or field.type == pa.string())]
-    return _Facts(encoded, True in zoned, awkward, schema.names, special)
+    unbounded = [n for n, dtype in enumerate(schema.types) if not is_plain(dtype)]
+    return _Facts(encoded, True in zoned, awkward, schema.names, unbounded, special)
 
 
 def can_write(frame: Frame, codec: str, stream: Any) -> bool:
@@ -88,11 +95,27 @@ def write(frame: Frame, file: Any, codec: str, stream: Any) -> None:
         .key_value_metadata([{"ARROW:schema": facts.encoded}])
         .compression(_CODECS[codec])
         .utc_timestamps(facts.is_zoned)
+        .row_group_size_rows(_group_rows([frame.columns[place] for place in facts.unbounded]))
         .build()
     )
     plc.io.parquet.write_parquet(options, stream=stream)
     if sink.error:
         raise sink.error
+
+
+def _group_rows(columns: list[plc.Column]) -> int:
+    """Few enough rows to keep each column chunk small.
+
+    cuDF gathers a chunk with one block of threads, and passes it through a pinned buffer. Large ones exhaust its pinned
+    pool, and every allocation outside that pool stops the whole GPU.
+    """
+
+    def row_bytes(column: plc.Column) -> float:
+        whole_rows = column.child(0).size() if column.num_children() else 0  # A slice has its parent's buffers.
+        return column.device_buffer_size() / max(1, column.size(), whole_rows)
+
+    rows = int(_CHUNK_BYTES / max([1.0, *map(row_bytes, columns)]))
+    return min(max(rows, _LEAST_GROUP_ROWS), _MOST_GROUP_ROWS)
 
 
 def _describe(column: Any, field: pa.Field) -> None:

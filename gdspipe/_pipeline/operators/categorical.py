@@ -1,7 +1,9 @@
 """Operators that turn values, or the items of lists, into ids."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -10,7 +12,7 @@ from gdspipe._compute.keys import check_key, item_keys, item_type
 from gdspipe._pipeline import checks
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import OnColumns
-from gdspipe._pipeline.steps import Batch, Pending, Step
+from gdspipe._pipeline.steps import Batch, ColumnStep, Pending, Step
 from gdspipe._stats.counts import ValueCounts
 
 RESERVED_IDS = 2
@@ -21,32 +23,36 @@ def _keys(batch: Batch, name: str) -> tuple[Column, int]:
     return item_keys(batch.compute, batch.columns[name], batch.fields[name].type, batch.rows)
 
 
-def _put_ids(batch: Batch, field: pa.Field, ids: Column) -> None:
-    batch.put(field, batch.compute.with_items(batch.columns[field.name], ids) if pa.types.is_list(field.type) else ids)
+def _put_ids(batch: Batch, steps: Sequence[Step], columns: Sequence[Column]) -> None:
+    for (field,), ids in zip((step.writes for step in steps), columns, strict=True):
+        is_list = pa.types.is_list(field.type)
+        batch.put(field, batch.compute.with_items(batch.columns[field.name], ids) if is_list else ids)
 
 
 @dataclass(frozen=True)
-class Hash(Step):
+class Hash(ColumnStep):
     buckets: int
 
-    def apply(self, batch: Batch) -> None:
-        _put_ids(batch, self.writes[0], batch.compute.bucket(_keys(batch, self.reads[0])[0], self.buckets))
+    @classmethod
+    def apply_all(cls, steps: Sequence[Self], batch: Batch) -> None:
+        keys = [_keys(batch, step.reads[0])[0] for step in steps]
+        _put_ids(batch, steps, batch.compute.buckets(keys, [step.buckets for step in steps]))
 
 
 @dataclass(frozen=True)
-class Encode(Step):
+class Encode(ColumnStep):
     key: str
     cardinality: int
 
-    def apply(self, batch: Batch) -> None:
-        name = self.reads[0]
-        values, count = _keys(batch, name)
-
-        def review(nulls: int, unseen: int) -> None:
+    @classmethod
+    def apply_all(cls, steps: Sequence[Self], batch: Batch) -> None:
+        def review(name: str, count: int, nulls: int, unseen: int) -> None:
             batch.unseen[name] = unseen, count - nulls
 
-        ids = batch.compute.encode(batch.table(self.key, _index), values, batch.tally(review))
-        _put_ids(batch, self.writes[0], ids)
+        keys = {step.reads[0]: _keys(batch, step.reads[0]) for step in steps}
+        tallies = batch.tallies([partial(review, name, count) for name, (_, count) in keys.items()])
+        indexes = batch.tables([step.key for step in steps], _index)
+        _put_ids(batch, steps, batch.compute.encode(indexes, [column for column, _ in keys.values()], tallies))
 
 
 def _index(compute: Compute, vocabulary: pa.Table) -> Any:

@@ -39,7 +39,7 @@ class Lookup(External):
 
     def apply(self, batch: Batch) -> None:
         compute = batch.compute
-        table, indexes = batch.table(self.key, self._prepare)
+        ((table, indexes),) = batch.tables([self.key], self._prepare)
         ids = _ids(compute, batch.frame(self.reads), indexes)
         joined = compute.take(table, ids - np.int32(RESERVED_IDS))
         for field, column in zip(self.writes, joined.columns, strict=True):
@@ -64,7 +64,8 @@ def _ids(compute: Compute, on: Frame, indexes: list[Any]) -> Any:
         if building:
             frame = Frame(pa.schema([("key", dtype)]), (column,), on.num_rows)
             indexes.append(compute.index(column if place == count - 1 else compute.count(frame).columns[0]))
-        return compute.values(compute.encode(indexes[place], column, compute.xp.zeros(2, np.int64)), pa.int32())
+        (ids,) = compute.encode([indexes[place]], [column], compute.xp.zeros((1, 2), np.int64))
+        return compute.values(ids, pa.int32())
 
     ids = None
     for dtype, column in zip(on.schema.types, on.columns, strict=True):

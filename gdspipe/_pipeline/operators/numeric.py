@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,19 +17,22 @@ from gdspipe._expr.nodes import Fault, Refusal, both, constant
 from gdspipe._pipeline import checks
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import OnColumns
-from gdspipe._pipeline.steps import Batch, Pending, Step
+from gdspipe._pipeline.steps import Batch, ColumnStep, Pending, Step
 from gdspipe._stats.moments import MeanAndStd
 
 DOUBLE = np.dtype(np.float64)
 
 
 @dataclass(frozen=True)
-class Calculate(Step):
+class Calculate(ColumnStep):
     formula: Formula
 
-    def apply(self, batch: Batch) -> None:
-        column = batch.compute.formula(self.formula, batch.columns[self.reads[0]], batch.tally(self._review))
-        batch.put(self.writes[0], column)
+    @classmethod
+    def apply_all(cls, steps: Sequence[Self], batch: Batch) -> None:
+        formulas, columns = [step.formula for step in steps], [batch.columns[step.reads[0]] for step in steps]
+        results = batch.compute.formulas(formulas, columns, batch.tallies([step._review for step in steps]))
+        for step, column in zip(steps, results, strict=True):
+            batch.put(step.writes[0], column)
 
     def _review(self, outside_domain: int, too_large: int) -> None:
         if outside_domain:
