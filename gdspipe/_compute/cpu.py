@@ -44,6 +44,8 @@ class CpuCompute:
             return frame
         return Frame(frame.schema, tuple(frame.to_arrow().filter(mask).columns) if frame.columns else (), rows)
 
+    only_values = filter
+
     def take(self, frame: Frame, indices: np.ndarray) -> Frame:
         places = pa.array(indices, mask=indices < 0)
         return Frame(frame.schema, tuple(_take(column, places) for column in frame.columns), len(indices))

@@ -59,6 +59,21 @@ class GpuCompute(Columnwise):
         kept = plc.stream_compaction.apply_retention_mask(table, mask, stream=self.stream)
         return Frame(frame.schema, tuple(kept.columns()) if frame.columns else (), kept.num_rows())
 
+    def only_values(self, frame: Frame, mask: plc.Column) -> Frame:
+        """New null masks cost far less than copies of text. The items of lists have no part in their column's mask."""
+        if any(map(pa.types.is_nested, frame.schema.types)):
+            return self.filter(frame, mask)
+        bits, nulls = plc.transform.bools_to_mask(mask, stream=self.stream)
+        kept = mask.with_mask(bits, nulls)
+
+        def masked(column: plc.Column) -> plc.Column:
+            if not column.null_count():
+                return column.with_mask(bits, nulls)
+            both, count = plc.null_mask.bitmask_and([column, kept], stream=self.stream)
+            return column.with_mask(plc.gpumemoryview(both), count)
+
+        return Frame(frame.schema, tuple(map(masked, self._whole(frame.columns))), frame.num_rows)
+
     def take(self, frame: Frame, indices: Any) -> Frame:
         rows, policy = len(indices), plc.copying.OutOfBoundsPolicy.DONT_CHECK
         if not frame.columns:

@@ -55,6 +55,9 @@ class Compute(Protocol):
     def filter(self, frame: Frame, mask: Column) -> Frame:
         """The rows where `mask` is true; null drops the row."""
 
+    def only_values(self, frame: Frame, mask: Column) -> Frame:
+        """For statistics, which pass over nulls: the rows where `mask` is false are dropped, or else made null."""
+
     def take(self, frame: Frame, indices: Array) -> Frame:
         """Rows by position, from a host or device array. A negative position gives a row of nulls."""
 

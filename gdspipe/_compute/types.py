@@ -4,10 +4,14 @@ import numpy as np
 import pyarrow as pa
 
 types = pa.types
+# A table may have thousands of columns, and nearly all have one of these types.
+_USUAL = {dtype.id for dtype in (pa.int32(), pa.int64(), pa.float32(), pa.float64(), pa.string())}
 
 
 def is_native(dtype: pa.DataType) -> bool:
     """Whether cuDF has this type, so that the primitives can compute with it."""
+    if dtype.id in _USUAL:
+        return True
     if types.is_list(dtype):
         return is_native(dtype.value_type)
     if types.is_struct(dtype):
@@ -17,7 +21,7 @@ def is_native(dtype: pa.DataType) -> bool:
 
 def gpu_holds(dtype: pa.DataType) -> bool:
     """Whether a column of this type can live on the GPU and come back unchanged."""
-    return is_native(carrier(dtype))
+    return dtype.id in _USUAL or is_native(carrier(dtype))
 
 
 def carrier(dtype: pa.DataType) -> pa.DataType:

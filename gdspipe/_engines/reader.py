@@ -29,7 +29,6 @@ from gdspipe._formats.reading import Findings, Reading
 from gdspipe._frame import ORIGIN, ROW_KEY, Frame
 from gdspipe._model import Reject, Source, SourceFile
 from gdspipe._store import store
-from gdspipe._store.turns import taking_turns
 from gdspipe._text import shapes
 
 _SMALL_ROWS = 65_536
@@ -163,9 +162,7 @@ class ShardReader:
 
     def _require_unchanged(self) -> None:
         files = [source.file for source in self._sources]
-        with taking_turns():
-            versions = [store.version(file.path) for file in files]
-        for file, version in zip(files, versions, strict=True):
+        for file, version in zip(files, store.versions(file.path for file in files), strict=True):
             if version not in [(file.size, copy.mtime_ns) for copy in file.copies]:
                 raise GdspipeError(
                     f"{file.path}: it changed while it was being read.\n"

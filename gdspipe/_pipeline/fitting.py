@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from gdspipe._compute import Compute
-from gdspipe._frame import Frame
+import pyarrow as pa
+
+from gdspipe._compute import Array, Column, Compute
+from gdspipe._frame import SUBSET, Frame
 from gdspipe._pipeline.program import Program, subset
 from gdspipe._pipeline.steps import Batch, Chain, ColumnStep, Pending, Step
 from gdspipe._pipeline.storage import Fit, SourceFacts
@@ -58,18 +60,25 @@ class _Probe(ColumnStep):
 
     @classmethod
     def apply_all(cls, steps: Sequence[Self], batch: Batch) -> None:
-        for kind, run in itertools.groupby(steps, lambda step: type(step.pending.statistic)):
+        compute, frame = batch.compute, batch.frame(step.reads[0] for step in steps)
+        if SUBSET in batch.columns:
+            frame = compute.only_values(frame, _is_first(compute, compute.values(batch.columns[SUBSET], pa.int32())))
+        for kind, run in itertools.groupby(steps if frame.num_rows else (), lambda step: type(step.pending.statistic)):
             alike = list(run)
-            statistics, columns = [s.pending.statistic for s in alike], [batch.columns[s.reads[0]] for s in alike]
-            for step, state in zip(alike, kind.observe(batch.compute, statistics, columns, batch.rows), strict=True):
+            statistics, columns = [s.pending.statistic for s in alike], [frame.column(s.reads[0]) for s in alike]
+            for step, state in zip(alike, kind.observe(compute, statistics, columns, frame.num_rows), strict=True):
                 if state is not None:
                     step.observe(step.pending, state)
+
+
+def _is_first(compute: Compute, subsets: Array) -> Column:
+    return compute.between(subsets, 0, 0)
 
 
 def feed_statistics(
     program: Program, ready: Sequence[Step], compute: Compute, batches: Iterator[Frame], observe: Observe
 ) -> int:
-    """Run the first subset through the `ready` steps, showing each statistic its batch. Returns the number of rows."""
+    """Run the `ready` steps, showing each statistic the rows of the first subset. Returns how many that subset has."""
     rows = 0
     steps = [_Probe(step.reads, (), step, observe) if isinstance(step, Pending) else step for step in ready]
     chain = Chain.toward((), steps)
@@ -77,9 +86,12 @@ def feed_statistics(
         if not frame.num_rows:
             continue
         whole, numbers = program.with_subsets(compute, frame)
-        first = whole.select(sorted(chain.reads))
-        if numbers is not None:
-            first = subset(compute, first, numbers, 0)
-        rows += first.num_rows
-        chain.run(compute, first, program.tables)
+        wanted = whole.select(sorted(chain.reads))
+        if numbers is not None and program.splits_last:
+            rows += compute.filter(whole.select([]), _is_first(compute, numbers)).num_rows
+            wanted = wanted.with_column(SUBSET, pa.int32(), compute.column(numbers, None, pa.int32()))
+        else:
+            wanted = wanted if numbers is None else subset(compute, wanted, numbers, 0)
+            rows += wanted.num_rows
+        chain.run(compute, wanted, program.tables)
     return rows

@@ -85,6 +85,11 @@ class Program:
         return any(isinstance(step, Call) for step in self.chain.steps)
 
     @property
+    def splits_last(self) -> bool:
+        """Whether the steps may run once on all the subsets together, so that ids are moved rather than text."""
+        return bool(self.split and self.split.fractions and not self.has_map)
+
+    @property
     def shuffle_seed(self) -> int | None:
         return self.definition.shuffle["seed"] if self.definition.shuffle else None
 
@@ -166,8 +171,7 @@ class Program:
             batch = self.chain.run(compute, self.conformed(compute, frame), self.tables)
             return Applied(dict.fromkeys(self.subsets, self._output(batch)), batch.unseen, batch.added)
         frame, numbers = self.with_subsets(compute, frame)
-        if self.split.fractions and not self.has_map:
-            # Splitting last runs the steps once, and moves ids rather than text.
+        if self.splits_last:
             marked = frame.with_column(SUBSET, pa.int32(), compute.column(numbers, None, pa.int32()))
             batch = self.chain.run(compute, marked, self.tables)
             if may_mix and batch.rows:

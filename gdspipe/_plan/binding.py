@@ -1,6 +1,7 @@
 """Bind the options to the sources' schema: what to decode, filter and compute."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -39,7 +40,7 @@ class Binding:
     def subsets(self) -> tuple[str, ...]:
         return self.program.subsets if self.program else ("",)
 
-    @property
+    @functools.cached_property
     def why_not_on_gpu(self) -> str | None:
         program = self.program
         for field in (*self.reading.schema, *self.stored_types, *(program.fields if program else ())):

@@ -6,11 +6,12 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
+import pyarrow.fs
 
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._model import StrPath
@@ -43,11 +44,13 @@ def exists(path: StrPath) -> bool:
 
 def version(path: StrPath) -> tuple[int, int] | None:
     """A file's size and modification time, or None if it is gone."""
-    try:
-        found = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return found.st_size, found.st_mtime_ns
+    return versions([path])[0]
+
+
+def versions(paths: Iterable[StrPath]) -> list[tuple[int, int] | None]:
+    """Arrow lets go of the GIL once for them all. Getting it back from the other lanes takes longer than a `stat`."""
+    found = pyarrow.fs.LocalFileSystem().get_file_info([os.fsencode(path) for path in paths])
+    return [None if each.size is None else (each.size, each.mtime_ns) for each in found]
 
 
 def is_writable(folder: StrPath) -> bool:

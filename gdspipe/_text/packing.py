@@ -22,7 +22,7 @@ _MAGIC |= {b"PK\3\4": "zip", b"PK\5\6": "zip", b"\x04\x22\x4d\x18": "lz4", b"\xf
 _WITHOUT_MAGIC = {".deflate": "zlib", ".zlib": "zlib", ".br": "brotli"}
 _WITHOUT_MAGIC |= {".snappy": "Hadoop snappy", ".lz4": "Hadoop lz4"}
 SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz", ".zip", ".sz", *_WITHOUT_MAGIC)
-_MOST_BLOCK_BYTES = 256 << 20
+_MOST_BLOCK_BYTES, _ARROW_READ_BYTES = 256 << 20, 1 << 20
 
 
 def detect_compression(head: bytes, path: str) -> str | None:
@@ -136,14 +136,19 @@ def _snappy_frames(file: io.BufferedReader) -> Iterator[Any]:
         yield cramjam.snappy.decompress(signature + header + _exactly(file, int.from_bytes(header[1:], "little")))
 
 
+def _by_arrow(file: IO[bytes], codec: str) -> pa.NativeFile:
+    """Without the buffer, Arrow would wait for the GIL to read every 64 KiB."""
+    return pa.input_stream(file, compression=codec, buffer_size=_ARROW_READ_BYTES)
+
+
 _STREAMS: dict[str, Callable[..., Any]] = {
     "bz2": bz2.open,
     "xz": lzma.open,
     "zip": _only_member,
-    "zstd": lambda file: pa.CompressedInputStream(file, "zstd"),
-    "lz4": lambda file: pa.CompressedInputStream(file, "lz4"),
-    "brotli": lambda file: pa.CompressedInputStream(file, "brotli"),
-    "zlib": lambda file: pa.CompressedInputStream(file, "gzip"),  # Arrow's gzip codec reads both
+    "zstd": lambda file: _by_arrow(file, "zstd"),
+    "lz4": lambda file: _by_arrow(file, "lz4"),
+    "brotli": lambda file: _by_arrow(file, "brotli"),
+    "zlib": lambda file: _by_arrow(file, "gzip"),  # Arrow's gzip codec reads both
     "snappy": lambda file: io.BufferedReader(_Blocks(_snappy_frames(file))),
     "Hadoop snappy": lambda file: io.BufferedReader(_Blocks(_hadoop_blocks(file, "snappy"))),
     "Hadoop lz4": lambda file: io.BufferedReader(_Blocks(_hadoop_blocks(file, "lz4"))),

@@ -181,3 +181,31 @@ def test_the_fingerprint_follows_what_decides_the_rows():
     digests = [str(pipeline._spec.fingerprints()) for pipeline in variants()]
     assert digests == [str(pipeline._spec.fingerprints()) for pipeline in variants()]
     assert len(set(digests)) == len(digests)
+
+
+@pytest.mark.parametrize("with_lists", [False, True])
+def test_a_split_by_fractions_hides_the_other_subsets_from_every_statistic(runner, with_lists):
+    rng, rows = np.random.default_rng(0), 3000
+    some = {name: rng.random(rows) < 0.2 for name in ("x", "n", "c")}
+    table = pa.table(
+        {"id": range(rows), "x": pa.array(rng.random(rows), mask=some["x"])}
+        | {"n": pa.array(rng.integers(0, 400, rows, np.int32), mask=some["n"])}
+        | {"c": pa.array(rng.integers(0, 400, rows).astype(str), mask=some["c"])}
+        | {"d": [[f"k{n}"] if with_lists else f"k{n}" for n in rng.integers(0, 400, rows)]}
+    )
+    steps = [
+        ops.Filter("id % 5 <> 0"),
+        ops.FillMissing("x", value=9),
+        ops.Normalize("x"),
+        ops.Categorify(["n", "c", "d"]),
+    ]
+    result = runner(table, batch_rows=700).run(Pipeline(steps, split={"fractions": {"train": 0.6, "valid": 0.4}}))
+    train, valid = (table.take(result[name]["id"]) for name in ("train", "valid"))
+    filled = train["x"].fill_null(9).to_numpy()
+    expected = (valid["x"].fill_null(9).to_numpy() - filled.mean()) / filled.std(ddof=1)
+    assert result["valid"]["x"].to_numpy() == pytest.approx(expected)
+    for name in ("n", "c", "d"):
+        seen, given, ids = (
+            np.ravel(np.array(each[name].to_pylist(), object)) for each in (train, valid, result["valid"])
+        )
+        assert ids.tolist() == encoded(given, ranked(seen))

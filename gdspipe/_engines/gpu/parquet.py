@@ -5,8 +5,6 @@ from typing import Any
 
 import pylibcudf as plc
 
-from gdspipe._store.turns import taking_turns
-
 Files = Sequence[tuple[str, Sequence[int]]]  # each path, with its row groups
 
 
@@ -23,9 +21,7 @@ def decode_groups(
 
     `footers` take the place of the files' own.
     """
-    with taking_turns():  # pylibcudf checks that each file is there.
-        source = plc.io.SourceInfo([path for path, _ in files])
-    builder = plc.io.parquet.ParquetReaderOptions.builder(source)
+    builder = plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo([path for path, _ in files]))
     options = builder.use_pandas_metadata(False).decimal_width(plc.TypeId.DECIMAL128).build()
     if columns is not None:
         options.set_column_indices(columns)

@@ -14,6 +14,7 @@ from gdspipe._types import decode_schema, encode_schema, leaf_types
 
 _Codec = plc.io.types.CompressionType
 _CODECS = {"snappy": _Codec.SNAPPY, "zstd": _Codec.ZSTD, "lz4": _Codec.LZ4, "gzip": _Codec.GZIP, "none": _Codec.NONE}
+_PAGE_BYTES, _PAGE_ROWS = 64 << 10, 10_000  # One warp compresses a page, so large ones leave most of the GPU idle.
 _CHUNK_BYTES = 16 << 20
 _LEAST_GROUP_ROWS, _MOST_GROUP_ROWS = (
     5000,
@@ -98,6 +99,8 @@ def write(frame: Frame, file: Any, codec: str, stream: Any) -> None:
         .row_group_size_rows(_group_rows([frame.columns[place] for place in facts.unbounded]))
         .build()
     )
+    options.set_max_page_size_bytes(_PAGE_BYTES)
+    options.set_max_page_size_rows(_PAGE_ROWS)
     plc.io.parquet.write_parquet(options, stream=stream)
     if sink.error:
         raise sink.error

@@ -75,8 +75,12 @@ class Parquet(ColumnarFormat):
 
     @classmethod
     def metadata_bytes(cls, file: SourceFile) -> int:
-        with damage(cls.title), host.open_parquet(file.path) as opened:
-            last = opened.metadata.row_group(opened.num_row_groups - 1)
-        chunks = (last.column(leaf) for leaf in range(last.num_columns))
-        ends = ((each.dictionary_page_offset or each.data_page_offset) + each.total_compressed_size for each in chunks)
-        return file.size - max(ends)
+        with damage(cls.title), store.open_for_arrow(file.path) as stored:
+            reader = pq.ParquetReader()
+            reader.open(stored)
+        last, after = reader.metadata.row_group(reader.num_row_groups - 1), file.size
+        for chunk in map(last.column, reversed(range(last.num_columns))):
+            end = (chunk.dictionary_page_offset or chunk.data_page_offset) + chunk.total_compressed_size
+            if (after := min(after, file.size - end)) <= reader.metadata.serialized_size + 8:  # There is no index.
+                break
+        return after
