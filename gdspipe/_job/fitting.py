@@ -27,7 +27,7 @@ from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.steps import Pending
 from gdspipe._pipeline.storage import Fit, SourceFacts
 from gdspipe._runtime.worker import Setup
-from gdspipe._runtime.workers import Call, Workers, anywhere, call_all
+from gdspipe._runtime.workers import Call, Workers, anywhere, call_all, least_memory
 from gdspipe._stats import Statistic
 from gdspipe._store import store
 
@@ -147,7 +147,7 @@ def fitter_on(workers: Workers, setup: Setup, program: Program, facts: SourceFac
         return call_all(workers, "gdspipe-merge", [(item, call) for call in calls])
 
     task_memory = min(info.task_memory for info in workers.infos.values())
-    total = min(info.total_memory for info in workers.infos.values())
+    total = least_memory(workers)
     counter_memory = total // 8 if setup.engine == "gpu" else task_memory // 4
     resources = Resources(scratch, task_memory, total // 2, run_all, counter_memory, workers.open_memory)
     try:

@@ -36,7 +36,7 @@ from gdspipe._placement import Assignment
 from gdspipe._plan.options import Options
 from gdspipe._plan.planner import Plan, Planner
 from gdspipe._runtime.worker import Setup
-from gdspipe._runtime.workers import Workers, threads_a_shard
+from gdspipe._runtime.workers import Workers, least_memory, threads_a_shard
 from gdspipe._store import store
 from gdspipe._text.stream import is_sequential
 
@@ -140,12 +140,14 @@ class Run:
         findings = run_pass(self.workers, self.observer, plan, stage, shards, keep, self._homes)
         return findings or [receipts[shard.id] for shard in shards]
 
-    def _start_keeping(self, setup: Setup) -> Keeping | None:
+    def _keeping_budget(self, setup: Setup) -> int:
         """A quarter of a GPU's memory may hold decoded shards. Host memory is shared with other programs."""
-        total = min(info.total_memory for info in self.workers.infos.values())
-        budget = total // 4 if setup.engine == "gpu" else min(total // 16, _MOST_KEPT_ON_HOST)
+        total = least_memory(self.workers)
+        return total // 4 if setup.engine == "gpu" else min(total // 16, _MOST_KEPT_ON_HOST)
+
+    def _start_keeping(self, setup: Setup) -> Keeping | None:
         memory = self.workers.open_memory()
-        return Keeping(memory, uuid.uuid4().hex, budget) if memory else None
+        return Keeping(memory, uuid.uuid4().hex, self._keeping_budget(setup)) if memory else None
 
     def _setup(self, plan: Plan) -> Setup:
         setup = self.workers.setup
@@ -179,9 +181,9 @@ class Run:
             self._counted[keys[shard.id]] = count
 
         wanted = [journal.shards[id] for id, piece in pieces.items() if piece.stop and keys[id] not in self._counted]
-        keeping = self._start_keeping(self._setup(plan)) if wanted else None
-        if keeping and 2 * sum(shard.stored_bytes for shard in wanted) <= keeping.budget * len(self.workers.members):
-            self._keeping = keeping  # The shards are likely to fit, so they are decoded whole now, and only now.
+        room = self._keeping_budget(setup := self._setup(plan)) * len(self.workers.members)
+        if wanted and 2 * sum(shard.stored_bytes for shard in wanted) <= room:
+            self._keeping = self._start_keeping(setup)  # They are likely to fit, so they are decoded now, and only now.
         if wanted and isinstance(outcome := self.over(plan, "count", RowCounter(), wanted, accept), Findings):
             return outcome
         rows, first_rows = Counter[int](), {}

@@ -180,6 +180,7 @@ def start_local(engine: str, workers: int | None, *, small: bool) -> Iterator[di
             cluster = _shielded(LocalCUDACluster, n_workers=workers, threads_per_worker=GPU_LANES, **settings)
         else:
             count, lanes = cpu_layout(workers or (1 if small else None))
+            lanes += not small  # A spare lane keeps the cores busy while another waits for its part to reach the disk.
             make = functools.partial(_shielded, distributed.LocalCluster) if count > 1 else distributed.LocalCluster
             cluster = make(n_workers=count, threads_per_worker=lanes, processes=count > 1, **settings)
     try:

@@ -120,5 +120,10 @@ def threads_a_shard(workers: Workers, shards: int) -> int:
     return max(1, min(map(share, members), default=1))
 
 
+def least_memory(workers: Workers) -> int:
+    """The bytes that the smallest worker has, on the engine's device."""
+    return min(info.total_memory for info in workers.infos.values())
+
+
 def anywhere(workers: Workers, what: str) -> Item:
     return Item(1, tuple(Route(host, "", ()) for host in workers.hosts), lambda: [what])

@@ -68,7 +68,8 @@ def _typed(texts: pa.Table, wanted: list[str], schema: TextSchema) -> tuple[dict
     """The typed columns, and for those whose type is fixed, the rows that do not fit it."""
     columns, broken, outgrown = {}, {}, {}
     for name in wanted:
-        column, rule = texts[name].combine_chunks(), schema.rules[name]
+        column, rule = texts[name], schema.rules[name]
+        column = column if rule.spelling == "text" else column.combine_chunks()
         columns[name], mask = values.convert(column, rule, schema.options)
         if mask is not None and rule.fixed:
             broken[name] = mask
@@ -130,7 +131,7 @@ def _split_plain(data: bytes, layout: Layout, wanted: list[str], *, last: bool) 
     dialect = layout.dialect
     assert dialect
     used, header, size = _grammar(dialect), _repeats(dialect), len(data)
-    if (header and header in data) or (dialect.total and dialect.total in data):
+    if _holds(data, header) or _holds(data, dialect.total):
         return None
     if len(dialect.names) == 1 and (dialect.underlined or (b"\n" in data and data.count(b"\r") != data.count(b"\r\n"))):
         return None
@@ -155,6 +156,11 @@ def _split_plain(data: bytes, layout: Layout, wanted: list[str], *, last: bool) 
     if _has_blank_row(table, data, dialect) or _may_join_rows(table, data, stop, dialect):
         return None
     return _Fields(table, min(stop, size))
+
+
+def _holds(data: bytes, line: bytes | None) -> bool:
+    """Looking for one byte is many times quicker, and a header usually has some that no row has."""
+    return bool(line and all(byte in data for byte in sorted(set(line), key=line.count)) and line in data)
 
 
 def _may_join_rows(table: pa.Table, data: bytes, stop: int, dialect: Dialect) -> bool:
@@ -248,7 +254,7 @@ def _parse(text: bytes | memoryview, dialect: Dialect, wanted: list[str]) -> pa.
     quoted = b'"' in (text if isinstance(text, bytes) else text.obj)  # type: ignore[operator]
     if len(text) > _CACHED_BYTES and not (quoted or dialect.line_end):  # Arrow can drop an LF between two blocks
         with contextlib.suppress(pa.ArrowInvalid):  # a record may be longer than a block
-            return _read(text, dialect, wanted, _CACHED_BYTES)
+            return _read(text, replace(dialect, quoting="none"), wanted, _CACHED_BYTES)
     return _read(text, dialect, wanted, len(text) + 1)
 
 
@@ -260,7 +266,7 @@ def _read(text: bytes | memoryview, dialect: Dialect, wanted: list[str], block_s
         pyarrow.csv.ParseOptions(
             delimiter=dialect.delimiter,
             quote_char=dialect.quoting != "none" and '"',
-            newlines_in_values=True,
+            newlines_in_values=dialect.quoting != "none",
             ignore_empty_lines=not dialect.line_end,
         ),
         pyarrow.csv.ConvertOptions(

@@ -16,7 +16,8 @@ from gdspipe._model import StrPath
 from gdspipe._store import store
 
 _FIRST_ROWS, _MOST_ROWS = 1024, 1 << 20
-_DICTIONARY_SAMPLE = 4096  # If so many rows have under 1% of repeats, the column has over 200,000 values.
+_QUICK_CODECS, _BARELY_SMALLER = ("snappy", "lz4"), 0.95  # Whoever chooses another codec wants small files.
+_SAMPLE_ROWS = 4096  # If so many rows have under 1% of repeats, the column has over 200,000 values.
 _WORST_BATCH_BYTES = 256 << 20
 _SMALL_GROUP_BYTES = 256 << 20  # decoded, at worst
 _PREFIX_BYTES = 16 << 10  # taken for the longest text where it cannot be found cheaply
@@ -37,19 +38,26 @@ def open_parquet(path: StrPath, int96_unit: str = "us") -> Iterator[pq.ParquetFi
 
 
 def write_parquet(table: pa.Table, file: BinaryIO, codec: str) -> None:
-    pq.write_table(table, file, compression=codec, use_dictionary=_repeating(table), write_batch_size=8192)
+    """Arrow would fill a dictionary for ids and measurements too, and then give up. Snappy is slowest on digests."""
+    distinct = _distinct_samples(table)
+    raw = {name for name, sample in distinct.items() if codec in _QUICK_CODECS and _barely_shrinks(sample, codec)}
+    repeating = [name for name in table.column_names if name not in distinct] if distinct else True
+    codecs = {name: "none" if name in raw else codec for name in table.column_names} if raw else codec
+    pq.write_table(table, file, compression=codecs, use_dictionary=repeating, write_batch_size=8192)
 
 
-def _repeating(table: pa.Table) -> bool | list[str]:
-    """The columns that a dictionary may shrink. Arrow would fill one for ids and measurements too, and then give up."""
-    if len(table) < _DICTIONARY_SAMPLE * 16 or any(pa.types.is_nested(dtype) for dtype in table.schema.types):
-        return True
-    sample = table.slice(len(table) // 2, _DICTIONARY_SAMPLE)
+def _distinct_samples(table: pa.Table) -> dict[str, pa.Array]:
+    """Some values of each column of a large, flat table in which they hardly repeat."""
+    if len(table) < _SAMPLE_ROWS * 16 or any(pa.types.is_nested(dtype) for dtype in table.schema.types):
+        return {}
+    columns = zip(table.column_names, table.slice(len(table) // 2, _SAMPLE_ROWS).columns, strict=True)
+    samples = {name: column.unique() for name, column in columns if column.type.id in _types.SIMPLE_TYPES}
+    return {name: sample for name, sample in samples.items() if len(sample) > 0.99 * _SAMPLE_ROWS}
 
-    def is_distinct(column: pa.ChunkedArray) -> bool:
-        return column.type.id in _types.SIMPLE_TYPES and len(column.unique()) > 0.99 * len(column)
 
-    return [name for name, column in zip(table.column_names, sample.columns, strict=True) if not is_distinct(column)]
+def _barely_shrinks(sample: pa.Array, codec: str) -> bool:
+    data = sample.buffers()[-1]
+    return pa.compress(data, codec).size > _BARELY_SMALLER * data.size
 
 
 def int96_columns(file: pq.ParquetFile) -> list[str]:
