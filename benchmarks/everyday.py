@@ -108,22 +108,29 @@ def expected_rows(job: str, source: Path, rows: int) -> int:
     return rows - JOBS[job].files * pc.sum(pc.match_substring_regex(texts, EMAIL), min_count=0).as_py()
 
 
+def timed(convert: Convert, job: str, source: Path, out_dir: str, rows: int) -> float:
+    with tempfile.TemporaryDirectory(dir=out_dir) as scratch:
+        started = time.perf_counter()
+        convert(job, source, out := Path(scratch, "out"))
+        seconds = time.perf_counter() - started
+        if (written := sum(pq.read_metadata(part).num_rows for part in out.glob("*.parquet"))) != rows:
+            raise ValueError(f"it wrote {written:,} rows, not {rows:,}")
+    return seconds
+
+
 def contest(name: str, jobs: list[str], data: Path, out_dir: str) -> dict[str, float]:
-    """The rate of each job in which every call wrote the right number of rows."""
+    """The rate of each job that the contestant gets right."""
     rates = {}
     with CONTESTANTS[name]() as convert:
         for job in (job for job in jobs if (name, job) not in CANNOT_READ):
-            totals, times, written = json.loads((data / f"{job}.json").read_text()), [], set()
-            for _ in range(2):
-                with tempfile.TemporaryDirectory(dir=out_dir) as scratch:
-                    started = time.perf_counter()
-                    convert(job, data / job, out := Path(scratch, "out"))
-                    times.append(time.perf_counter() - started)
-                    written.add(sum(pq.read_metadata(part).num_rows for part in out.glob("*.parquet")))
-            if written == {rows := expected_rows(job, data / job, totals["rows"])}:
-                rates[job] = totals["bytes"] / min(times) / 1e9
-            result = f"{rates[job]:.2f} GB/s" if job in rates else f"wrote {written} rows, not {rows}"
-            print(f"{name:10} {job:14} {totals['bytes'] / 1e9:4.1f} GB {min(times):6.2f} s  {result}", flush=True)
+            totals = json.loads((data / f"{job}.json").read_text())
+            rows, gigabytes = expected_rows(job, data / job, totals["rows"]), totals["bytes"] / 1e9
+            try:
+                seconds = min(timed(convert, job, data / job, out_dir, rows) for _ in range(2))
+                rates[job], result = gigabytes / seconds, f"{seconds:6.2f} s {gigabytes / seconds:6.2f} GB/s"
+            except Exception as error:
+                result = f"failed: {error!r:.200}"
+            print(f"{name:10} {job:14} {gigabytes:4.1f} GB {result}", flush=True)
     return rates
 
 
@@ -133,9 +140,9 @@ def show(rates: dict[str, dict[str, float]], jobs: list[str]) -> None:
     for job in jobs:
         found = {name: own[job] for name, own in rates.items() if job in own}
         cells = [f"{found[name]:.2f}" if name in found else "" for name in rates]
-        if (ours := found.pop("gdspipe", None)) and found:
+        if is_compared := bool((ours := found.pop("gdspipe", None)) and found):
             leads.append(ours / max(found.values()))
-            cells.append(f"{leads[-1]:.1f}x")
+        cells.append(f"{leads[-1]:.1f}x" if is_compared else "")
         print(f"| {JOBS[job].title} | {' | '.join(cells)} |")
     if leads:
         print(f"\nThe geometric mean against the best peer is {statistics.geometric_mean(leads):.2f}x.")
