@@ -1,5 +1,7 @@
 """Our frames to and from the pandas and cuDF frames that users see."""
 
+import contextlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -27,6 +29,23 @@ def from_pandas(frame: Any) -> pa.Table:
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"it returned a {type(frame).__name__}, not a DataFrame")
     return simplified(pa.Table.from_pandas(frame, preserve_index=False, nthreads=1))
+
+
+def keeping_maps(function: Callable[[Any], Any], fields: Iterable[pa.Field]) -> Callable[[Any], Any]:
+    """pandas shows a map as a list of pairs, which would come back as a list. These fields' maps stay maps."""
+    maps = [field for field in fields if field.type.num_fields and "map<" in str(field.type)]
+
+    def wrapped(given: Any) -> Any:
+        import pandas as pd
+
+        result = function(given)
+        for field in maps if isinstance(result, pd.DataFrame) else ():
+            with contextlib.suppress(KeyError, TypeError, pa.ArrowException):  # It is something else now.
+                column = pa.array(result[field.name], field.type)
+                result = result.assign(**{field.name: pd.arrays.ArrowExtensionArray(column)})
+        return result
+
+    return wrapped if maps else function
 
 
 def simplified(table: pa.Table) -> pa.Table:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import cloudpickle
-
 from gdspipe import _formats
 from gdspipe._engines.lane import BadData, PlanOutdated
 from gdspipe._errors import GdspipeError
@@ -18,6 +16,7 @@ from gdspipe._job.tasks import RowCounter, Sink, Stage, run_shard
 from gdspipe._model import Shard, SourceFile
 from gdspipe._placement import Assignment
 from gdspipe._plan.planner import Plan
+from gdspipe._runtime.pickling import dumps_with_code
 from gdspipe._runtime.workers import Call, Item, Work, Workers
 
 R = TypeVar("R")
@@ -51,7 +50,7 @@ def run_pass(
     stop_after: dict[int, int] = {}  # A file's shards after this start wait for the verdict on an earlier one.
     only_checked: set[int] = set()
     checker: Sink[Any] = RowCounter()
-    packed, packed_check = cloudpickle.dumps(stage), cloudpickle.dumps(replace(stage, sink=checker, keeping=None))
+    packed, packed_check = dumps_with_code(stage), dumps_with_code(replace(stage, sink=checker, keeping=None))
 
     def call_for(id: int) -> Call | None:
         shard = by_id[id]

@@ -160,8 +160,8 @@ class Run:
         whole_job = plan.binding.why_not_on_gpu
         if whole_job:
             self.observer.notice(f"All of this job is decoded on the host: {whole_job}.")
-        for text in () if whole_job else plan.binding.host_expressions:
-            self.observer.notice(f"Off the fast path: part of `{text}` is computed on the host.")
+        for text in () if whole_job else plan.binding.host_steps:
+            self.observer.notice(f"Off the fast path: {text}.")
         for layout, path in plan.catalog.layouts.items() if self.options.io == "gds" else ():
             packed = "it is compressed, transcoded or a JSON array" if is_sequential(layout) else None
             columns = (f"its column {name!r} {why}" for name, why in plan.binding.host_columns(layout).items())

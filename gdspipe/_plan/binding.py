@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from gdspipe._compute import gpu_holds, is_native
+from gdspipe._compute import gpu_holds
 from gdspipe._errors import DataError, GdspipeError, UsageError
 from gdspipe._expr import Stats
 from gdspipe._formats.hive import folder_values, partition_of
@@ -15,6 +15,7 @@ from gdspipe._formats.reading import Reading
 from gdspipe._messages import expand, listed
 from gdspipe._model import FOLDERS, Layout, ReadOptions
 from gdspipe._pipeline.builder import JoinTables
+from gdspipe._pipeline.operators.map import Call
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.storage import Fit
 from gdspipe._plan.catalog import Catalog
@@ -46,9 +47,6 @@ class Binding:
         for field in (*self.reading.schema, *self.stored_types, *(program.fields if program else ())):
             if not gpu_holds(field.type):
                 return f"cuDF has no type for column {field.name!r} ({field.type}; --columns leaves it out)"
-        for field in program.fields if program and program.has_map else ():
-            if not is_native(field.type.value_type if pa.types.is_fixed_size_list(field.type) else field.type):
-                return f"a Map takes a DataFrame, and cuDF's has no type for column {field.name!r} ({field.type})"
         return None
 
     def host_columns(self, layout: Layout) -> dict[str, str]:
@@ -57,10 +55,13 @@ class Binding:
         return {name: reason for name, reason in layout.host_columns if name in read}
 
     @property
-    def host_expressions(self) -> list[str]:
-        """The expressions that the GPU engine hands, in part, to pyarrow."""
+    def host_steps(self) -> Iterator[str]:
+        """What the GPU engine hands to pyarrow or pandas, each as a clause."""
         found = [self.reading.filter, *(self.program.expressions if self.program else ())]
-        return [expression.text for expression in found if expression and expression.visits_host]
+        yield from (f"part of `{each.text}` is computed on the host" for each in found if each and each.visits_host)
+        for step in self.program.chain.steps if self.program else ():
+            if isinstance(step, Call) and (field := step.pandas_only):
+                yield f"a Map is given pandas frames, since cuDF's cannot hold column {field.name!r} ({field.type})"
 
     def skips(self, catalog: Catalog, id: int) -> bool:
         """Whether the filter rules out a file by its folders."""

@@ -11,7 +11,7 @@ _PACK_FILES = 500
 _LEAST_BYTES = 8 << 20  # A smaller shard would cost more to dispatch and commit than to read.
 _MOST_BYTES = 512 << 20  # cuDF walks each dictionary page on one thread, and only a large call hides that wait.
 # cuDF calls the driver several times for each column of a shard, and the driver serves one lane at a time.
-_LEAST_COLUMN_BYTES = 192 << 10
+_LEAST_COLUMN_BYTES = 256 << 10
 _SHARDS_A_LANE = 2  # With a second shard, a lane that ends early has something to take over.
 _COMPRESSION_RATIO = 4  # This is usual for text. The true ratio is known only once a file has been unpacked.
 SHUFFLE_LANES = 8  # A shuffle's order depends on the shards, so they are then cut as for one GPU, on any cluster.

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from gdspipe._errors import GdspipeError
 from gdspipe._messages import listed
 from gdspipe._placement import Assignment, Placer
+from gdspipe._runtime import pickling
 from gdspipe._runtime.cluster import timeout_seconds
 from gdspipe._runtime.worker import Cancelled
 from gdspipe._runtime.workers import Finished, Member, Work
@@ -133,7 +134,7 @@ class Dispatch:
                 self._placer.release(assignment)
                 skipped = True
                 continue
-            ticket = self._session.call(address, self._label, pickle.dumps(call))
+            ticket = self._session.call(address, self._label, pickling.dumps(call))
             self._running[ticket] = assignment, self._members[address], time.monotonic()
             busy.add(assignment.shard)
         if not held:

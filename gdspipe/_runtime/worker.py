@@ -27,7 +27,7 @@ from gdspipe._hostname import Identity, identify
 from gdspipe._proof import fallback_cause
 from gdspipe._proof.settings import settle_reader_threads
 from gdspipe._proof.usage import Meter
-from gdspipe._runtime import dask_internals, tuning
+from gdspipe._runtime import dask_internals, pickling, tuning
 from gdspipe._store import store
 from gdspipe._topology import read_host
 
@@ -166,7 +166,7 @@ def execute(payload: bytes, lanes: int) -> bytes:
         result = _portable(error)
     finally:
         _rows_in_flight.pop(dask_internals.current_task(), None)
-    return pickle.dumps(result)
+    return pickling.dumps(result)
 
 
 def _portable(error: Exception) -> Exception:

@@ -145,6 +145,16 @@ def test_embeddings_go_through_a_fit_a_split_and_a_shuffle(ingest, tmp_path):
     assert job_notices(report) == []
 
 
+@pytest.mark.parametrize("declared", [True, False])
+def test_a_map_step_beside_a_map_column_takes_only_itself_to_the_host(rows_of, engine, declared):
+    table = table_of({"tags": ON_GPU["tags"], "nested": ON_GPU["nested"]})
+    step = ops.Map(lambda frame: frame.assign(id=frame["id"] * 2), schema=table.schema if declared else None)
+    found, report = rows_of(copies(parquet(table)), filter=KEPT, pipeline=Pipeline([step, ops.Clip("id", min=0)]))
+    assert found.equals(kept(table.set_column(0, "id", pc.multiply(table["id"], 2))))
+    assert any("a Map is given pandas frames" in notice for notice in report.notices) == (engine == "gpu")
+    assert not any("All of this job" in notice for notice in report.notices)
+
+
 @pytest.mark.gpu
 def test_long_values_are_written_in_small_row_groups(gpu_client, tmp_path):
     table = pa.table({"id": range(40_000), "text": [f"{n:05}" * 400 for n in range(40_000)]})

@@ -16,6 +16,7 @@ from gdspipe._formats.parquet.host import has_nanoseconds, int96_columns, open_p
 from gdspipe._formats.parquet.template import FooterTemplate, Sizes
 from gdspipe._formats.reading import Reading
 from gdspipe._model import Contents, Group, Layout
+from gdspipe._types import SIMPLE_TYPES
 
 _MOST_FOOTER_BYTES = 1 << 20  # A larger one gets no template, since twice its size is read from every file.
 _GPU_CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD", "LZ4", "LZ4_RAW", "GZIP"}
@@ -61,6 +62,8 @@ def layout_of(
 
 def _cudf_decodes(dtype: pa.DataType) -> bool:
     """Whether cuDF gives this type as its carrier, or as bytes that our kernels make that of."""
+    if dtype.id in SIMPLE_TYPES:
+        return True
     if isinstance(dtype, pa.BaseExtensionType):
         return _cudf_decodes(dtype.storage_type)
     inner = [dtype.field(place).type for place in range(dtype.num_fields)]

@@ -7,8 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from gdspipe._compute import Compute
 from gdspipe._compute.cpu import CpuCompute
-from gdspipe._compute.types import is_bytes, is_plain, simplest, types
+from gdspipe._compute.dataframes import keeping_maps
+from gdspipe._compute.types import is_bytes, is_native, is_plain, simplest, types
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._frame import Frame
 from gdspipe._messages import listed
@@ -35,12 +37,23 @@ class Call(External):
     function: Callable[[Any], Any]
     optional: frozenset[str] = frozenset()
     """Columns that the result may or may not have, because they were left out when serving."""
+    pandas_only: pa.Field | None = None
+    """A column that no cuDF DataFrame can have. With one, the function gets pandas frames on the GPU engine too."""
     essential = True
 
     def apply(self, batch: Batch) -> None:
-        compute, name = batch.compute, name_of(self.function)
+        compute, given = batch.compute, batch.frame(self.reads)
+        if self.pandas_only and compute.engine == "gpu":
+            result = compute.from_host(self._called(CpuCompute(), Frame.from_arrow(compute.to_host(given))).to_arrow())
+        else:
+            result = self._called(compute, given)
+        batch.added += max(0, result.num_rows - batch.rows)
+        batch.reset(result)  # No row can be traced to its file now.
+
+    def _called(self, compute: Compute, given: Frame) -> Frame:
+        name = name_of(self.function)
         try:
-            result = compute.call(self.function, batch.frame(self.reads))
+            result = compute.call(keeping_maps(self.function, self.writes), given)
         except (GdspipeError, MemoryError):
             raise
         except Exception as error:
@@ -56,8 +69,7 @@ class Call(External):
             )
         except GdspipeError as error:
             raise GdspipeError(f"In the result of Map({name}): {error} {advice}") from None
-        batch.added += max(0, result.num_rows - batch.rows)
-        batch.reset(Frame(pa.schema(self.writes), columns, result.num_rows))  # no row can be traced to its file now
+        return Frame(pa.schema(self.writes), columns, result.num_rows)
 
 
 @dataclass(frozen=True)
@@ -84,19 +96,24 @@ class Map(Operator):
             schema = _try_out(self.function, builder.schema) if self.schema is None else self.schema
         if not schema.names:
             raise UsageError("The function returns no column.")
-        reads, builder.types = tuple(builder.types), {}
+        given, builder.types = builder.schema, {}
         writes = tuple(pa.field(field.name, simplest(field.type)) for field in schema)
-        builder.add(Call(reads, writes, builder.key(), self.function))
+        pandas_only = next((field for field in (*given, *writes) if not _cudf_frame_holds(field.type)), None)
+        builder.add(Call(tuple(given.names), writes, builder.key(), self.function, pandas_only=pandas_only))
 
     def _as_data(self) -> Any:
         return {}  # A function is never stored.
+
+
+def _cudf_frame_holds(dtype: pa.DataType) -> bool:
+    return is_native(dtype.value_type if types.is_fixed_size_list(dtype) else dtype)
 
 
 def _try_out(function: Callable[[Any], Any], schema: pa.Schema) -> pa.Schema:
     advice = "Give the schema of its result as ops.Map(..., schema=), and it will not be tried."
     sample = pa.table([pa.repeat(_example(field.type), 2) for field in schema], schema=schema)
     try:
-        result = CpuCompute().call(function, Frame.from_arrow(sample)).schema
+        result = CpuCompute().call(keeping_maps(function, schema), Frame.from_arrow(sample)).schema
     except Exception as error:
         problem = f"{name_of(function)} was tried on two made-up pandas rows, and failed with {type(error).__name__}"
         raise UsageError(f"{problem}: {error}. {advice}") from error
