@@ -46,7 +46,7 @@ JOBS = {  # the dataset, how many of its files, and the timed runs
     "tsv": (TSV, 16, 3),
     "etl": (PARQUET, 16, 3),  # fill, clip, log, hash and write
     "small": (SMALL, 10_000, 3),
-    "recipe": (TSV, 4, 1),  # pipelines/criteo.yaml
+    "recipe": (TSV, 8, 1),  # pipelines/criteo.yaml
     "cold": (PARQUET, 16, 1),
 }
 

@@ -16,10 +16,7 @@ _Codec = plc.io.types.CompressionType
 _CODECS = {"snappy": _Codec.SNAPPY, "zstd": _Codec.ZSTD, "lz4": _Codec.LZ4, "gzip": _Codec.GZIP, "none": _Codec.NONE}
 _PAGE_BYTES, _PAGE_ROWS = 64 << 10, 10_000  # One warp compresses a page, so large ones leave most of the GPU idle.
 _CHUNK_BYTES = 16 << 20
-_LEAST_GROUP_ROWS, _MOST_GROUP_ROWS = (
-    5000,
-    1_000_000,
-)  # cuDF's unit of rows, and its default
+_LEAST_GROUP_ROWS, _MOST_GROUP_ROWS = 5000, 1_000_000  # cuDF's unit of rows, and its default
 _verdicts: dict[tuple[str, str], bool] = {}
 
 
