@@ -3,8 +3,8 @@
     python benchmarks/everyday.py DATA_DIR [--jobs wide ...] [--only gdspipe ...] [--out-dir /dev/shm] [--scale 1]
 
 DATA_DIR gets the files of everyday_data.py, and is kept. Each contestant has a process of its own, and they take turns.
-A figure is the better of two whole calls on a warm cluster, in GB/s of uncompressed text, or of stored Parquet and ORC.
-A result with the wrong number of rows gets no figure. The values are not compared here.
+A figure is the better of two whole calls on a warm cluster (one, if it took over 8 s), in GB/s of uncompressed text, or
+of stored Parquet and ORC. A result with the wrong number of rows gets no figure. The values are not compared here.
 """
 
 import argparse
@@ -126,7 +126,8 @@ def contest(name: str, jobs: list[str], data: Path, out_dir: str) -> dict[str, f
             totals = json.loads((data / f"{job}.json").read_text())
             rows, gigabytes = expected_rows(job, data / job, totals["rows"]), totals["bytes"] / 1e9
             try:
-                seconds = min(timed(convert, job, data / job, out_dir, rows) for _ in range(2))
+                if (seconds := timed(convert, job, data / job, out_dir, rows)) < 8:
+                    seconds = min(seconds, timed(convert, job, data / job, out_dir, rows))
                 rates[job], result = gigabytes / seconds, f"{seconds:6.2f} s {gigabytes / seconds:6.2f} GB/s"
             except Exception as error:
                 result = f"failed: {error!r:.200}"
