@@ -114,10 +114,14 @@ JOBS = {
     "corpus-jsonl": Job("Web pages, JSON Lines", "jsonl", _pages, 70_000, write_jsonl),
     "corpus-zstd": Job("The same in zstd", "jsonl.zst", _pages, 70_000, write_jsonl),
     "corpus-regex": Job(
-        "Parquet, with a regex", "parquet", _pages, 70_000, partial(pq.write_table, row_group_size=10**4)
+        "Web pages in Parquet, filtered by a regex",
+        "parquet",
+        _pages,
+        70_000,
+        partial(pq.write_table, row_group_size=10**4),
     ),
     "trips-parquet": Job("Taxi trips, Parquet", "parquet", trips, 3_000_000),
-    "spark-int96": Job("The same with INT96 times", "parquet", trips, 3_000_000, _write_int96),
+    "spark-int96": Job("The same with Spark's INT96 times", "parquet", trips, 3_000_000, _write_int96),
     "spark-map": Job("The same with a map", "parquet", trips_with_tags, 3_000_000),
     "trips-orc": Job("Taxi trips, ORC", "orc", trips, 3_000_000, _write_orc),
     "embeddings": Job("Embeddings of 768 floats", "parquet", embeddings, 60_000),
