@@ -7,7 +7,7 @@ from gdspipe._pipeline.operators.categorical import Categorify, HashBucket
 from gdspipe._pipeline.operators.join import Join
 from gdspipe._pipeline.operators.map import Map
 from gdspipe._pipeline.operators.numeric import Bucketize, Cast, Clip, FillMissing, Log1p, Normalize
-from gdspipe._pipeline.operators.relational import Derive, Drop, Filter, Select, SplitText
+from gdspipe._pipeline.operators.relational import Derive, Drop, Filter, Rename, Select, SplitText
 
 __all__ = [
     "Bucketize",
@@ -23,6 +23,7 @@ __all__ = [
     "Log1p",
     "Map",
     "Normalize",
+    "Rename",
     "Select",
     "SplitText",
 ]

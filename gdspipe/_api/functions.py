@@ -9,6 +9,7 @@ from gdspipe._errors import UsageError, plain_os_errors
 from gdspipe._job import ingest as ingesting
 from gdspipe._job.keywords import IngestOptions, PipelineOptions, SourceOptions, Sources
 from gdspipe._job.options import check_options
+from gdspipe._job.saving import free_folder
 from gdspipe._model import StrPath
 from gdspipe._pipeline.spec import Spec
 from gdspipe._report.report import Report
@@ -44,18 +45,23 @@ def read(
     sources: Sources,
     client: Client | None = None,
     pipeline: Pipeline | StrPath | None = None,
+    *,
+    save_fit: StrPath | None = None,
     **options: Unpack[PipelineOptions],
 ) -> DataFrame | dict[str, DataFrame]: ...
 def read(
     sources: Sources,
     client: Client | None = None,
     pipeline: Pipeline | StrPath | None = None,
+    *,
+    save_fit: StrPath | None = None,
     **options: Unpack[PipelineOptions],
 ) -> DataFrame | dict[str, DataFrame]:
     """Read `sources` now, into a Dask DataFrame that the workers hold: of cuDF partitions on GPUs, else of pandas ones.
 
     The rows, their order and the checks are those of `ingest`, and so are the `options` that concern reading. A
-    `pipeline` with a split gives a dict of frames, by subset.
+    `pipeline` with a split gives a dict of frames, by subset. `save_fit` names a new folder for its fit, which
+    `Pipeline.load` reads.
 
     `client` defaults to Dask's current one; the frame of any other is computed by `client.compute(frame)`. If a worker
     is lost later, whatever needs its partitions raises `gdspipe.GdspipeError`.
@@ -67,7 +73,9 @@ def read(
         raise UsageError(f"read() takes no {min(unwanted)}=: it writes nothing, and runs on the cluster of its client.")
     with plain_os_errors():
         checked = check_options(sources, options, None, _unwrapped(pipeline))
-        return read(checked, client or current_client(), Watcher())
+        if save_fit is not None and not checked.pipeline:
+            raise UsageError("save_fit= stores the fit of a pipeline, so it needs pipeline=.")
+        return read(checked, client or current_client(), Watcher(), None if save_fit is None else free_folder(save_fit))
 
 
 def _unwrapped(pipeline: Pipeline | StrPath | None) -> Spec | StrPath | None:

@@ -3,13 +3,21 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal, TypeVar
+
+import numpy as np
+import pyarrow as pa
 
 from gdspipe._errors import UsageError, plain_os_errors
 from gdspipe._job.pipelines import load_pipeline
+from gdspipe._job.saving import free_folder, save_fit
+from gdspipe._messages import suggestion
 from gdspipe._model import StrPath
 from gdspipe._pipeline.definition import Definition, checked_shuffle, checked_source, checked_step, name_of
 from gdspipe._pipeline.operators.base import Operator
+from gdspipe._pipeline.operators.categorical import RESERVED_IDS
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.serving import Server
 from gdspipe._pipeline.spec import Function, Spec
@@ -37,6 +45,7 @@ class Pipeline:
         operators = tuple(map(checked_step, steps))
         definition = Definition(operators, checked_split(split), checked_shuffle(shuffle), checked_source(source))
         self._spec = Spec(definition)
+        self._home: TemporaryDirectory[str] | None = None  # It holds the files of a fit on a frame.
 
     @classmethod
     def load(
@@ -58,13 +67,40 @@ class Pipeline:
             pipeline._spec = load_pipeline(path, functions, tables)
         return pipeline
 
+    def fit(self, frame: Any) -> "Pipeline":
+        """Return this pipeline fitted on a pandas, Arrow or cuDF frame, in this process and on the CPU.
+
+        With a split, the statistics come from the first subset. The fit is temporary; `save` keeps it.
+        """
+        from gdspipe._job.frames import fit_on_frame  # A server that only transforms never needs the readers.
+
+        fitted, home = Pipeline(), TemporaryDirectory(prefix="gdspipe-fit-")
+        with plain_os_errors():
+            fit_on_frame(Spec(self._spec.definition), frame, folder := Path(home.name, "fitted"))
+            fitted._spec, fitted._home = Spec.stored(folder, self._spec.functions), home
+        return fitted
+
+    def save(self, folder: StrPath) -> None:
+        """Store this fitted pipeline in a new folder, which `Pipeline.load` and `--fitted` read."""
+        with plain_os_errors():
+            save_fit(self._program, free_folder(folder))
+
+    def vocabulary(self, column: str) -> pa.Table:
+        """The `id`, `value` and `count` of each value of a categorified column. Ids 0 and 1 have no row."""
+        program = self._program
+        if not (program.fit and (step := program.encodings.get(column))):
+            raise UsageError(f"{column!r} is not a categorified column. {suggestion(str(column), program.encodings)}")
+        with plain_os_errors():
+            stored = program.fit.read_table(step.key).replace_schema_metadata()
+        return stored.add_column(0, "id", pa.array(np.arange(RESERVED_IDS, step.cardinality, dtype=np.int32)))
+
     @property
     def cardinalities(self) -> dict[str, int]:
         """The number of ids of each categorified column: the size of its embedding table."""
         return self._program.cardinalities
 
     def transform(self, frame: Rows) -> Rows:
-        """Preprocess a pandas, Arrow or cuDF frame as the training data was, and return the same kind.
+        """Preprocess a pandas, Arrow or cuDF frame, a dict or a list of dicts, and return the same kind.
 
         Filters, the split and the shuffle are skipped, so every row stays. The label may be left out.
         """
@@ -73,7 +109,7 @@ class Pipeline:
     @cached_property
     def _program(self) -> Program:
         if self._spec.fit is None:
-            raise UsageError("This pipeline is not fitted. Run it with gdspipe.ingest, then use Pipeline.load(out).")
+            raise UsageError("This pipeline is not fitted. Use fit(frame), or gdspipe.ingest and Pipeline.load(out).")
         return Program.fitted(self._spec.definition, self._spec.fit)
 
     @cached_property

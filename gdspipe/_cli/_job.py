@@ -20,6 +20,7 @@ job_options = stacked(
     option("--filter", metavar="EXPR", help="Keep the rows where this SQL condition is true."),
     option("--pipeline", metavar="FILE", help="Fit and apply this pipeline file."),
     option("--fitted", metavar="DIR", help="Apply the pipeline that the run in DIR fitted."),
+    option("--score", is_flag=True, help="With --fitted, keep every row in order: no filter, split or shuffle."),
     option("--compression", metavar="snappy|zstd|lz4|gzip|none", help="The output's codec. [default: snappy]"),
     option("--tables", metavar="stored|current", help="Which to join, if a table has changed since the fit."),
     option("--new-source", metavar="more|moved", help="Whether new files are more data, or the same again."),

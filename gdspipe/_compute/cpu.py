@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gdspipe._compute import text
+from gdspipe._compute import few_rows, text
 from gdspipe._compute.dataframes import from_pandas, to_pandas
 from gdspipe._compute.formula import Formula, run_formula
 from gdspipe._compute.hashing import GOLDEN, hash_keys, mix, shuffle_keys
@@ -126,6 +126,8 @@ class CpuCompute:
     def formulas(
         self, formulas: Sequence[Formula], columns: Sequence[pa.ChunkedArray], tallies: np.ndarray
     ) -> list[pa.ChunkedArray]:
+        if 0 < len(columns[0]) <= few_rows.MOST_ROWS and (results := few_rows.formulas(formulas, columns)):
+            return results
         return list(map(self._formula, formulas, columns, tallies))
 
     def _formula(self, formula: Formula, column: pa.ChunkedArray, tally: np.ndarray) -> pa.ChunkedArray:
@@ -157,6 +159,8 @@ class CpuCompute:
     def encode(
         self, indexes: Sequence[HostIndex], keys: Sequence[pa.ChunkedArray], tallies: np.ndarray
     ) -> list[pa.ChunkedArray]:
+        if max(map(len, keys)) <= few_rows.MOST_ROWS:
+            return few_rows.encode(indexes, keys, tallies)
         return list(map(self._encode, indexes, keys, tallies))
 
     def _encode(self, index: HostIndex, keys: pa.ChunkedArray, tally: np.ndarray) -> pa.ChunkedArray:

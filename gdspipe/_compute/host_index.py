@@ -37,6 +37,16 @@ class HostIndex:
             rows, places = rows[again], places[again] + 1
         return found
 
+    def find_one(self, key: object, hashed: int) -> int:
+        """The same for a Python value that is not null, and its hash."""
+        slots, known = self._table or self._built()
+        place = hashed & len(slots) - 1
+        while (candidate := slots.item(place)) >= 0:
+            if known.item(candidate) == hashed and self._keys[candidate].as_py() == key:
+                return candidate
+            place = place + 1 & len(slots) - 1
+        return -1
+
     def _built(self) -> tuple[np.ndarray, np.ndarray]:
         with self._lock:
             if self._table is None:

@@ -9,7 +9,7 @@ from functools import partial
 import pyarrow as pa
 
 from gdspipe._compute import Column
-from gdspipe._expr import arithmetic, logic, strings, times
+from gdspipe._expr import arithmetic, extraction, formatting, logic, strings, times
 from gdspipe._expr.casts import cast
 from gdspipe._expr.nodes import Node, Refusal, Scope, constant, make, run_column, simplified
 from gdspipe._expr.syntax import Syntax
@@ -89,6 +89,14 @@ FUNCTIONS: dict[str, Callable[..., Node]] = {
     "regexp_matches": strings.regexp_matches,
     "regexp_full_match": strings.regexp_full_match,
     "regexp_replace": strings.regexp_replace,
+    "regexp_extract": extraction.regexp_extract,
+    "split_part": extraction.split_part,
+    "md5": extraction.md5,
+    "list_extract": extraction.list_extract,
+    "list_contains": extraction.list_contains,
+    "strftime": formatting.strftime,
+    "strptime": formatting.strptime,
+    "make_date": times.make_date,
     **{name: partial(times.part, name) for name in times.PARTS},
     **{name: partial(times.part, part) for name, part in times.SYNONYMS.items()},
     "date_part": times.date_part,

@@ -17,14 +17,14 @@ _SPACES = " \u00a0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x2
 _FAR = 2**31 - 1
 
 
-def _text(node: Node) -> Node:
+def text_of(node: Node) -> Node:
     if not (types.is_string(node.dtype) or types.is_null(node.dtype)):
         raise Refusal(f"It needs text where it has {node.dtype}. Cast it, as in `x::VARCHAR`.")
     return cast(node, TEXT)
 
 
 def apply(function: str, dtype: pa.DataType, node: Node, *constants: Any) -> Node:
-    return make(_run_text, dtype, _text(node), data=(function, constants))
+    return make(_run_text, dtype, text_of(node), data=(function, constants))
 
 
 def _run_text(scope: Scope, node: Node) -> Column:
@@ -92,7 +92,7 @@ def right(node: Node, count: Node) -> Node:
 
 def replace(node: Node, old: Node, new: Node) -> Node:
     target, replacement = fixed(old, str, "The text to replace"), fixed(new, str, "The replacement")
-    return apply("replace", TEXT, node, target, replacement) if target else _text(node)
+    return apply("replace", TEXT, node, target, replacement) if target else text_of(node)
 
 
 def split(node: Node, separator: Node) -> Node:
@@ -126,7 +126,7 @@ def _run_append(scope: Scope, node: Node) -> Column:
     return result
 
 
-def _pattern(pattern: Node, options: Node | None, allowed: str) -> tuple[str, str]:
+def checked_pattern(pattern: Node, options: Node | None, allowed: str) -> tuple[str, str]:
     text, flags = fixed(pattern, str, "The pattern"), "" if options is None else fixed(options, str, "The options")
     if set(flags) - set(allowed):
         raise Refusal(f"The options of this regular expression are {', '.join(allowed)}, not {flags!r}.")
@@ -138,16 +138,16 @@ def _pattern(pattern: Node, options: Node | None, allowed: str) -> tuple[str, st
 
 
 def regexp_matches(node: Node, pattern: Node, options: Node | None = None) -> Node:
-    return _matching(node, _pattern(pattern, options, "is")[0])
+    return _matching(node, checked_pattern(pattern, options, "is")[0])
 
 
 def regexp_full_match(node: Node, pattern: Node, options: Node | None = None) -> Node:
-    return _matching(node, rf"\A(?:{_pattern(pattern, options, 'is')[0]})\z")
+    return _matching(node, rf"\A(?:{checked_pattern(pattern, options, 'is')[0]})\z")
 
 
 def _matching(node: Node, pattern: str) -> Node:
     if automaton(pattern) is None:
-        return host(_matches, logic.BOOL, _text(node), constants=(pattern,))
+        return host(_matches, logic.BOOL, text_of(node), constants=(pattern,))
     return apply("matches", logic.BOOL, node, pattern)
 
 
@@ -156,14 +156,14 @@ def _matches(column: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
 
 
 def regexp_replace(node: Node, pattern: Node, new: Node, options: Node | None = None) -> Node:
-    (text, flags), replacement = _pattern(pattern, options, "gis"), fixed(new, str, "The replacement")
+    (text, flags), replacement = checked_pattern(pattern, options, "gis"), fixed(new, str, "The replacement")
     if "g" not in flags:
         raise Refusal("regexp_replace is supported with the option 'g' only, which replaces every match.")
     try:
         _replace_all(pa.array([""]), text, replacement)
     except pa.ArrowInvalid as error:
         raise Refusal(f"{error}.") from None
-    return host(_replace_all, TEXT, _text(node), constants=(text, replacement))
+    return host(_replace_all, TEXT, text_of(node), constants=(text, replacement))
 
 
 def _replace_all(column: pa.ChunkedArray, pattern: str, replacement: str) -> pa.ChunkedArray:

@@ -43,6 +43,7 @@ def parse(text: str) -> Syntax:
     import sqlglot
 
     dialect = sqlglot.Dialect.get_or_raise("duckdb")
+    dialect.INDEX_OFFSET = 0  # Otherwise sqlglot rewrites a list's positions to count from 0, if it knows their type.
     try:
         tokens = dialect.tokenize(text)
         _disarm(tokens, sqlglot.TokenType)
@@ -51,11 +52,24 @@ def parse(text: str) -> Syntax:
             raise Refusal("Write one SQL expression, such as `fare > 0`.")
         return _convert(trees[0])
     except sqlglot.errors.SqlglotError as error:
+        if _is_valid(text):
+            raise Refusal("It is valid SQL, but not supported. docs/expressions.md lists what is.") from None
         found = (getattr(error, "errors", None) or [{}])[0].get("highlight")
         hint = f"near {found!r}" if found else "as it stands (is a quote left open?)"
         raise Refusal(f"It is not valid SQL {hint}. Put text in 'single' quotes and odd names in \"double\".") from None
     except RecursionError:
         raise Refusal(TOO_DEEP) from None
+
+
+def _is_valid(text: str) -> bool:
+    """Whether it is one expression once every word has its usual meaning, as `over` has in a window function."""
+    import sqlglot
+
+    try:
+        trees = sqlglot.Dialect.get_or_raise("duckdb").parse_into(sqlglot.exp.Condition, text)
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return False
+    return len(trees) == 1 and trees[0] is not None
 
 
 def _disarm(tokens: list[Any], kinds: Any) -> None:
@@ -97,6 +111,8 @@ def _convert_plain(tree: Any) -> Syntax:
             return Syntax("field", tree.expression.name, (_convert(tree.this),))
         case "Bracket" if len(tree.expressions) == 1 and tree.expressions[0].is_string:
             return Syntax("field", tree.expressions[0].name, (_convert(tree.this),))
+        case "Bracket" if len(tree.expressions) == 1 and type(tree.expressions[0]).__name__ != "Slice":
+            return _call("list_extract", _convert(tree.this), _convert(tree.expressions[0]))
         case "Literal":
             return Syntax("string" if tree.is_string else "number", tree.this)
         case "Boolean":

@@ -9,11 +9,12 @@ from gdspipe._compute import Array
 from gdspipe._compute.types import is_instant, types
 from gdspipe._expr import arithmetic
 from gdspipe._expr.casts import cast, is_nanoseconds, per_day
-from gdspipe._expr.nodes import Node, Numbers, Refusal, Scope, constant, fixed, make
+from gdspipe._expr.nodes import Node, Numbers, Refusal, Scope, both, constant, fixed, make
 from gdspipe._messages import suggestion
 
 INTERVAL, TIMESTAMP, BIGINT = pa.duration("us"), pa.timestamp("us"), pa.int64()
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
+_MOST_YEARS = 5_800_000  # of a date32
 _CLOCK = ("hour", "minute", "second")
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 _MICROSECONDS = {"microsecond": 1, "millisecond": 1000} | {unit: size * 10**6 for unit, size in _SECONDS.items()}
@@ -71,6 +72,13 @@ def _instant(node: Node) -> Node:
     if types.is_duration(node.dtype):
         raise Refusal("An interval has no calendar parts. Get its seconds with epoch().")
     return node if is_instant(node.dtype) else _microseconds(node)
+
+
+def as_timestamp(node: Node) -> Node:
+    """A date or a timestamp, in whole microseconds. Finer digits are cut off."""
+    if is_nanoseconds(node.dtype):
+        return make(_run_floor_divide, TIMESTAMP, node, data=1000)
+    return _microseconds(_instant(node))
 
 
 def _run_floor_divide(scope: Scope, node: Node) -> Numbers:
@@ -148,6 +156,20 @@ def _first_day(months: Array) -> Array:
     """The day since 1970 on which a month of `_months` starts."""
     years, month = (months - 2) // 12, (months - 2) % 12
     return years * 365 + years // 4 - years // 100 + years // 400 + (153 * month + 2) // 5 - 719468
+
+
+def make_date(year: Node, month: Node, day: Node) -> Node:
+    if odd := next((n for n in (year, month, day) if not (types.is_integer(n.dtype) or types.is_null(n.dtype))), None):
+        raise Refusal(f"It needs a whole number where it has {odd.dtype}.")
+    return make(_run_make_date, pa.date32(), *(cast(node, BIGINT) for node in (year, month, day)))
+
+
+def _run_make_date(scope: Scope, node: Node) -> Numbers:
+    (year, month, day), masks = zip(*map(scope.numbers, node.args), strict=True)
+    first, valid = _first_day(12 * year + month - 1), both(*masks)
+    bad = (month < 1) | (month > 12) | (day < 1) | (day > _first_day(12 * year + month) - first)
+    scope.check(bad | (year > _MOST_YEARS) | (year < -_MOST_YEARS), valid, "{}-{}-{} is not a date.", year, month, day)
+    return Numbers((first + day - 1).astype(np.int32), valid)
 
 
 def date_trunc(unit: Node, node: Node) -> Node:

@@ -1,4 +1,6 @@
-"""Read a source whole in this thread, by the same loop as any job. That is how a join gets its table."""
+"""Jobs that run in this thread, by the same loop as any other: reading a join's table, and fitting on a frame."""
+
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -7,9 +9,11 @@ from gdspipe._engines.reader import ShardReader
 from gdspipe._formats.reading import Findings
 from gdspipe._job.observer import Observer
 from gdspipe._job.run import Run
+from gdspipe._job.saving import save_fit
 from gdspipe._job.survey import list_files
 from gdspipe._journal import Journal
 from gdspipe._model import Reject, Shard
+from gdspipe._pipeline.builder import JoinTables
 from gdspipe._pipeline.program import Program
 from gdspipe._plan.options import Options
 from gdspipe._plan.planner import Plan
@@ -31,11 +35,28 @@ class _Silent(Watcher):
         """The caller reports what matters from the plan."""
 
 
-def read_here(options: Options) -> tuple[pa.Table, list[Reject], Plan]:
+def _started(options: Options, watcher: Watcher, tables: JoinTables) -> tuple[Run, Plan]:
     workers = InProcess()
-    run = Run(options, workers, Observer(options, workers, _Silent()))
+    run = Run(options, workers, Observer(options, workers, watcher))
     run.compare(list_files(workers, options), Journal(), {}, None)
-    run.begin(first := run.first_plan({}))
+    run.begin(first := run.first_plan(tables))
+    return run, first
+
+
+def fit_here(options: Options, tables: JoinTables, folder: Path) -> None:
+    run, first = _started(options, Watcher(), tables)
+
+    def save(plan: Plan, program: Program | None) -> None:
+        assert program
+        run.observer.notice(*program.notices)
+        save_fit(program, folder)
+
+    with run.cleanup:
+        run.execute(first, save)
+
+
+def read_here(options: Options) -> tuple[pa.Table, list[Reject], Plan]:
+    run, first = _started(options, _Silent(), {})
 
     def collect(plan: Plan, program: Program | None) -> tuple[pa.Table, list[Reject], Plan] | Findings:
         if isinstance(shards := run.over(plan, "read", TableSink(), run.journal.live), Findings):

@@ -49,6 +49,7 @@ class PipelineOptions(SourceOptions, total=False):
     """Those of `read`, which may apply a fitted pipeline."""
 
     fitted: StrPath | None
+    score: bool | None
     tables: Literal["stored", "current"] | None
 
 

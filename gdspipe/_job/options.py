@@ -32,7 +32,12 @@ def check_options(
     given: JsonObject = {name: value for name, value in keywords.items() if value is not None}
     for name, value in given.items():
         check_keyword(name, value)
-    if spec := _pipeline(pipeline, given.get("fitted"), given.get("tables")):
+    spec = _pipeline(pipeline, given.get("fitted"), given.get("tables"))
+    if given.get("score"):
+        if not (spec and spec.fit):
+            raise UsageError("--score applies a pipeline that is fitted already, so it needs --fitted.")
+        spec = spec.for_scoring()
+    if spec:
         stored = spec.source_options
         if spec.fit and stored.get("format") in _formats.OLD_NAMES:
             stored["format"] = _formats.OLD_NAMES[stored["format"]]

@@ -5,6 +5,7 @@ import functools
 import itertools
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gdspipe._compute.dataframes import to_cudf, to_exact_pandas
@@ -14,6 +15,7 @@ from gdspipe._errors import GdspipeError
 from gdspipe._frame import Frame
 from gdspipe._job.commit import Committer, Receipt, transform
 from gdspipe._job.run import Run
+from gdspipe._job.saving import save_fit
 from gdspipe._job.start import started
 from gdspipe._model import Shard
 from gdspipe._pipeline.program import Program
@@ -51,12 +53,12 @@ class FrameSink:
         return Receipt(commit, reader.left_out, subsets)
 
 
-def read(options: Options, client: Client, watcher: Watcher) -> Any:
+def read(options: Options, client: Client, watcher: Watcher, fit_folder: Path | None) -> Any:
     with started(options, client, watcher, keeps_rows=True) as (run, plan, session):
-        return run.execute(plan, functools.partial(_frames, run, session))
+        return run.execute(plan, functools.partial(_frames, run, session, fit_folder))
 
 
-def _frames(run: Run, session: Session, plan: Plan, program: Program | None) -> Any:
+def _frames(run: Run, session: Session, fit_folder: Path | None, plan: Plan, program: Program | None) -> Any:
     """Shards whose worker is lost before Dask has their partitions are read again."""
     partitions, committer, shards = Partitions(session, plan.binding.schema), Committer(run), run.journal.live
     sink = FrameSink(program, partitions.token, partitions.on_gpu, -(-len(session.members) // max(1, len(shards))))
@@ -78,5 +80,7 @@ def _frames(run: Run, session: Session, plan: Plan, program: Program | None) -> 
                 "The frame may not fit in their memory: read fewer columns= or rows, or add workers."
             )
     run.observer.notice(*committer.final_notices(plan, committer.totals(plan), program))
+    if program and fit_folder:
+        save_fit(program, fit_folder)
     frames = partitions.frames([shard.id for shard in shards], plan.binding.subsets)
     return frames.get("", frames)

@@ -29,6 +29,8 @@ class Definition:
     """The file and line of each step, by number, and of "split"."""
     folder: Path = Path()
     """Where a join looks first for its table."""
+    scoring: bool = False
+    """Whether filters, the split and the shuffle are skipped. That is a way to use a fit, and is not stored with it."""
 
     def place(self, number: int) -> str:
         return self.places.get(number) or f"Step {number + 1} ({name_of(self.steps[number])})"

@@ -1,7 +1,6 @@
 """The pipeline's side of fitting: which statistics can share a pass, and the rows that each must see."""
 
 import itertools
-import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +14,6 @@ from gdspipe._frame import SUBSET, Frame
 from gdspipe._pipeline.program import Program, subset
 from gdspipe._pipeline.steps import Batch, Chain, ColumnStep, Pending, Step
 from gdspipe._pipeline.storage import Fit, SourceFacts
-from gdspipe._store import store
 
 Observe = Callable[[Pending, Any], None]
 """Takes a step, and the state that its statistic has made of one batch."""
@@ -24,10 +22,7 @@ Observe = Callable[[Pending, Any], None]
 def start_fit(program: Program, folder: Path, facts: SourceFacts) -> Fit:
     """A fit in the empty `folder`, with all that is known before any pass. One that exists already is copied there."""
     if program.fit:
-        for path in store.matches(program.fit.folder, "*.arrow"):
-            with store.open_for_arrow(path) as table, store.create(folder / os.path.basename(path)) as copy:
-                table.download(copy)
-        return replace(program.fit, folder=folder)
+        return program.fit.copied(folder)
     fit, statistics = Fit(folder, uuid.uuid4().hex, program.inputs, {}, facts), {}
     for step in program.external:
         statistics[step.key], rows = step.to_store()

@@ -20,7 +20,7 @@ from gdspipe._pipeline.operators.join import Lookup
 from gdspipe._pipeline.operators.map import Call
 from gdspipe._pipeline.operators.numeric import fuse
 from gdspipe._pipeline.split import Split
-from gdspipe._pipeline.steps import Batch, Chain, Evaluate, External, Keep, Step
+from gdspipe._pipeline.steps import Alias, Batch, Chain, Evaluate, External, Keep, Step
 from gdspipe._pipeline.storage import Fit, Tables
 
 
@@ -47,7 +47,7 @@ class Program:
     @classmethod
     def build(cls, definition: Definition, builder: Builder, fit: Fit | None = None) -> Program:
         inputs, split, lines = builder.schema, None, []
-        if definition.split:
+        if definition.split and not definition.scoring:
             with checks.located(definition.places.get("split", "The split")):
                 split = Split.bind(definition.split, inputs)
             lines.append(split.describe())
@@ -56,10 +56,15 @@ class Program:
             with checks.located(definition.place(number)):
                 operator._bind(builder)
             steps = builder.steps[done:]
+            if definition.scoring:
+                kept = (step for step in steps if not isinstance(step, Keep))
+                builder.steps[done:] = [replace(s, is_scoring=True) if isinstance(s, Call) else s for s in kept]
+                if steps and not builder.steps[done:]:
+                    continue
             on_host = any(step.expression.visits_host for step in steps if isinstance(step, Evaluate | Keep))
             note = " [computed on the host, on either engine]" if on_host else ""
             lines.append(f"{name_of(operator)} {operator._describe(names, steps)}{note}")
-        if definition.shuffle:
+        if definition.shuffle and not definition.scoring:
             lines.append(f"shuffle within each part (seed={definition.shuffle['seed']})")
         chain = Chain.toward(builder.types, fuse(Chain.toward(builder.types, builder.steps).steps))
         external = tuple(step for step in builder.steps if isinstance(step, External))
@@ -91,7 +96,7 @@ class Program:
 
     @property
     def shuffle_seed(self) -> int | None:
-        return self.definition.shuffle["seed"] if self.definition.shuffle else None
+        return self.definition.shuffle["seed"] if self.definition.shuffle and not self.definition.scoring else None
 
     @property
     def fields(self) -> list[pa.Field]:
@@ -106,9 +111,19 @@ class Program:
         return [*found, *(self.split.expressions if self.split else ())]
 
     @property
-    def cardinalities(self) -> dict[str, int]:
-        found = {step.reads[0]: step.cardinality for step in self.chain.steps if isinstance(step, Encode)}
+    def encodings(self) -> dict[str, Encode]:
+        """The step that categorified each such column of the output."""
+        found: dict[str, Encode] = {}
+        for step in self.chain.steps:
+            if isinstance(step, Encode):
+                found[step.reads[0]] = step
+            elif isinstance(step, Alias) and step.reads[0] in found:
+                found[step.writes[0].name] = found.pop(step.reads[0])
         return {name: found[name] for name in self.schema.names if name in found}
+
+    @property
+    def cardinalities(self) -> dict[str, int]:
+        return {name: step.cardinality for name, step in self.encodings.items()}
 
     @property
     def notices(self) -> list[str]:
@@ -186,6 +201,10 @@ class Program:
             applied.frames[name], added = self._output(batch), added + batch.added
             add_unseen(applied.unseen, batch.unseen)
         return replace(applied, added=added)
+
+    def transform(self, compute: Compute, frame: Frame) -> Frame:
+        """Just the steps, on a frame that has the types of `inputs` already."""
+        return self._output(self.chain.run(compute, frame, self.tables))
 
     def with_subsets(self, compute: Compute, frame: Frame) -> tuple[Frame, Array | None]:
         """The conformed frame and, with a split, the number of each row's subset."""

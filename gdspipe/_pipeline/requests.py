@@ -18,6 +18,8 @@ from gdspipe._pipeline.storage import SourceFacts
 from gdspipe._text import shapes, values
 from gdspipe._types import cast_column
 
+_PYTHON_TYPES = {pa.int64().id: int, pa.float64().id: float, pa.string().id: str}
+
 
 class RequestReader:
     def __init__(self, options: JsonObject, facts: SourceFacts) -> None:
@@ -26,9 +28,12 @@ class RequestReader:
         self._options, self._facts = ReadOptions(null=nulls, decimal=mark, date_format=date_format), facts
 
     def column(self, given: Any, field: pa.Field) -> pa.ChunkedArray:
-        """A pandas, cuDF or Arrow column in its stored type."""
+        """A pandas, cuDF or Arrow column, or a list of values, in its stored type."""
         try:
-            column = _as_arrow(given).combine_chunks()
+            arrow = _of_values(given, field.type) if isinstance(given, list) else _as_arrow(given)
+            if arrow.type == field.type and not self._options.null:
+                return arrow
+            column = arrow.combine_chunks()
             if markers := self._options.null:
                 marked = pa.chunked_array([column.cast(simplest(column.type))])
                 nulls = shapes.typed_markers(markers, marked.type)
@@ -86,10 +91,18 @@ class RequestReader:
         raise DataError(f"{others.drop_null()[0].as_py()!r} is not spelled as in the data that it was fitted on")
 
 
+def _of_values(values: list[Any], wanted: pa.DataType) -> pa.ChunkedArray:
+    """Inferring a type is slow. Told one, Arrow would truncate floats, so it is told only if the values have it."""
+    kind = _PYTHON_TYPES.get(wanted.id)
+    if all(value is None or type(value) is kind for value in values):
+        return pa.chunked_array([pa.array(values, wanted, from_pandas=True)])
+    return _as_arrow(values)
+
+
 def _as_arrow(given: Any) -> pa.ChunkedArray:
     if not isinstance(given, pa.Array | pa.ChunkedArray):
         try:
-            given = given.to_arrow() if hasattr(given, "to_arrow") else pa.array(given, from_pandas=True)
+            given = given.to_arrow() if hasattr(type(given), "to_arrow") else pa.array(given, from_pandas=True)
         except (pa.ArrowInvalid, pa.ArrowTypeError):  # numbers beside words such as NA, as text would have them
             if not all(isinstance(value, str | int | float | None) for value in given):
                 raise

@@ -42,7 +42,11 @@ class Spec:
     def restored(self, folder: Path, current: Mapping[str, CurrentTable]) -> "Spec":
         """This pipeline as it is fitted in `folder`, joining any `current` tables in place of the stored ones."""
         stored = Spec.stored(folder, self.functions)
-        return replace(stored, fit=stored.fit and replace(stored.fit, current=current))
+        definition = replace(stored.definition, scoring=self.definition.scoring)
+        return Spec(definition, stored.fit and replace(stored.fit, current=current))
+
+    def for_scoring(self) -> "Spec":
+        return replace(self, definition=replace(self.definition, scoring=True))
 
     @property
     def functions(self) -> list[Function]:
@@ -55,7 +59,9 @@ class Spec:
     @property
     def source_options(self) -> JsonObject:
         """The keywords of `ingest` that the pipeline's `source` sets, and those that its fit was made with."""
-        return {**self.definition.source, **(self.fit.source.options if self.fit else {})}
+        skipped = ("filter", "columns") if self.definition.scoring else ()  # Either may name the label.
+        given = {name: value for name, value in self.definition.source.items() if name not in skipped}
+        return given | (self.fit.source.options if self.fit else {})
 
     def fingerprints(self, table_digests: Mapping[int, str] | None = None) -> dict[str, str]:
         """Digests of all that decides the rows, by their names in the journal. Only format 1 took in the tables."""

@@ -105,6 +105,16 @@ class Evaluate(Step):
 
 
 @dataclass(frozen=True)
+class Alias(Step):
+    def apply(self, batch: Batch) -> None:
+        batch.put(self.writes[0], batch.columns[self.reads[0]])
+
+    @property
+    def only_converts(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
 class Keep(Step):
     expression: Bound
     essential = True

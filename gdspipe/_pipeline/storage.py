@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
 import threading
 import uuid
 import weakref
@@ -102,6 +103,13 @@ class Fit:
         if (table.schema.metadata or {}).get(b"gdspipe.fit") != self.token.encode():
             raise GdspipeError(f"{self.path(key)} belongs to another fit than the one in use. Load the pipeline again.")
         return table
+
+    def copied(self, folder: Path) -> Fit:
+        """This fit, with its tables in another folder. That gets no manifest."""
+        for path in store.matches(self.folder, "*.arrow"):
+            with store.open_for_arrow(path) as table, store.create(folder / os.path.basename(path)) as copy:
+                table.download(copy)
+        return replace(self, folder=folder)
 
     def write_manifest(self, definition: JsonObject) -> None:
         manifest: JsonObject = {"version": self.version, "hash_version": hashing.VERSION, "token": self.token}

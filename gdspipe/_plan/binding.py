@@ -60,7 +60,9 @@ class Binding:
         found = [self.reading.filter, *(self.program.expressions if self.program else ())]
         yield from (f"part of `{each.text}` is computed on the host" for each in found if each and each.visits_host)
         for step in self.program.chain.steps if self.program else ():
-            if isinstance(step, Call) and (field := step.pandas_only):
+            if isinstance(step, Call) and step.is_scoring:
+                yield "a Map is given pandas frames, as it is by `transform`"
+            elif isinstance(step, Call) and (field := step.pandas_only):
                 yield f"a Map is given pandas frames, since cuDF's cannot hold column {field.name!r} ({field.type})"
 
     def skips(self, catalog: Catalog, id: int) -> bool:

@@ -44,5 +44,6 @@ class Options:
     def deciding_rows(self) -> JsonObject:
         """The options that a repeated command may not change, as the journal has them. Unset ones are left out."""
         found = dataclasses.asdict(self.read) | {"columns": self.columns, "filter": self.filter and self.filter.text}
-        found |= self.pipeline.fingerprints() if self.pipeline else {}
+        if self.pipeline:
+            found |= {**self.pipeline.fingerprints(), "score": self.pipeline.definition.scoring or None}
         return json.loads(json.dumps({name: value for name, value in found.items() if value not in (None, ())}))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gdspipe._compute import host_index
+from gdspipe._compute import few_rows, host_index
 from gdspipe._compute.cpu import CpuCompute
 from tests.compute.lane import download, gpu_streams, reference_hash, upload
 
@@ -70,11 +70,13 @@ def test_encode(compute, keys, size):
     assert tally == [1, len(keys) - size - 1]
 
 
-def test_equal_hashes_do_not_make_equal_keys(monkeypatch):
-    monkeypatch.setattr(host_index, "hash_keys", lambda keys: np.full(len(keys), 7, np.uint64))
+@pytest.mark.parametrize("repeats", [1, 20])
+def test_equal_hashes_do_not_make_equal_keys(monkeypatch, repeats):
+    for module in (host_index, few_rows):
+        monkeypatch.setattr(module, "hash_keys", lambda keys: np.full(len(keys), 7, np.uint64))
     compute = CpuCompute()
     index = compute.index(upload(compute, [str(n) for n in range(100)]))
-    assert encoded(compute, index, ["99", "x", "0"])[0] == [101, 1, 2]
+    assert encoded(compute, index, ["99", "x", "0"] * repeats)[0] == [101, 1, 2] * repeats
 
 
 def test_count(compute, keys):

@@ -97,8 +97,18 @@ date_diff('hour', ts, later); date_diff('year', ts, later); to_timestamp(i); hou
 to_timestamp(e); meta.id; meta.tag.name; META.ID + 1; meta['id']; (meta).id IS NULL; "Odd Name" + I; "odd name"; tags
 'it''s'
 ns - ts; ns + INTERVAL 1 DAY; ns::DATE; day(ns); hour(ns); date_trunc('day', ns); TRY_CAST(e AS UTINYINT)
+regexp_extract(s, '[a-z]+'); regexp_extract(t, '(a)|(b)', 2); regexp_extract(s, '(?P<n>[(A])(?:b)(c)', 2, 'i')
+regexp_extract(s, 'b', 'i'); regexp_extract(t, '(?s)\\((x)|a(.)', 2); split_part(t, '|', 2); split_part(t, '|', -1)
+split_part(s, 'b', 9); split_part(s, 'b', 0); split_part(t, '||', 1); md5(s); md5('a'); tags[1]; tags[-1]; tags[0]
+tags[j]; tags[z + 1]; list_extract(tags, 2); string_split(t, '|')[2]; list_contains(tags, 'a')
+list_contains(tags, t); list_contains(tags, NULL); make_date(2000 + i, 2, 28); make_date(i + 8, 12, z + 29)
+make_date(2024, 2, 29); CASE WHEN j > 0 THEN make_date(2024, j, 1) END; strftime(day, '%Y-%m-%d is %a %A')
+strftime(ts, '%y%j %H:%M:%S.%f %I%p %b %B %w 100%%'); strftime(zoned, '%H'); strftime(ns, '%S.%f')
+strptime(strftime(ts, '%d/%m/%Y'), '%d/%m/%Y'); strptime(strftime(ts, '%b %d %y %I:%M %p'), '%b %d %y %I:%M %p')
+strptime('2024-01-05 10:00:01.5 +0530', '%Y-%m-%d %H:%M:%S.%f %z'); strptime(' 202402 ', '%Y%m')
 """
 FAULTS = """
+make_date(2023, 2, 28 + z); make_date(2023, j, 1); strptime(iso, '%Y-%m-%d'); strptime(t, '%Y-%m')
 big + 1; big - 1; big * 2; -big; abs(big); big // -1; tiny + 1; tiny * tiny; byte - 1; -byte; ubig + 1; ubig * 2; i // z
 i % z; e // z; big::INT; d::INT; i::UTINYINT; ubig::BIGINT; (e * 1e300)::FLOAT; numeral::INT; iso::DATE
 m::DECIMAL(2, 1); d::DECIMAL(9, 2)

@@ -56,6 +56,19 @@ def test_same_faults(theirs, text):
     assert ours(CPU, text) is theirs(text) is FAULT
 
 
+@pytest.mark.parametrize(
+    "text", ["xs[n]", "fixed[n]", "list_contains(xs, x)", "list_contains(xs, 1)", "list_contains(fixed, n)"]
+)
+def test_lists_with_nulls_and_nan(theirs, text):
+    rng, choices = np.random.default_rng(0), np.array([None, float("nan"), -0.0, 0.0, 1.0, 2.5])
+    lists = [None if size == 4 else rng.choice(choices, size).tolist() for size in rng.integers(0, 5, 300)]
+    fixed = pa.FixedSizeListArray.from_arrays(rng.integers(-3, 3, 600), 2, mask=pa.array(rng.random(300) < 0.2))
+    table = pa.table(
+        {"xs": lists, "fixed": fixed, "x": rng.choice(choices, 300).tolist(), "n": rng.integers(-4, 5, 300)}
+    )
+    agree(ours(CPU, text, table[7:]), theirs(text, table[7:]))
+
+
 @pytest.mark.parametrize("form", ["{} * {}", "{} / {}", "coalesce({}, {})"])
 def test_every_pair_of_number_types(theirs, form):
     types = [pa.int8(), pa.int32(), pa.int64(), pa.uint8(), pa.uint32(), pa.uint64(), pa.float32(), pa.float64()]

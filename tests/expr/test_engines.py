@@ -100,12 +100,24 @@ def test_syntax_errors_need_no_schema(text):
         ("regexp_matches(s, '(')", "Invalid regular expression"),
         ("d::VARCHAR", "no cast from double to string"),
         ("ubig + i", "Cast both"),
+        ("s[1]", "needs a list"),
+        ("tags[d]", "whole number"),
+        ("strftime(ts, '%c')", "%c is not supported"),
+        ("strptime(s, '%H')", "needs one year and one month"),
         ("1 // 0", "divides by zero"),
     ],
 )
 def test_mistakes_are_found_at_binding(text, message):
     with pytest.raises(UsageError, match=message):
         parse(text).bind(TABLE.schema)
+
+
+@pytest.mark.parametrize(
+    "text", ["lag(i) over (order by j)", "sum(i) filter (where b)", "tags[1:2]", "s COLLATE nocase"]
+)
+def test_valid_sql_that_is_not_supported_is_called_that(text):
+    with pytest.raises(UsageError, match="not supported"):
+        parse(text)
 
 
 def test_names_that_differ_only_in_case():

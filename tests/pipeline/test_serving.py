@@ -60,8 +60,8 @@ def test_a_value_of_the_wrong_type_names_its_column(fitted, wrong):
 def test_wrong_use(fitted):
     with pytest.raises(UsageError, match="lacks: at, item"):
         fitted.transform(pd.DataFrame([ROW]).drop(columns=["item", "at"]))
-    with pytest.raises(UsageError, match="not dict"):
-        fitted.transform(ROW)
+    with pytest.raises(UsageError, match="not tuple"):
+        fitted.transform((ROW,))
     with pytest.raises(UsageError, match="not fitted"):
         Pipeline([ops.Log1p("x")]).transform(pd.DataFrame([ROW]))
 

@@ -8,6 +8,7 @@ OPERATORS: dict[str, type[Operator]] = {
     "derive": relational.Derive,
     "select": relational.Select,
     "drop": relational.Drop,
+    "rename": relational.Rename,
     "cast": numeric.Cast,
     "fill_missing": numeric.FillMissing,
     "clip": numeric.Clip,

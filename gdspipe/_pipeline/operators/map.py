@@ -1,10 +1,12 @@
 """`ops.Map`: a user's function from DataFrame to DataFrame."""
 
 import decimal
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gdspipe._compute import Compute
@@ -39,11 +41,13 @@ class Call(External):
     """Columns that the result may or may not have, because they were left out when serving."""
     pandas_only: pa.Field | None = None
     """A column that no cuDF DataFrame can have. With one, the function gets pandas frames on the GPU engine too."""
+    is_scoring: bool = False
+    """Every row must then stay, in its place. That is checked on pandas frames."""
     essential = True
 
     def apply(self, batch: Batch) -> None:
         compute, given = batch.compute, batch.frame(self.reads)
-        if self.pandas_only and compute.engine == "gpu":
+        if (self.pandas_only or self.is_scoring) and compute.engine == "gpu":
             result = compute.from_host(self._called(CpuCompute(), Frame.from_arrow(compute.to_host(given))).to_arrow())
         else:
             result = self._called(compute, given)
@@ -51,9 +55,9 @@ class Call(External):
         batch.reset(result)  # No row can be traced to its file now.
 
     def _called(self, compute: Compute, given: Frame) -> Frame:
-        name = name_of(self.function)
+        name, function = name_of(self.function), in_order(self.function) if self.is_scoring else self.function
         try:
-            result = compute.call(keeping_maps(self.function, self.writes), given)
+            result = compute.call(keeping_maps(function, self.writes), given)
         except (GdspipeError, MemoryError):
             raise
         except Exception as error:
@@ -139,3 +143,29 @@ def _example(dtype: pa.DataType) -> pa.Scalar:
     if is_plain(dtype):
         return pa.scalar(True if types.is_boolean(dtype) else 1, dtype)
     return pa.scalar("1" if is_bytes(simplest(dtype)) else None, dtype)
+
+
+def in_order(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A Map may sort its rows, but each answer must stay beside its request."""
+
+    @functools.wraps(function, assigned=("__name__",), updated=())
+    def ordered(frame: Any) -> Any:
+        given, result = frame.copy(), function(frame)
+        if not hasattr(result, "columns"):
+            return result
+        if len(result) != len(given):
+            raise GdspipeError("An ops.Map changed the number of rows, but scoring must keep every row.")
+        if not result.index.equals(given.index) and np.array_equal(np.sort(result.index), given.index):
+            return result.sort_index()
+        for name in given.columns.intersection(result.columns) if len(given) > 1 else ():
+            before, after = (each[name].astype(str).fillna("").tolist() for each in (given, result))
+            if before == after and len(set(before)) == len(before):
+                break
+            if before != after and sorted(before) == sorted(after):
+                raise GdspipeError(
+                    f"Map({name_of(function)}) reordered its rows and dropped their index, so scoring cannot tell "
+                    "which is which. Keep the index that the function is given."
+                )
+        return result
+
+    return ordered
