@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from gdspipe._compute.protocol import Compute
-from gdspipe._compute.types import is_native, is_number, is_plain, simplest
+from gdspipe._compute.types import holds_map, is_native, is_number, is_plain, simplest
 from gdspipe._frame import Frame
 
 
@@ -33,7 +33,7 @@ def from_pandas(frame: Any) -> pa.Table:
 
 def keeping_maps(function: Callable[[Any], Any], fields: Iterable[pa.Field]) -> Callable[[Any], Any]:
     """pandas shows a map as a list of pairs, which would come back as a list. These fields' maps stay maps."""
-    maps = [field for field in fields if field.type.num_fields and "map<" in str(field.type)]
+    maps = [field for field in fields if holds_map(field.type)]
 
     def wrapped(given: Any) -> Any:
         import pandas as pd

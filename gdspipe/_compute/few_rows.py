@@ -4,7 +4,7 @@ A call of NumPy takes a few microseconds however short its arrays are, so the co
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,19 +13,16 @@ import pyarrow as pa
 from gdspipe._compute.formula import Formula, run_formula
 from gdspipe._compute.hashing import hash_keys
 from gdspipe._compute.host_index import HostIndex
-from gdspipe._compute.kernels import Shape, shape_of
+from gdspipe._compute.kernels import shape_of
 
 MOST_ROWS = 16
 
 
 def formulas(given: Sequence[Formula], columns: Sequence[pa.ChunkedArray]) -> list[pa.ChunkedArray] | None:
     """None if there is something to tally, since the stacked columns cannot tell whose it is."""
-    places: dict[Shape, list[int]] = defaultdict(list)
-    for place, formula in enumerate(given):
-        places[shape_of(formula)].append(place)
     results: dict[int, pa.ChunkedArray] = {}
     tally, rows = np.zeros(2, np.int64), len(columns[0])
-    for alike in places.values():
+    for alike in _places_by_kind(map(shape_of, given)):
         formula, stacked = _stacked([given[place] for place in alike], rows), _joined([columns[p] for p in alike])
         valid = stacked.is_valid().to_numpy(zero_copy_only=False)
         values = np.frombuffer(stacked.buffers()[1], formula.source, len(stacked))
@@ -35,19 +32,23 @@ def formulas(given: Sequence[Formula], columns: Sequence[pa.ChunkedArray]) -> li
 
 
 def encode(indexes: Sequence[HostIndex], keys: Sequence[pa.ChunkedArray], tallies: np.ndarray) -> list[pa.ChunkedArray]:
-    places: dict[int, list[int]] = defaultdict(list)
-    for place, column in enumerate(keys):
-        places[column.type.id].append(place)
     ids: list[list[int]] = [[] for _ in keys]
-    for alike in places.values():
+    for alike in _places_by_kind(column.type.id for column in keys):
         stacked = _joined([keys[place] for place in alike])
         owners = (place for place in alike for _ in range(len(keys[place])))
-        for place, key, hashed in zip(
-            owners, stacked.to_pylist(), hash_keys(pa.chunked_array([stacked])).tolist(), strict=True
-        ):
+        hashes = hash_keys(pa.chunked_array([stacked])).tolist()
+        for place, key, hashed in zip(owners, stacked.to_pylist(), hashes, strict=True):
             ids[place].append(0 if key is None else indexes[place].find_one(key, hashed) + 2)
     tallies += [(own.count(0), own.count(1)) for own in ids]
     return list(_parted(pa.array([id for own in ids for id in own], pa.int32()), list(map(len, ids))))
+
+
+def _places_by_kind(kinds: Iterable[Hashable]) -> Iterable[list[int]]:
+    """The positions of the columns that can be stacked together."""
+    places: dict[Hashable, list[int]] = defaultdict(list)
+    for place, kind in enumerate(kinds):
+        places[kind].append(place)
+    return places.values()
 
 
 def _stacked(alike: Sequence[Formula], rows: int) -> Formula:

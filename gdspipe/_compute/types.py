@@ -24,6 +24,11 @@ def gpu_holds(dtype: pa.DataType) -> bool:
     return dtype.id in _USUAL or is_native(carrier(dtype))
 
 
+def holds_map(dtype: pa.DataType) -> bool:
+    """Whether this type is a map, or has one at any depth."""
+    return dtype.num_fields > 0 and "map<" in str(dtype)
+
+
 def carrier(dtype: pa.DataType) -> pa.DataType:
     """The type in which a column travels on the GPU. Rows of any type can be filtered, shuffled and joined so."""
     if isinstance(dtype, pa.BaseExtensionType):

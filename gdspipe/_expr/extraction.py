@@ -13,7 +13,7 @@ from gdspipe._compute.types import is_bytes, simplest, types
 from gdspipe._expr import logic
 from gdspipe._expr.casts import cast
 from gdspipe._expr.nodes import Node, Refusal, Scope, fixed, host, run_column
-from gdspipe._expr.strings import TEXT, checked_pattern, text_of
+from gdspipe._expr.strings import TEXT, checked_pattern, checked_separator, text_of
 from gdspipe._frame import Frame
 
 # Escapes and classes are matched only to be passed over. The one group is the start of a capturing group.
@@ -43,8 +43,7 @@ def _extracted(column: pa.ChunkedArray, pattern: str, group: int) -> pa.ChunkedA
 
 
 def split_part(node: Node, separator: Node, place: Node) -> Node:
-    if not (text := fixed(separator, str, "The separator")):
-        raise Refusal("The separator is empty.")
+    text = checked_separator(separator)
     return host(_part, TEXT, text_of(node), constants=(text, fixed(place, int, "The position")))
 
 

@@ -95,10 +95,14 @@ def replace(node: Node, old: Node, new: Node) -> Node:
     return apply("replace", TEXT, node, target, replacement) if target else text_of(node)
 
 
-def split(node: Node, separator: Node) -> Node:
+def checked_separator(separator: Node) -> str:
     if not (text := fixed(separator, str, "The separator")):
         raise Refusal("The separator is empty.")
-    return apply("split", pa.list_(TEXT), node, text)
+    return text
+
+
+def split(node: Node, separator: Node) -> Node:
+    return apply("split", pa.list_(TEXT), node, checked_separator(separator))
 
 
 def concat(*nodes: Node) -> Node:

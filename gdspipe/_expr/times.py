@@ -88,7 +88,7 @@ def _run_floor_divide(scope: Scope, node: Node) -> Numbers:
 
 def epoch(node: Node) -> Node:
     if is_nanoseconds(node.dtype):
-        node = make(_run_floor_divide, TIMESTAMP, node, data=1000)
+        node = as_timestamp(node)
     return make(_run_epoch, pa.float64(), _microseconds(node))
 
 

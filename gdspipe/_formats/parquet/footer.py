@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gdspipe._compute import gpu_holds, is_native
+from gdspipe._compute import gpu_holds, holds_map, is_native
 from gdspipe._expr import Stats
 from gdspipe._formats.columnar import Selection, damage, require_distinct, type_trouble, with_host_columns
 from gdspipe._formats.parquet import conversions
@@ -54,7 +54,7 @@ def layout_of(
                     schema = schema.set(schema.get_field_index(name), finer.schema_arrow.field(name))
     schema, needed = conversions.with_meanings(require_distinct(schema), footer, paths)
     reasons = [(name, f"is a {kind}") for name, kind in needed], type_trouble(schema, _cudf_decodes)
-    maps = {field.name for field in schema if field.type.num_fields and "map<" in str(field.type)}
+    maps = {field.name for field in schema if holds_map(field.type)}
     by_leaf = ((name, _leaf_trouble(leaf, is_map=name in maps)) for (name, *_), leaf in zip(paths, leaves, strict=True))
     layout = Layout("parquet", schema=schema, conversions=needed, int96=int96)
     return with_host_columns(layout, itertools.chain(*reasons, by_leaf))
