@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 ORIGIN = "__gdspipe_origin__"
 """A hidden int32 column: which file of a pack each row came from. It follows its rows and no glob matches it."""
 ROW_KEY = "__gdspipe_row__"
-"""A hidden uint64 column for a split by row: a hash of the file's name, plus the row's number in that file."""
+"""A hidden uint64 column for random choices of rows: a hash of the file's name, plus the row's number in that file."""
+NOT_FITTED = np.uint64(1 << 63)
+"""This bit of `ROW_KEY` marks a row that the pipeline was not fitted on."""
 SUBSET = "__gdspipe_subset__"
 """A hidden int32 column: the number of each row's subset, until the rows are split."""
 
@@ -31,6 +34,11 @@ class Frame:
     @classmethod
     def from_arrow(cls, table: pa.Table) -> Frame:
         return cls(table.schema, tuple(table.columns), table.num_rows)
+
+    @classmethod
+    def of(cls, rows: int, *columns: tuple[str, pa.DataType, Any]) -> Frame:
+        """From each column's name, type and values."""
+        return cls(pa.schema([column[:2] for column in columns]), tuple(column[2] for column in columns), rows)
 
     def to_arrow(self) -> pa.Table:
         """The table of a frame that is on the host."""

@@ -16,7 +16,7 @@ from gdspipe._text import shapes
 from gdspipe._text.shapes import Shapes
 from gdspipe._types import FieldPath, decode_schema, encode_schema
 
-VERSION = 2
+VERSION = 3
 Record = JsonObject
 
 
@@ -43,6 +43,7 @@ class Commit:
     rows: dict[str, int]  # by subset
     unseen: dict[str, tuple[int, int]]
     added: int = 0  # rows that a Map returned beyond those it was given
+    unmatched: dict[str, tuple[int, int]] = field(default_factory=dict)
 
 
 @dataclass
@@ -211,8 +212,8 @@ class Journal:
 
     def _apply_commit(self, record: Record) -> None:
         outputs = [Output(**output) for output in record["outputs"]]
-        counts = (record[key] for key in ("read", "rejected", "written", "rows", "unseen"))
-        self.commits[record["shard"]] = Commit(record["shard"], outputs, *counts, record.get("added", 0))  # type: ignore[call-arg]
+        fields: Record = {name: value for name, value in record.items() if name != "record"} | {"outputs": outputs}
+        self.commits[record["shard"]] = Commit(**fields)  # Older formats have fewer fields.
         if record["shard"] not in self.held:
             self.owned.update(output.name for output in outputs)
 

@@ -179,6 +179,7 @@ class Source(NamedTuple):
     contents: Contents
     partition: tuple[tuple[str, str | None], ...]  # from Hive folders
     first_row: int = 0  # the file's rows before the piece, where a split needs them and no footer has them
+    fitted_rows: int | None = None  # how many of the file's first rows the pipeline was fitted on; None for all
 
     @property
     def layout(self) -> Layout:

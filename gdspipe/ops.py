@@ -3,11 +3,16 @@
 `columns` is a name, a glob such as `"I*"`, or a list of them. docs/pipelines.md gives the meaning in full.
 """
 
+from gdspipe._pipeline.operators.buckets import Bucketize
+from gdspipe._pipeline.operators.by_key import GroupStats, TargetEncode
 from gdspipe._pipeline.operators.categorical import Categorify, HashBucket
 from gdspipe._pipeline.operators.join import Join
+from gdspipe._pipeline.operators.lists import SliceList, SplitText
 from gdspipe._pipeline.operators.map import Map
-from gdspipe._pipeline.operators.numeric import Bucketize, Cast, Clip, FillMissing, Log1p, Normalize
-from gdspipe._pipeline.operators.relational import Derive, Drop, Filter, Rename, Select, SplitText
+from gdspipe._pipeline.operators.missing import FillMissing
+from gdspipe._pipeline.operators.numeric import Cast, Clip, Log1p, Normalize
+from gdspipe._pipeline.operators.relational import Derive, Drop, Rename, Select
+from gdspipe._pipeline.operators.rows import Filter, Sample
 
 __all__ = [
     "Bucketize",
@@ -18,12 +23,16 @@ __all__ = [
     "Drop",
     "FillMissing",
     "Filter",
+    "GroupStats",
     "HashBucket",
     "Join",
     "Log1p",
     "Map",
     "Normalize",
     "Rename",
+    "Sample",
     "Select",
+    "SliceList",
     "SplitText",
+    "TargetEncode",
 ]

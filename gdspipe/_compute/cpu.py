@@ -15,8 +15,9 @@ from gdspipe._compute.hashing import GOLDEN, hash_keys, mix, shuffle_keys
 from gdspipe._compute.host_counter import HostCounter
 from gdspipe._compute.host_index import HostIndex
 from gdspipe._compute.pooling import Pooled, pooled
+from gdspipe._compute.protocol import Reducer
 from gdspipe._compute.types import simplest, storage
-from gdspipe._frame import Frame
+from gdspipe._frame import NOT_FITTED, Frame
 
 COMPARISONS = {"eq": "equal", "lt": "less", "gt": "greater"}
 COMPARISONS |= {"ne": "not_equal", "le": "less_equal", "ge": "greater_equal"}
@@ -37,6 +38,9 @@ class CpuCompute:
 
     def nbytes(self, frame: Frame) -> int:
         return sum(column.nbytes for column in frame.columns)
+
+    def wait(self) -> None:
+        pass
 
     def filter(self, frame: Frame, mask: pa.ChunkedArray) -> Frame:
         rows = pc.sum(mask, min_count=0).as_py()
@@ -120,8 +124,15 @@ class CpuCompute:
     def with_items(self, column: pa.ChunkedArray, items: pa.ChunkedArray) -> pa.ChunkedArray:
         offsets = np.zeros(len(column) + 1, np.int32)
         np.cumsum(self.lengths(column).fill_null(0).to_numpy(), out=offsets[1:])
-        nulls = column.is_null().combine_chunks() if column.null_count else None
-        return pa.chunked_array([pa.ListArray.from_arrays(offsets, items.combine_chunks(), mask=nulls)])
+        return self.lists(offsets, items, self.valid(column))
+
+    def lists(self, offsets: np.ndarray, items: pa.ChunkedArray, valid: np.ndarray | None) -> pa.ChunkedArray:
+        nulls = None if valid is None else pa.array(~valid)
+        ends = pa.array(offsets, pa.int32())
+        return pa.chunked_array([pa.ListArray.from_arrays(ends, items.combine_chunks(), mask=nulls)])
+
+    def as_lists(self, column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:
+        return column if column.type == dtype else column.cast(dtype)
 
     def formulas(
         self, formulas: Sequence[Formula], columns: Sequence[pa.ChunkedArray], tallies: np.ndarray
@@ -180,6 +191,13 @@ class CpuCompute:
             columns = [sums[key.name], sums["count_sum"]]
         return Frame.from_arrow(pa.table(columns, names=[key.name, "count"]))
 
+    def group(self, frame: Frame, keys: int, reducers: Sequence[Reducer]) -> Frame:
+        names = [str(place) for place in range(len(frame.columns))]
+        wanted = list(zip(names[keys:], reducers, strict=True))
+        groups = pa.table(list(frame.columns), names).group_by(names[:keys], use_threads=False).aggregate(wanted)
+        columns = (groups[name] for name in (*names[:keys], *map("_".join, wanted)))
+        return Frame(frame.schema, tuple(columns), groups.num_rows)
+
     def countable(self, frame: Frame) -> Frame:
         return self.count(frame)
 
@@ -187,7 +205,7 @@ class CpuCompute:
         return HostCounter(memory)
 
     def draw(self, numbers: pa.ChunkedArray, state: int, limits: Sequence[int]) -> np.ndarray:
-        hashes = mix(self.values(numbers, pa.uint64()) * GOLDEN + np.uint64(state))
+        hashes = mix((self.values(numbers, pa.uint64()) & ~NOT_FITTED) * GOLDEN + np.uint64(state))
         return np.searchsorted(np.array(limits, np.uint64), hashes, side="right").astype(np.int32)
 
     def shuffle(self, frame: Frame, seed: int, groups: pa.ChunkedArray | None = None, count: int = 1) -> list[Frame]:

@@ -25,7 +25,7 @@ from gdspipe._compute.gpu_library import (
     whole,
 )
 from gdspipe._compute.host_index import slot_count
-from gdspipe._compute.protocol import on_host
+from gdspipe._compute.protocol import Reducer, on_host
 from gdspipe._compute.types import is_plain, simplest, storage
 from gdspipe._frame import Frame
 
@@ -53,6 +53,9 @@ class GpuCompute(Columnwise):
 
     def nbytes(self, frame: Frame) -> int:
         return sum(column.device_buffer_size() for column in frame.columns)
+
+    def wait(self) -> None:
+        self.stream.synchronize()
 
     def filter(self, frame: Frame, mask: plc.Column) -> Frame:
         table = plc.Table(frame.columns or [mask])
@@ -143,10 +146,15 @@ class GpuCompute(Columnwise):
         return self.values(plc.unary.is_valid(column, stream=self.stream), pa.bool_())
 
     def column(self, values: cupy.ndarray, valid: cupy.ndarray | None, dtype: pa.DataType) -> plc.Column:
-        data, mask, nulls = cupy.ascontiguousarray(values.astype(storage(dtype), copy=False)), None, 0
-        if valid is not None and len(values):
-            mask, nulls = plc.transform.bools_to_mask(self.column(valid, None, pa.bool_()), stream=self.stream)
-        return plc.Column(cudf_type(dtype), len(values), plc.gpumemoryview(data), mask if nulls else None, nulls, 0, [])
+        data = cupy.ascontiguousarray(values.astype(storage(dtype), copy=False))
+        return plc.Column(cudf_type(dtype), len(values), plc.gpumemoryview(data), *self._mask(valid), 0, [])
+
+    def _mask(self, valid: cupy.ndarray | None) -> tuple[Any, int]:
+        """cuDF's null mask, and the number of nulls."""
+        if valid is None or not len(valid):
+            return None, 0
+        mask, nulls = plc.transform.bools_to_mask(self.column(valid, None, pa.bool_()), stream=self.stream)
+        return mask if nulls else None, nulls
 
     def simplified(self, column: plc.Column, dtype: pa.DataType) -> plc.Column:
         if pa.types.is_float16(dtype):
@@ -235,6 +243,13 @@ class GpuCompute(Columnwise):
         children = [lists.child(0), items]
         return plc.Column(lists.type(), lists.size(), None, lists.null_mask(), lists.null_count(), 0, children)
 
+    def lists(self, offsets: cupy.ndarray, items: plc.Column, valid: cupy.ndarray | None) -> plc.Column:
+        children = [self.column(offsets, None, pa.int32()), whole(items, self.stream)]
+        return plc.Column(plc.DataType(plc.TypeId.LIST), len(offsets) - 1, None, *self._mask(valid), 0, children)
+
+    def as_lists(self, column: plc.Column, dtype: pa.DataType) -> plc.Column:
+        return column
+
     def hash(self, keys: plc.Column) -> cupy.ndarray:
         keys, hashes = whole(keys, self.stream), cupy.empty(keys.size(), np.uint64)
         launch(kernel("keys", "hash_keys"), keys.size(), *key_arguments(keys), hashes)
@@ -261,6 +276,16 @@ class GpuCompute(Columnwise):
         if not summing:
             counts = plc.unary.cast(counts, cudf_type(pa.int64()), stream=self.stream)
         return Frame(schema, (distinct.columns()[0], counts), distinct.num_rows())
+
+    def group(self, frame: Frame, keys: int, reducers: Sequence[Reducer]) -> Frame:
+        if not frame.num_rows:
+            return frame
+        table, pairs = plc.Table(frame.columns[:keys]), zip(frame.columns[keys:], reducers, strict=True)
+        requests = [plc.groupby.GroupByRequest(column, [getattr(plc.aggregation, how)()]) for column, how in pairs]
+        groups = plc.groupby.GroupBy(table, plc.types.NullPolicy.INCLUDE)
+        distinct, results = groups.aggregate(requests, stream=self.stream)
+        columns = (*distinct.columns(), *(result.columns()[0] for result in results))
+        return Frame(frame.schema, columns, distinct.num_rows())
 
     def countable(self, frame: Frame) -> Frame:
         return frame

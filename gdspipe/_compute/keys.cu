@@ -101,7 +101,7 @@ extern "C" __global__ void between(i64 rows, const void* numbers, i64 width, i64
 // `numbers` has the state and then the limits.
 extern "C" __global__ void draw(i64 rows, const u64* keys, const u64* numbers, i64 limits, int* out) {
   if (ROW >= rows) return;
-  const u64 hash = mix(keys[ROW] * GOLDEN + numbers[0]);
+  const u64 hash = mix((keys[ROW] << 1 >> 1) * GOLDEN + numbers[0]);
   int passed = 0;
   for (int limit = 1; limit <= limits; ++limit) passed += hash >= numbers[limit];
   out[ROW] = passed;

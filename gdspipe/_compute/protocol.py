@@ -1,7 +1,7 @@
 """The contract between operators and engines."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,8 @@ Column = Any
 
 Array = Any
 """A NumPy or CuPy array. Arithmetic is written once over these, so it cannot differ between engines."""
+
+Reducer = Literal["sum", "min", "max"]
 
 
 class KeyCounter(Protocol):
@@ -51,6 +53,9 @@ class Compute(Protocol):
         """A table with exactly `frame.schema`."""
 
     def nbytes(self, frame: Frame) -> int: ...
+
+    def wait(self) -> None:
+        """Let this lane's work finish, so that another lane may use its results, or free its inputs."""
 
     def filter(self, frame: Frame, mask: Column) -> Frame:
         """The rows where `mask` is true; null drops the row."""
@@ -117,6 +122,12 @@ class Compute(Protocol):
     def with_items(self, column: Column, items: Column) -> Column:
         """The lists of `column`, with its items replaced one for one."""
 
+    def lists(self, offsets: Array, items: Column, valid: Array | None) -> Column:
+        """Row `i` has the items from `offsets[i]` to `offsets[i + 1]`. A null row must have none."""
+
+    def as_lists(self, column: Column, dtype: pa.DataType) -> Column:
+        """The same lists in a type of fixed or variable size, which they must suit."""
+
     def formulas(self, formulas: Sequence[Formula], columns: Sequence[Column], tallies: Array) -> list[Column]:
         """Run a formula on each column. Tallies the values outside log1p's domain, and those too large for float32."""
 
@@ -141,13 +152,23 @@ class Compute(Protocol):
         If there is a second column, it holds counts already, which are summed.
         """
 
+    def group(self, frame: Frame, keys: int, reducers: Sequence[Reducer]) -> Frame:
+        """One row for each distinct value of the first `keys` columns, in no order. Null is a key like any other.
+
+        Each further column is reduced over its values that are not null. It keeps its type: "sum" takes int64 (and
+        wraps), float64 or decimals of 38 digits, and "min" and "max" take int64, text, binary or decimals.
+        """
+
     def countable(self, frame: Frame) -> Frame:
         """A frame of one key column, in the form in which it is best added to a `counter`."""
 
     def counter(self, memory: int) -> KeyCounter: ...
 
     def draw(self, numbers: Column, state: int, limits: Sequence[int]) -> Array:
-        """For each uint64, how many of the `limits` are at most `mix(number * GOLDEN + state)`, as int32."""
+        """For each uint64, how many of the `limits` are at most `mix(number * GOLDEN + state)`, as int32.
+
+        A number's top bit is a mark, and is taken as 0.
+        """
 
     def shuffle(self, frame: Frame, seed: int, groups: Column | None = None, count: int = 1) -> list[Frame]:
         """The rows of each of `count` groups, in the order of `hashing.shuffle_keys`, by a single gather.

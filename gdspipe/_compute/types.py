@@ -67,6 +67,11 @@ def is_bytes(dtype: pa.DataType) -> bool:
     return types.is_string(dtype) or types.is_binary(dtype)
 
 
+def list_size(dtype: pa.DataType) -> int:
+    """That of a fixed-size list. For any other type it is -1, which `pyarrow.list_` takes as a variable size."""
+    return dtype.list_size if types.is_fixed_size_list(dtype) else -1
+
+
 def storage(dtype: pa.DataType) -> np.dtype:
     """The NumPy type that stores a plain type: times are counts of their unit."""
     if types.is_boolean(dtype):

@@ -19,7 +19,7 @@ from gdspipe._compute.protocol import null_where_in
 from gdspipe._compute.types import always_fits
 from gdspipe._engines.kept import Decoded, Recording
 from gdspipe._engines.lane import BadData, Batch, DamagedFile, Lane, PlanOutdated
-from gdspipe._engines.row_keys import RowKeys, Run, key_column
+from gdspipe._engines.row_keys import RowKeys, Run, key_column, with_marks
 from gdspipe._engines.text_reader import TextReader, line_number
 from gdspipe._engines.unpacking import Unpacker
 from gdspipe._errors import DataError, GdspipeError, bad_file
@@ -75,6 +75,8 @@ class ShardReader:
                 return
             frame, first, rows = batch
             del batch
+            if reading.row_keys:
+                frame = with_marks(compute, frame, self._sources[first : first + len(rows)], rows)
             if origins:
                 places = np.arange(first, first + len(rows), dtype=np.int32)
                 frame = frame.with_column(ORIGIN, pa.int32(), compute.repeat(places, np.array(rows)))

@@ -12,8 +12,9 @@ import pyarrow as pa
 from gdspipe import _formats
 from gdspipe._compute import Column, Compute
 from gdspipe._formats.columnar import Selection
-from gdspipe._formats.hive import split_name
-from gdspipe._model import Reject, Source
+from gdspipe._formats.hive import key_name
+from gdspipe._frame import NOT_FITTED, ROW_KEY, Frame
+from gdspipe._model import Reject, Source, SourceFile
 
 Run = tuple[int, int]
 """The key of a row, and how many rows follow on from it without a gap."""
@@ -24,8 +25,7 @@ class RowKeys:
     """Hands out the keys of one piece's rows, in order."""
 
     def __init__(self, source: Source, selection: Selection | None = None) -> None:
-        name = source.file.first_name or split_name(source.file.path, source.file.name)
-        first = int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()[:8]) >> 2
+        first = _first_key(source.file)
         self._runs = deque([(first + source.first_row, _ENDLESS)])
         if selection and not needs_counting(source):
             groups = source.contents.groups
@@ -50,6 +50,24 @@ class RowKeys:
             done = reject.rows_before
             self.take(1)
         return taken + self.take(rows - done)
+
+
+def _first_key(file: SourceFile) -> int:
+    return int.from_bytes(hashlib.sha256(os.fsencode(key_name(file))).digest()[:8]) >> 2
+
+
+def with_marks(compute: Compute, frame: Frame, sources: Sequence[Source], rows: Sequence[int]) -> Frame:
+    """Set `NOT_FITTED` in the keys of a batch that has so many rows from each source."""
+    if all(source.fitted_rows is None for source in sources):
+        return frame
+    counts = (_ENDLESS if source.fitted_rows is None else source.fitted_rows for source in sources)
+    limits = np.array(
+        [_first_key(source.file) + count for source, count in zip(sources, counts, strict=True)], np.uint64
+    )
+    places = compute.values(compute.repeat(np.arange(len(rows), dtype=np.int32), np.array(rows)), pa.int32())
+    keys = compute.values(frame.column(ROW_KEY), pa.uint64())
+    marked = compute.xp.where(keys < compute.xp.asarray(limits)[places], keys, keys | NOT_FITTED)
+    return frame.with_column(ROW_KEY, pa.uint64(), compute.column(marked, None, pa.uint64()))
 
 
 def needs_counting(source: Source) -> bool:

@@ -130,6 +130,8 @@ def _bind(tree: Syntax, args: list[Node], schema: pa.Schema) -> Node:
             return times.interval(tree.data)
         case "cast" | "try_cast":
             return cast(args[0], tree.data, lenient=tree.kind == "try_cast")
+    if tree.data in ("count", "sum", "avg", "min", "max", "stddev"):
+        raise Refusal(f"{tree.data} is an aggregate of many rows. It stands only at the top of a step's `aggregates`.")
     if not (function := _OPERATORS.get(tree.data) or FUNCTIONS.get(tree.data)):
         raise Refusal(f"There is no function {tree.data!r}. {suggestion(tree.data, list(FUNCTIONS))}")
     try:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from gdspipe._compute import Column, Compute, is_native
+from gdspipe._compute import Array, Column, Compute, is_native
 from gdspipe._compute.cpu import CpuCompute
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._expr import binding, casts, logic, pruning, syntax
@@ -74,14 +74,16 @@ class Bound:
         """Whether the GPU engine hands a part of it to pyarrow, which is much slower."""
         return self._needs_pyarrow or any(node.on_host for node in self.node.walk())
 
-    def evaluate(self, compute: Compute, frame: Frame) -> Column:
+    def evaluate(self, compute: Compute, frame: Frame, live: Array | None = None) -> Column:
+        """With `live`, only those rows can fault."""
         if not frame.num_rows:
             return compute.constant(pa.scalar(None, self.dtype), 0)
         if compute.engine == "gpu" and self._needs_pyarrow:
             rows = replace(Frame.from_arrow(compute.to_host(frame.select(self.columns))), num_rows=frame.num_rows)
-            return compute.from_host(pa.table({"result": self.evaluate(CpuCompute(), rows)})).columns[0]
+            result = self.evaluate(CpuCompute(), rows, None if live is None else live.get())
+            return compute.from_host(pa.table({"result": result})).columns[0]
         try:
-            return Scope.evaluate(compute, frame, self.node)
+            return Scope.evaluate(compute, frame, self.node, live)
         except Fault as fault:
             raise GdspipeError(f"Cannot compute `{self.text}`: {fault}") from None
 

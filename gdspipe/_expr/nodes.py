@@ -88,8 +88,8 @@ class Scope:
     _results: dict[Node, Numbers | Column] = field(default_factory=dict)
 
     @classmethod
-    def evaluate(cls, compute: Compute, frame: Frame, node: Node) -> Column:
-        return cls(compute, frame, shared=node.shared).column(node)
+    def evaluate(cls, compute: Compute, frame: Frame, node: Node, live: Array | None = None) -> Column:
+        return cls(compute, frame, live, node.shared).column(node)
 
     @property
     def xp(self) -> Any:

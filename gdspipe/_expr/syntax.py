@@ -146,6 +146,8 @@ def _convert_plain(tree: Any) -> Syntax:
             return _call("date_part", Syntax("string", tree.this.name), _convert(tree.expression))
         case "Interval" if type(tree.this).__name__ == "Literal":
             return Syntax("interval", f"{tree.this.name} {tree.unit.name if tree.unit else ''}")
+        case "Anonymous" if tree.name == f"{_MARK}count" and [arg.sql() for arg in tree.expressions] == ["*"]:
+            return _call("count")
         case "Anonymous":
             return _call(tree.name.lower().removeprefix(_MARK), *map(_convert, tree.expressions))
     shown = re.sub(_MARK, "", tree.sql("duckdb"), flags=re.IGNORECASE)

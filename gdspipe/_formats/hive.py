@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from gdspipe._model import ReadOptions
+from gdspipe._model import ReadOptions, SourceFile
 from gdspipe._text import values
 from gdspipe._text.packing import unpacked_name
 from gdspipe._text.values import Evidence, Rule
@@ -38,6 +38,11 @@ def split_name(path: str, name: str) -> str:
     *folders, last = name.split(os.sep)
     pairs = (f"{key}={value}" for key, value in partition_of(path, name))
     return "/".join([*pairs, *(folder for folder in folders if "=" not in folder), unpacked_name(last)])
+
+
+def key_name(file: SourceFile) -> str:
+    """The name that the keys of a file's rows are made from."""
+    return file.first_name or split_name(file.path, file.name)
 
 
 def evidence(texts: Texts, options: ReadOptions) -> Evidence:

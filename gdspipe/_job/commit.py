@@ -20,7 +20,8 @@ from gdspipe._messages import counted, listed, show_size
 from gdspipe._model import JsonObject, Shard
 from gdspipe._output.folder import REJECTS
 from gdspipe._output.gathering import Emit, Gatherer
-from gdspipe._pipeline.program import Program, add_unseen
+from gdspipe._pipeline.program import Program
+from gdspipe._pipeline.steps import Misses
 from gdspipe._plan.planner import Plan
 from gdspipe._report.tally import row_totals
 
@@ -49,21 +50,21 @@ def transform(
     seed = program.shuffle_seed if program and size else None
     seeds = None if seed is None else [seed % 2**64, *shard.ordinal]
     gatherer = Gatherer(lane, emit, size, program.subsets if program else [""], seeds)
-    added, unseen = 0, dict[str, tuple[int, int]]()
+    added, misses = 0, Misses()
     for frame in reader.frames(origins=origins and seed is None):
         frames: dict[str | None, Frame] = {"": frame}
         if program:
             started = time.perf_counter()
             applied = program.apply(lane.compute, frame, may_mix=seed is not None)
             frames, added = applied.frames, added + applied.added
-            add_unseen(unseen, applied.unseen)
+            misses.add(applied.misses)
             lane.usage.seconds["transform"] += time.perf_counter() - started
         del frame
         for subset in list(frames):
             gatherer.add(subset, frames.pop(subset))
     gatherer.finish()
     read, rejected = [counts.read for counts in reader.counts], [counts.rejected for counts in reader.counts]
-    return Commit(shard.id, [], read, rejected, None, dict(gatherer.rows), unseen, added)
+    return Commit(shard.id, [], read, rejected, None, dict(gatherer.rows), misses.unseen, added, misses.unmatched)
 
 
 class Committer:

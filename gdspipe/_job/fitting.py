@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -33,6 +33,7 @@ from gdspipe._store import store
 
 _WORKING_COPIES = 6  # States, their concatenation, a hash table and the result are all in memory at once.
 _HOST_BYTES = 8 << 20  # States pass through the host in pieces of this size on their way to a GPU.
+_RETURNED_BYTES = 512 << 20  # States without keys may bring the client this much, and one statistic a sixteenth.
 _TASK_BYTES = 1 << 20  # Merging less than this is not worth a task of its own.
 _INDEX_BYTES = 24  # A table's hash index takes up to this much for each value.
 _MOST_BYTES = 2**31 - 1  # This is the limit of an Arrow text array, and it keeps ids within int32 too.
@@ -60,12 +61,15 @@ class Fitter:
     def __init__(self, program: Program, facts: SourceFacts, folder: Path, resources: Resources) -> None:
         self.program, self.fit, self._resources = program, start_fit(program, folder, facts), resources
         self.passes, self._source, self._pending = 0, program.source, list[Pending]()
+        self._advice: dict[str, str] = {}  # by statistic, how to make its table smaller
 
-    def next_pass(self) -> StatisticsSink | None:
-        """None once every statistic is known. The fit is then stored, and `program` is fitted."""
+    def next_pass(self, shards: int) -> StatisticsSink | None:
+        """A sink for so many shards, or None once all is known. The fit is then stored, and `program` is fitted."""
         self.program = Program.fitted(self.program.definition, self.fit)
         if ready := ready_steps(self.program.chain.steps):
             self._pending = [step for step in ready if isinstance(step, Pending)]
+            size = min(_RETURNED_BYTES // len(self._pending), _RETURNED_BYTES // 16) // max(shards, 1)
+            ready = [replace(s, statistic=s.statistic.within(size)) if isinstance(s, Pending) else s for s in ready]
             given, memory = self._resources, self._resources.memory()
             table = (memory, uuid.uuid4().hex) if memory else None
             return StatisticsSink(self.program, ready, given.scratch, given.state_bytes, given.counter_memory, table)
@@ -80,19 +84,20 @@ class Fitter:
             raise GdspipeError(f"Statistics come from {where if self.program.split else first_run}.")
         states = {step.key: [s for shard in shards for s in shard.states.get(step.key, ())] for step in self._pending}
         finished = {key: summary for shard in shards for key, summary in shard.finished.items()}
-        if blank := [step.reads[0] for step in self._pending if not (states[step.key] or step.key in finished)]:
+        if blank := [s.statistic.column for s in self._pending if not (states[s.key] or s.key in finished)]:
             raise GdspipeError(
                 f"There is no value in {listed(blank)} among the rows to fit on, so there is nothing to learn.\n"
                 "Add rows that have one, or leave it out of the step."
             )
         found, host = {**self.fit.statistics, **finished}, CpuCompute()
-        for key, statistic in ((step.key, step.statistic) for step in self._pending if not step.statistic.keyed):
+        for key, statistic in ((step.key, step.statistic) for step in self._pending if not step.statistic.keys):
             found[key] = statistic.summarize([statistic.reduce(host, statistic.merge(host, states[key]))])
-        if counted := [step for step in self._pending if step.statistic.keyed]:
+        if counted := [step for step in self._pending if step.statistic.keys]:
             keyed = {step.key: step.statistic for step in counted if step.key not in finished}
             buckets, size = self._merged(keyed, states), self._resources.state_bytes
             found |= {key: statistic.summarize(_tables(buckets[key])) for key, statistic in keyed.items()}
-            _require_room(found.values(), self._resources.table_memory, counted[0].statistic.advice)
+            self._advice |= {step.key: step.statistic.advice for step in counted}
+            _require_room(found, self._resources.table_memory, self._advice)
             tasks = [partial(_store_table, keyed[key], buckets[key], self.fit, key, size) for key in keyed]
             self._run_bundled(tasks, [sum(bucket.nbytes for bucket in buckets[key]) for key in keyed])
         self.fit, self.passes = replace(self.fit, statistics=found), self.passes + 1
@@ -188,14 +193,19 @@ def _store_table(
         fit.write_table(key, table)
 
 
-def _require_room(statistics: Iterable[JsonObject], budget: int, advice: str) -> None:
-    found = sorted((each for each in statistics if "values" in each), key=lambda each: -each["bytes"])
+def _require_room(statistics: Mapping[str, JsonObject], budget: int, advice: Mapping[str, str]) -> None:
+    keys = sorted((key for key in advice if "values" in statistics[key]), key=lambda key: -statistics[key]["bytes"])
+    found = [statistics[key] for key in keys]
     needed = sum(each["bytes"] + _INDEX_BYTES * each["values"] for each in found)
+    widest = max((int(each["key_bytes" if "key_bytes" in each else "bytes"]) for each in found), default=0)
     if needed > budget:
-        problem = f"The vocabularies need {show_size(needed)} on each worker, which can give them {show_size(budget)}"
-    elif found and found[0]["bytes"] > _MOST_BYTES:
-        problem = f"A vocabulary holds at most {show_size(_MOST_BYTES)}, but one needs {show_size(found[0]['bytes'])}"
+        problem = (
+            f"The fitted tables need {show_size(needed)} on each worker, which can give them {show_size(budget)}: "
+            "half of its memory, or of --gpu-memory"
+        )
+    elif widest > _MOST_BYTES:
+        problem = f"A fitted table holds at most {show_size(_MOST_BYTES)} of keys, but one has {show_size(widest)}"
     else:
         return
     largest = listed((f"{each['column']} ({each['values']:,} values)" for each in found), 3)
-    raise GdspipeError(f"{problem}. The largest: {largest}. {advice}")
+    raise GdspipeError(f"{problem}. The largest: {largest}. {advice[keys[0]]}")

@@ -11,7 +11,8 @@ from gdspipe._job.run import Run
 from gdspipe._job.start import started
 from gdspipe._model import Shard
 from gdspipe._output.parts import PartWriter
-from gdspipe._pipeline.program import Program, add_unseen
+from gdspipe._pipeline.program import Program
+from gdspipe._pipeline.steps import Misses
 from gdspipe._plan.options import Options
 from gdspipe._plan.planner import Plan
 from gdspipe._report import stored
@@ -51,14 +52,15 @@ def _write(run: Run, committer: Committer, plan: Plan, program: Program | None) 
         folder.finish(plan.binding.schema, plan.binding.subsets)
     observer.notice(*committer.final_notices(plan, rows, program))
 
-    shards, unseen = run.journal.live, dict[str, tuple[int, int]]()
-    fresh = [committer.receipts[shard.id].commit for shard in shards if shard.id in committer.receipts]
-    for commit in fresh:
-        add_unseen(unseen, commit.unseen)
+    shards, misses = run.journal.live, Misses()
+    fresh = [shard for shard in shards if shard.id in committer.receipts]
+    for commit in (run.journal.commits[shard.id] for shard in shards):
+        misses.add(Misses(commit.unseen if commit.shard in committer.receipts else {}, commit.unmatched))
     files = len({piece.file for shard in shards for piece in shard.pieces})
     report = Report(version=1, engine=run.workers.setup.engine, files=files, shards=len(shards))
     report |= {"shards_reused": len(shards) - len(fresh)} | rows
-    report |= {"unseen": {name: rare / (total or 1) for name, (rare, total) in unseen.items()}} if unseen else {}
+    for key, counts in vars(misses).items():
+        report |= {key: {name: missed / (sought or 1) for name, (missed, sought) in counts.items()}} if counts else {}
     report |= observer.tally.summary() | {"notices": list(observer.notices)}
     if folder:
         folder.succeed(stored.documents(report, observer.tally.timeline, run.survey.hosts))

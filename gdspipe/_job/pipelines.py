@@ -13,7 +13,7 @@ from gdspipe._messages import expand
 from gdspipe._model import METADATA_DIR, ReadOptions, StrPath
 from gdspipe._pipeline import checks, yaml_file
 from gdspipe._pipeline.builder import JoinTable, statistic_key
-from gdspipe._pipeline.operators.join import Join, keyed
+from gdspipe._pipeline.operators.join import Join
 from gdspipe._pipeline.spec import Function, Spec
 from gdspipe._pipeline.storage import MANIFEST, CurrentTable, Fit, read_manifest
 from gdspipe._plan.options import Options
@@ -61,7 +61,7 @@ def read_join_tables(spec: Spec) -> dict[int, JoinTable]:
     tables = {}
     for number, join in () if spec.fit else spec.joins.items():
         with checks.located(spec.definition.place(number)):
-            tables[number] = _read(_locate(join, spec), join.on, join.columns, None)
+            tables[number] = _read(_locate(join, spec), join, join.columns, None)
     return tables
 
 
@@ -77,10 +77,11 @@ def _locate(join: Join, spec: Spec) -> Path:
     raise UsageError(f"There is no file {join.table} to join{where}. It is read where the job is started.")
 
 
-def _read(path: Path, on: Sequence[str], columns: Sequence[str], types: pa.Schema | None) -> JoinTable:
+def _read(path: Path, join: Join, columns: Sequence[str], types: pa.Schema | None) -> JoinTable:
     from gdspipe._job.in_process import read_here  # A server that only transforms never needs the readers.
 
-    digest, wanted = store.sha256(path), None if "*" in columns else (*on, *columns)
+    digest, on = store.sha256(path), join.table_keys
+    wanted = None if "*" in columns else (*on, *join.table_time, *columns)
     options = Options((str(path),), read=ReadOptions(header=True), columns=wanted, stored_types=types)
     try:
         rows, _, plan = read_here(options)
@@ -113,8 +114,9 @@ def _with_chosen_tables(fit: Fit, spec: Spec, choice: str | None, *, beside_defi
             continue
         stored, added = fit.read_table(key), decode_schema(found["schema"])
         on = pa.schema([field for field in stored.schema if field.name not in added.names])
+        theirs = pa.schema([field.with_name(field.name.removeprefix(join.prefix)) for field in added])
         try:
-            table = keyed(_read(path, on.names, added.names, added), on, added.names)
+            table = join.keyed(_read(path, join, theirs.names, theirs), on, theirs.names)
         except GdspipeError:
             if choice:
                 raise

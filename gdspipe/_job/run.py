@@ -33,6 +33,8 @@ from gdspipe._pipeline.builder import JoinTables
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.storage import Fit, SourceFacts
 from gdspipe._placement import Assignment
+from gdspipe._plan import fitted_files
+from gdspipe._plan.fitted_files import FittedFile
 from gdspipe._plan.options import Options
 from gdspipe._plan.planner import Plan, Planner
 from gdspipe._runtime.worker import Setup
@@ -62,7 +64,10 @@ class Run:
         """Find out how the listed files stand to the `journal` that this run goes on from."""
         self.survey, self._journal = survey, journal
         self.observer.notice(*survey.notices)
-        self.snapshot = identify(self.workers, survey.snapshot, journal if self.options.out else None)
+        self._has_folds = bool(self.options.pipeline and self.options.pipeline.has_folds)
+        self.snapshot = identify(
+            self.workers, survey.snapshot, journal if self.options.out or self._has_folds else None
+        )
         if copies := [file.path for file in self.snapshot.copies]:
             self.observer.notice(f"Not read, since each is a compressed copy of another file: {listed(copies, 3)}.")
         self._planner = Planner(self.options, self.snapshot, journal, damaged, fit)
@@ -113,6 +118,7 @@ class Run:
     def _attempt(self, plan: Plan, finish: Callable[[Plan, Program | None], T | Findings]) -> T | Findings:
         self._check_fast_path(plan)
         self._keeping, self._homes = None, {}
+        plan = replace(plan, fitted_files=self._fitted_files(plan))
         first_rows = self._first_rows(plan) if plan.binding.reading.row_keys else {}
         if isinstance(first_rows, Findings):
             return first_rows
@@ -168,6 +174,21 @@ class Run:
             if reason := packed or whole_job or next(columns, None):
                 raise GdspipeError(f"--io gds: {path} must pass through the host: {reason}.\nUse --io auto.")
 
+    def _fitted_files(self, plan: Plan) -> dict[int, FittedFile] | None:
+        """None if every row counts as fitted: the pipeline has no folds, or this run makes its fit."""
+        given = plan.binding.program.fit if plan.binding.program else None
+        fit = given or (self._resumed_fit if self.journal.learned is not None else None)
+        if not (fit and self._has_folds and store.exists(fit.path(fitted_files.TABLE))):
+            return None
+        files, unfinished = plan.catalog.files, self.journal.unfinished_files
+        found = fitted_files.recognise(files, fit.read_table(fitted_files.TABLE), by_name=not given)
+        if changed := [files[id].path for id in found if id in unfinished and not found[id].has_content_of(files[id])]:
+            self.observer.notice(
+                f"Changed since the fit: {listed(changed, 3)}. target_encode knows a fitted row by its place in its "
+                "file, so if rows were inserted, removed or reordered, fit again."
+            )
+        return found
+
     def _first_rows(self, plan: Plan) -> dict[Piece, int] | Findings:
         """A split by row numbers each file's rows, so a piece must know how many come before it."""
         journal = self.journal
@@ -205,14 +226,19 @@ class Run:
             home = folder.staging if folder else Path(self.cleanup.enter_context(TemporaryDirectory(prefix="gdspipe-")))
             setup, over = self._setup(plan), functools.partial(self.over, plan, "fit")
             with fitter_on(self.workers, setup, program, facts, home) as fitter:
-                while sink := fitter.next_pass():
+                shards = self.journal.live
+                while sink := fitter.next_pass(len(shards)):
                     self._keeping = self._keeping or self._start_keeping(setup)
-                    receipts = gather(self.workers, setup, over, sink, self.journal.live, fitter.fit)
+                    receipts = gather(self.workers, setup, over, sink, shards, fitter.fit)
                     if isinstance(receipts, Findings):
                         return receipts
                     fitter.learn(receipts)
+                    if self._has_folds:
+                        read = zip(shards, (receipt.read for receipt in receipts), strict=False)
+                        fitter.fit.write_table(fitted_files.TABLE, fitted_files.describe(plan.catalog.files, read))
             if not folder:
                 return fitter.program
+            self._resumed_fit = None
             folder.keep_fit(fitter.fit.folder, learned=fitter.passes > 0)
         assert self.options.pipeline
         with store.writing(folder.path):

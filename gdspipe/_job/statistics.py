@@ -1,4 +1,4 @@
-"""One pass that gathers statistics. Each worker counts the keys of all its shards in one table, on its own device.
+"""One pass that gathers statistics. Each worker gathers the keys of all its shards in one table, on its own device.
 
 A shard is added only once it has decoded without error, and the table records its id. At the end the client accepts a
 table only if it has exactly the shards whose receipts came from that worker. The shards of any other table, and of one
@@ -10,13 +10,13 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
-from gdspipe._compute import Compute, KeyCounter
+from gdspipe._compute import Compute
 from gdspipe._engines.lane import Lane
 from gdspipe._engines.reader import ShardReader
 from gdspipe._formats.reading import Findings
@@ -34,8 +34,9 @@ from gdspipe._runtime.run_memory import run_memory
 from gdspipe._runtime.worker import Setup
 from gdspipe._runtime.workers import Call, Workers, threads_a_shard
 from gdspipe._stats import Statistic
+from gdspipe._stats.accumulator import Accumulator
 
-Keys = list[tuple[str, Frame]]  # batches of keys, each with the name of its statistic
+Keys = list[tuple[str, Frame]]  # the states of keyed statistics, each with its name
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,16 @@ class Gathered:
     rows: int
     states: Mapping[str, list[Any]]  # by statistic; those of a keyed one are files of the exchange
     is_resident: bool = False  # whether the shard's keys are in its worker's table
+    read: Sequence[int] = ()  # the records of each piece of a shard
     finished: Mapping[str, JsonObject] = field(default_factory=dict)  # the statistics that a table has stored whole
 
 
 class _Table:
-    """A worker's counts for one pass."""
+    """A worker's keyed states for one pass."""
 
     def __init__(self) -> None:
         self._lock, self._shards, self._is_open = threading.Lock(), set[int](), True
-        self._counter: KeyCounter | None = None
+        self._counter: Accumulator | None = None
         self._spills: dict[str, list[Spill]] = defaultdict(list)
 
     def add(self, compute: Compute, shard: int, keys: Keys, sink: "StatisticsSink") -> bool:
@@ -61,17 +63,17 @@ class _Table:
         with self._lock:
             if self._is_open and shard not in self._shards:
                 counter, self._counter, self._is_open = self._counter, None, False
-                counter = counter or compute.counter(sink.table_bytes)
+                counter = counter or Accumulator(sink.statistics, sink.table_bytes)
                 counter.add(compute, keys)
                 if counter.is_full:
-                    _drain(compute, counter, sink.scratch, self._spills)
+                    _drain(compute, counter, sink, self._spills)
                 else:
                     self._counter = counter
                 self._shards.add(shard)
                 self._is_open = True
             return self._is_open
 
-    def close(self, shards: Collection[int]) -> tuple[KeyCounter | None, dict[str, list[Spill]]] | None:
+    def close(self, shards: Collection[int]) -> tuple[Accumulator | None, dict[str, list[Spill]]] | None:
         """What it holds, if that is exactly these shards."""
         with self._lock:
             is_exact, counter = self._is_open and self._shards == {*shards}, self._counter
@@ -88,7 +90,7 @@ class StatisticsSink:
     table_bytes: int
     table: tuple[str, str] | None  # the token of the workers' `RunMemory`, and that of this pass
 
-    @property
+    @cached_property
     def statistics(self) -> dict[str, Statistic]:
         return {step.key: step.statistic for step in self.ready if isinstance(step, Pending)}
 
@@ -98,17 +100,17 @@ class StatisticsSink:
         held_bytes, has_drained, most_bytes = 0, False, max(self.state_bytes, lane.batch_bytes)
 
         def drain() -> None:
-            (counter := compute.counter(self.state_bytes)).add(compute, keys)
+            (counter := Accumulator(self.statistics, self.state_bytes)).add(compute, keys)
             keys.clear()
-            _drain(compute, counter, self.scratch, states)
+            _drain(compute, counter, self, states)
 
         def observe(step: Pending, state: Any) -> None:
             nonlocal held_bytes, has_drained
-            if step.statistic.keyed:
+            if step.statistic.keys:
                 keys.append((step.key, state))
                 held_bytes += compute.nbytes(state)
             else:
-                states[step.key] = [step.statistic.merge(compute, [*states[step.key], state])]
+                states[step.key].append(state)
             if held_bytes > most_bytes:
                 held_bytes, has_drained = 0, True
                 drain()
@@ -117,7 +119,10 @@ class StatisticsSink:
         is_resident = bool(keys and self.table and not has_drained and self._table().add(compute, shard.id, keys, self))
         if keys and not is_resident:
             drain()
-        return Gathered(rows, dict(states), is_resident)
+        for name, statistic in self.statistics.items():
+            if name in states and not statistic.keys:
+                states[name] = [statistic.merge(compute, states[name])]
+        return Gathered(rows, dict(states), is_resident, [counts.read for counts in reader.counts])
 
     def _table(self) -> _Table:
         assert self.table
@@ -131,7 +136,7 @@ class StatisticsSink:
         if counter and fit and not spills:
             return Gathered(0, {}, finished=_finish(compute, counter, self, fit, threads))
         if counter:
-            _drain(compute, counter, self.scratch, spills, threads)
+            _drain(compute, counter, self, spills, threads)
         return Gathered(0, dict(spills))
 
 
@@ -143,23 +148,26 @@ def _each(compute: Compute, threads: int, function: Callable[[str], Any], names:
         return list(pool.map(function, names))
 
 
-def _drain(compute: Compute, counter: KeyCounter, folder: Path, spills: dict[str, list[Any]], threads: int = 1) -> None:
+def _drain(
+    compute: Compute, counter: Accumulator, sink: StatisticsSink, spills: dict[str, list[Any]], threads: int = 1
+) -> None:
     def drain(name: str) -> None:
-        spills[name].append(exchange.write_buckets(compute, counter.take(compute, name), folder))
+        keys = sink.statistics[name].keys
+        spills[name].append(exchange.write_buckets(compute, counter.take(compute, name), keys, sink.scratch))
 
     _each(compute, threads, drain, counter.names)
 
 
-def _finish(compute: Compute, counter: KeyCounter, sink: StatisticsSink, fit: Fit, threads: int) -> JsonObject:
+def _finish(compute: Compute, counter: Accumulator, sink: StatisticsSink, fit: Fit, threads: int) -> JsonObject:
     """Each table is written to the fit while the next is ranked."""
     statistics, names, writes = sink.statistics, counter.names, []
     with ThreadPoolExecutor(threads) as writers:
 
         def finish(name: str) -> JsonObject:
-            reduced = [statistics[name].reduce(compute, counter.take(compute, name))]
-            if (table := statistics[name].table(compute, reduced, sink.state_bytes)) is not None:
+            summary, table = statistics[name].finish(compute, counter.take(compute, name), sink.state_bytes)
+            if table is not None:
                 writes.append(writers.submit(fit.write_table, name, table))
-            return statistics[name].summarize(reduced)
+            return summary
 
         summaries = _each(compute, threads, finish, names)
     for write in writes:
@@ -184,7 +192,7 @@ def gather(
 
     if isinstance(outcome := over(sink, shards, accept), Findings):
         return outcome
-    keyed = [name for name, statistic in sink.statistics.items() if statistic.keyed]
+    keyed = [name for name, statistic in sink.statistics.items() if statistic.keys]
     is_alone = len(holders) == 1 and not any(name in each.states for each in receipts.values() for name in keyed)
 
     def closing(ids: set[int]) -> Call:

@@ -84,7 +84,9 @@ class Epoch:
             values = [part.values for part in parts]
             lengths = [part.lengths for part in parts if part.lengths is not None]
             self._decoder.share(values + lengths)
-            batch[field.key] = (torch.cat(values), _offsets(torch.cat(lengths))) if field.lists else torch.cat(values)
+            batch[field.key] = (
+                (torch.cat(values), _offsets(torch.cat(lengths))) if field.is_ragged else torch.cat(values)
+            )
         return batch
 
     def _load(self, window: Window, lanes: ThreadPoolExecutor) -> list[_Loaded]:
@@ -97,14 +99,16 @@ class Epoch:
             for field, parts in zip(self._fields, zip(*decoded, strict=True), strict=True):
                 for piece, part in zip(window.pieces, parts, strict=True):
                     _check_range(field, part.values, piece.group.part.path)
-                join = functools.partial(_join_lists, cuts=self._cuts(window)) if field.lists else _join_rows
+                join = functools.partial(_join_lists, cuts=self._cuts(window)) if field.is_ragged else _join_rows
                 loaded.append(join(window.pieces, parts, order))
         return loaded
 
     def _decode(self, piece: Piece) -> list[Decoded]:
         part = piece.group.part
         try:
-            return self._decoder.decode(piece.group, self._fields)
+            decoded = zip(self._fields, self._decoder.decode(piece.group, self._fields), strict=True)
+            rows = piece.group.rows
+            return [each if f.width is None else Decoded(each.values.view(rows, f.width)) for f, each in decoded]
         except (OSError, RuntimeError, pa.ArrowException) as error:
             raise GdspipeError(f"{part.path}: row group {piece.group.index} cannot be read: {error}") from error
         finally:

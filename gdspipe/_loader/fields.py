@@ -26,6 +26,11 @@ class Field:
     matrix: bool
     lists: bool
     may_wrap: tuple[int, ...]  # The places in `columns` of uint64, whose upper half int64 cannot hold.
+    width: int | None = None  # If the lists have a fixed size, they come as a matrix with so many columns.
+
+    @property
+    def is_ragged(self) -> bool:
+        return self.lists and self.width is None
 
 
 def choose_fields(selection: Selection | None, schema: pa.Schema) -> tuple[Field, ...]:
@@ -73,7 +78,8 @@ def _field(key: str, wanted: str | Sequence[str], schema: pa.Schema, present: Co
             "without loss. Give them separate keys, or add a cast step to the pipeline."
         )
     may_wrap = tuple(place for place, dtype in enumerate(stored) if dtype == "uint64")
-    return Field(key, names, common.name, matrix, bool(lists), may_wrap)
+    width = getattr(schema.field(lists[0]).type, "list_size", None) if lists else None
+    return Field(key, names, common.name, matrix, bool(lists), may_wrap, width)
 
 
 def _is_list(kind: pa.DataType) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from gdspipe._compute import Compute
+from gdspipe._compute.keys import hash_rows
 from gdspipe._frame import Frame
 from gdspipe._store import store
 
@@ -30,9 +31,9 @@ def spill(folder: Path, table: pa.Table) -> Spill:
     return Spill(path, table.nbytes)
 
 
-def write_buckets(compute: Compute, frame: Frame, folder: Path) -> Spill:
-    """The key is the frame's first column. Buckets take the hash's top bits, since hash tables use the bottom ones."""
-    buckets = compute.hash(frame.columns[0]) >> np.uint64(64 - _BUCKET_BITS)
+def write_buckets(compute: Compute, frame: Frame, keys: int, folder: Path) -> Spill:
+    """The first `keys` columns are the key. Buckets take the hash's top bits, since hash tables use the bottom ones."""
+    buckets = hash_rows(compute, frame.columns[:keys]) >> np.uint64(64 - _BUCKET_BITS)
     frame = frame.with_column("bucket", pa.int16(), compute.column(buckets, None, pa.int16()))
     return spill(folder, compute.to_host(compute.sort(frame, [("bucket", "ascending")])))
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from gdspipe._compute import is_native
 from gdspipe._errors import UsageError
 from gdspipe._expr import parse
+from gdspipe._expr.aggregates import parse_aggregate
 from gdspipe._messages import suggestion
 from gdspipe._model import JsonObject
 
@@ -45,11 +46,34 @@ def text(value: Any, option: str) -> str:
     return value
 
 
+def choice(value: Any, option: str, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise _wrong(option, f"{', '.join(choices[:-1])} or {choices[-1]}", value)
+    return value
+
+
+def flag(value: Any, option: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise _wrong(option, "true or false", value)
+    return bool(value)
+
+
+def one_of(owner: str, **options: Any) -> None:
+    if sum(value is not None for value in options.values()) != 1:
+        raise UsageError(f"{owner} needs either {' or '.join(map(repr, options))}, and not both.")
+
+
 def number(value: Any, option: str) -> int | float:
     is_number = isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
     if not (is_number and -math.inf < value < math.inf):
         raise _wrong(option, "a finite number", value)
     return int(value) if isinstance(value, int | np.integer) else float(value)
+
+
+def between(value: Any, option: str, least: float, most: float) -> float:
+    if not least <= number(value, option) <= most:
+        raise _wrong(option, f"a number from {least} to {most}" if most < math.inf else f"{least} or more", value)
+    return float(value)
 
 
 def whole(value: Any, option: str, least: int, most: int) -> int:
@@ -89,6 +113,16 @@ def expression(value: Any, option: str) -> str:
         return parse(str(value)).text
     except UsageError as error:
         raise WrongOption(str(error), option) from None
+
+
+def aggregates(value: Any, functions: Sequence[str]) -> dict[str, str]:
+    given = mapping(value, "aggregates", '{n: "count(*)", mean_price: "avg(price)"}')
+    for name, sql in given.items():
+        try:
+            parse_aggregate(expression(sql, name), functions)
+        except UsageError as error:
+            raise WrongOption(str(error), name) from None
+    return given
 
 
 def data_type(value: Any) -> pa.DataType:

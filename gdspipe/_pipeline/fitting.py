@@ -10,6 +10,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from gdspipe._compute import Array, Column, Compute
+from gdspipe._compute.keys import item_type
 from gdspipe._frame import SUBSET, Frame
 from gdspipe._pipeline.program import Program, subset
 from gdspipe._pipeline.steps import Batch, Chain, ColumnStep, Pending, Step
@@ -49,21 +50,57 @@ def ready_steps(steps: Sequence[Step]) -> list[Step]:
 
 @dataclass(frozen=True)
 class _Probe(ColumnStep):
+    """Shows a statistic of values one of its columns."""
+
     pending: Pending
     observe: Observe
     essential = True
 
     @classmethod
     def apply_all(cls, steps: Sequence[Self], batch: Batch) -> None:
-        compute, frame = batch.compute, batch.frame(step.reads[0] for step in steps)
-        if SUBSET in batch.columns:
-            frame = compute.only_values(frame, _is_first(compute, compute.values(batch.columns[SUBSET], pa.int32())))
-        for kind, run in itertools.groupby(steps if frame.num_rows else (), lambda step: type(step.pending.statistic)):
-            alike = list(run)
-            statistics, columns = [s.pending.statistic for s in alike], [frame.column(s.reads[0]) for s in alike]
-            for step, state in zip(alike, kind.observe(compute, statistics, columns, frame.num_rows), strict=True):
+        compute = batch.compute
+        frame = _first_subset(batch, [step.reads[0] for step in steps], compute.only_values)
+        values = [_values(compute, frame, place) for place in range(len(steps) if frame.num_rows else 0)]
+        pairs = [(step, each) for step, each in zip(steps, values, strict=False) if each.num_rows]
+        for (kind, _), run in itertools.groupby(
+            pairs, lambda pair: (type(pair[0].pending.statistic), pair[1].num_rows)
+        ):
+            alike, frames = zip(*run, strict=True)
+            states = kind.observe(compute, [step.pending.statistic for step in alike], frames)
+            for step, state in zip(alike, states, strict=True):
                 if state is not None:
                     step.observe(step.pending, state)
+
+
+def _values(compute: Compute, frame: Frame, place: int) -> Frame:
+    field, column, rows = frame.schema.field(place), frame.columns[place], frame.num_rows
+    if field.type.num_fields:
+        column, rows = compute.items(column)
+    return Frame.of(rows, (field.name, item_type(field.type), column))
+
+
+@dataclass(frozen=True)
+class _RowProbe(Step):
+    pending: Pending
+    observe: Observe
+    essential = True
+
+    def apply(self, batch: Batch) -> None:
+        frame, statistic = _first_subset(batch, self.reads, batch.compute.filter), self.pending.statistic
+        for state in statistic.observe(batch.compute, [statistic], [frame]) if frame.num_rows else ():
+            self.observe(self.pending, state)
+
+
+def _probes(step: Pending, observe: Observe) -> list[Step]:
+    if step.statistic.of_values:
+        return [_Probe((name,), (), step, observe) for name in step.reads]
+    return [_RowProbe(step.reads, (), step, observe)]
+
+
+def _first_subset(batch: Batch, names: Sequence[str], keep: Callable[[Frame, Column], Frame]) -> Frame:
+    if SUBSET not in batch.columns:
+        return batch.frame(names)
+    return keep(batch.frame(names), _is_first(batch.compute, batch.compute.values(batch.columns[SUBSET], pa.int32())))
 
 
 def _is_first(compute: Compute, subsets: Array) -> Column:
@@ -75,7 +112,7 @@ def feed_statistics(
 ) -> int:
     """Run the `ready` steps, showing each statistic the rows of the first subset. Returns how many that subset has."""
     rows = 0
-    steps = [_Probe(step.reads, (), step, observe) if isinstance(step, Pending) else step for step in ready]
+    steps = [each for step in ready for each in (_probes(step, observe) if isinstance(step, Pending) else [step])]
     chain = Chain.toward((), steps)
     for frame in batches:
         if not frame.num_rows:

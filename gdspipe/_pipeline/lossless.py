@@ -3,9 +3,10 @@
 import pyarrow as pa
 
 from gdspipe._compute import Column, Compute, on_host
-from gdspipe._compute.types import always_fits, is_instant, simplest, types
+from gdspipe._compute.types import always_fits, is_instant, list_size, simplest, types
 from gdspipe._errors import GdspipeError
 from gdspipe._expr.casts import is_numeric
+from gdspipe._expr.nodes import both
 from gdspipe._types import exact_cast
 
 
@@ -31,6 +32,10 @@ def convert(compute: Compute, column: Column, source: pa.DataType, target: pa.Fi
         return column
     if always_fits(source, target.type):
         return compute.column(compute.values(column, source), compute.valid(column), target.type)
+    if list_size(target.type) >= 0 and simplest(target.type) == simplest(source) == source:
+        lengths = compute.lengths(column)
+        if not both(compute.values(lengths, pa.int32()) != target.type.list_size, compute.valid(lengths)).any():
+            return compute.as_lists(column, target.type)
     return on_host(compute, lambda values: convert_arrow(values, target), (column, source), rows=rows)
 
 

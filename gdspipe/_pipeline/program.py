@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -20,14 +19,14 @@ from gdspipe._pipeline.operators.join import Lookup
 from gdspipe._pipeline.operators.map import Call
 from gdspipe._pipeline.operators.numeric import fuse
 from gdspipe._pipeline.split import Split
-from gdspipe._pipeline.steps import Alias, Batch, Chain, Evaluate, External, Keep, Step
+from gdspipe._pipeline.steps import Alias, Batch, Chain, DropRows, External, Misses, Step
 from gdspipe._pipeline.storage import Fit, Tables
 
 
 @dataclass(frozen=True)
 class Applied:
     frames: dict[str | None, Frame]  # by subset, or under None with a `SUBSET` column. Other rows were filtered.
-    unseen: dict[str, tuple[int, int]]  # by categorified column, the values that got id 1 and those that were not null
+    misses: Misses
     added: int
 
 
@@ -47,6 +46,9 @@ class Program:
     @classmethod
     def build(cls, definition: Definition, builder: Builder, fit: Fit | None = None) -> Program:
         inputs, split, lines = builder.schema, None, []
+        builder.is_scoring = definition.scoring
+        if definition.split:
+            builder.subsets = list(definition.split.get("where") or definition.split["fractions"])
         if definition.split and not definition.scoring:
             with checks.located(definition.places.get("split", "The split")):
                 split = Split.bind(definition.split, inputs)
@@ -57,13 +59,19 @@ class Program:
                 operator._bind(builder)
             steps = builder.steps[done:]
             if definition.scoring:
-                kept = (step for step in steps if not isinstance(step, Keep))
+                kept = (step for step in steps if not isinstance(step, DropRows))
                 builder.steps[done:] = [replace(s, is_scoring=True) if isinstance(s, Call) else s for s in kept]
                 if steps and not builder.steps[done:]:
                     continue
-            on_host = any(step.expression.visits_host for step in steps if isinstance(step, Evaluate | Keep))
+            on_host = any(expression.visits_host for step in steps for expression in step.expressions)
             note = " [computed on the host, on either engine]" if on_host else ""
             lines.append(f"{name_of(operator)} {operator._describe(names, steps)}{note}")
+        if not fit and (leak := builder.leaks.first_leak(inputs)):
+            what = "the target" if leak.column == leak.target else f"tied to the target {leak.target!r}"
+            raise UsageError(
+                f"{definition.place(leak.number)}: {leak.column!r} is {what}, so this would leak it into the features."
+                "\nLeave it out. For the target's mean by key, use target_encode, which hides each row's own."
+            )
         if definition.shuffle and not definition.scoring:
             lines.append(f"shuffle within each part (seed={definition.shuffle['seed']})")
         chain = Chain.toward(builder.types, fuse(Chain.toward(builder.types, builder.steps).steps))
@@ -73,7 +81,7 @@ class Program:
 
     @classmethod
     def fitted(cls, definition: Definition, fit: Fit) -> Program:
-        return cls.build(definition, Builder(fit.inputs, fit.statistics, {}), fit)
+        return cls.build(definition, Builder(fit.inputs, fit.statistics, {}, fit.version), fit)
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -84,6 +92,10 @@ class Program:
     @property
     def subsets(self) -> tuple[str, ...]:
         return self.split.subsets if self.split else ("",)
+
+    @property
+    def needs_row_keys(self) -> bool:
+        return bool(self.split and self.split.by_row) or ROW_KEY in self.chain.reads
 
     @property
     def has_map(self) -> bool:
@@ -107,7 +119,7 @@ class Program:
 
     @property
     def expressions(self) -> list[Bound]:
-        found = [step.expression for step in self.chain.steps if isinstance(step, Evaluate | Keep)]
+        found = [expression for step in self.chain.steps for expression in step.expressions]
         return [*found, *(self.split.expressions if self.split else ())]
 
     @property
@@ -184,22 +196,22 @@ class Program:
         """With `may_mix`, the subsets may be left together, for a shuffle to part them as it moves the rows."""
         if self.split is None or not frame.num_rows:
             batch = self.chain.run(compute, self.conformed(compute, frame), self.tables)
-            return Applied(dict.fromkeys(self.subsets, self._output(batch)), batch.unseen, batch.added)
+            return Applied(dict.fromkeys(self.subsets, self._output(batch)), batch.misses, batch.added)
         frame, numbers = self.with_subsets(compute, frame)
         if self.splits_last:
             marked = frame.with_column(SUBSET, pa.int32(), compute.column(numbers, None, pa.int32()))
             batch = self.chain.run(compute, marked, self.tables)
             if may_mix and batch.rows:
                 mixed = self._output(batch).with_column(SUBSET, pa.int32(), batch.columns[SUBSET])
-                return Applied({None: mixed}, batch.unseen, 0)
+                return Applied({None: mixed}, batch.misses, 0)
             output, numbers = self._output(batch), compute.values(batch.columns[SUBSET], pa.int32())
             frames = (subset(compute, output, numbers, number) for number in range(len(self.subsets)))
-            return Applied(dict(zip(self.subsets, frames, strict=True)), batch.unseen, 0)
-        applied, added = Applied({}, {}, 0), 0
+            return Applied(dict(zip(self.subsets, frames, strict=True)), batch.misses, 0)
+        applied, added = Applied({}, Misses(), 0), 0
         for number, name in enumerate(self.subsets):
-            batch = self.chain.run(compute, subset(compute, frame, numbers, number), self.tables)
+            batch = self.chain.run(compute, subset(compute, frame, numbers, number), self.tables, number)
             applied.frames[name], added = self._output(batch), added + batch.added
-            add_unseen(applied.unseen, batch.unseen)
+            applied.misses.add(batch.misses)
         return replace(applied, added=added)
 
     def transform(self, compute: Compute, frame: Frame) -> Frame:
@@ -218,6 +230,7 @@ class Program:
         reads = self.chain.reads | (self.split.reads if self.split else set())
         wanted = {field.name: field for field in self.inputs if field.name in reads}
         wanted[ORIGIN] = pa.field(ORIGIN, pa.int32())
+        wanted |= {ROW_KEY: pa.field(ROW_KEY, pa.uint64())} if ROW_KEY in reads else {}
         given = [pair for pair in zip(frame.schema, frame.columns, strict=True) if pair[0].name in wanted]
         rows = frame.num_rows
         columns = tuple(lossless.convert(compute, column, f.type, wanted[f.name], rows) for f, column in given)
@@ -228,12 +241,6 @@ class Program:
         if not batch.rows:
             return batch.compute.from_host(schema.empty_table())
         return Frame(schema, tuple(batch.columns[name] for name in schema.names), batch.rows)
-
-
-def add_unseen(total: dict[str, tuple[int, int]], more: Mapping[str, tuple[int, int]]) -> None:
-    for column, (unseen, values) in more.items():
-        before = total.get(column, (0, 0))
-        total[column] = before[0] + unseen, before[1] + values
 
 
 def subset(compute: Compute, frame: Frame, numbers: Array, number: int) -> Frame:

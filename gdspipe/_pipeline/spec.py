@@ -15,11 +15,12 @@ from gdspipe._messages import counted
 from gdspipe._model import JsonObject
 from gdspipe._pipeline.builder import Builder, JoinTables, statistic_key
 from gdspipe._pipeline.definition import Definition, step_from_data
+from gdspipe._pipeline.operators.by_key import TargetEncode
 from gdspipe._pipeline.operators.join import Join
 from gdspipe._pipeline.operators.map import NO_FUNCTION, Map, absent_function
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.signature import of_function
-from gdspipe._pipeline.storage import CurrentTable, Fit, read_manifest
+from gdspipe._pipeline.storage import VERSION, CurrentTable, Fit, read_manifest
 
 Function = Callable[[Any], Any]
 
@@ -57,6 +58,12 @@ class Spec:
         return {number: step for number, step in enumerate(self.definition.steps) if isinstance(step, Join)}
 
     @property
+    def has_folds(self) -> bool:
+        """Whether it treats the rows that it was fitted on otherwise than others."""
+        steps = () if self.definition.scoring else self.definition.steps
+        return any(isinstance(step, TargetEncode) and step.folds > 1 for step in steps)
+
+    @property
     def source_options(self) -> JsonObject:
         """The keywords of `ingest` that the pipeline's `source` sets, and those that its fit was made with."""
         skipped = ("filter", "columns") if self.definition.scoring else ()  # Either may name the label.
@@ -89,4 +96,4 @@ class Spec:
         if self.fit:
             return Program.fitted(self.definition, self.fit).reading(schema)
         known = {key: resumed.statistics[key] for key in map(statistic_key, self.joins)} if resumed else {}
-        return Program.build(self.definition, Builder(schema, known, tables))
+        return Program.build(self.definition, Builder(schema, known, tables, resumed.version if resumed else VERSION))

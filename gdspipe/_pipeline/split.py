@@ -4,24 +4,20 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from gdspipe._compute import Array, Column, Compute, on_host
-from gdspipe._compute.hashing import GOLDEN, mix
-from gdspipe._compute.keys import as_keys, check_key
+from gdspipe._compute import Array, Compute
 from gdspipe._compute.types import is_float
-from gdspipe._errors import UsageError
-from gdspipe._expr import Bound, binding, parse
-from gdspipe._expr.nodes import both
-from gdspipe._frame import ROW_KEY, Frame
-from gdspipe._messages import expand, listed
+from gdspipe._expr import Bound, parse
+from gdspipe._frame import Frame
+from gdspipe._messages import listed
 from gdspipe._model import JsonObject
 from gdspipe._pipeline import checks
+from gdspipe._pipeline.lottery import Lottery, bind_keys
+from gdspipe._pipeline.steps import is_true
 
 
 def checked_split(split: Any) -> JsonObject | None:
@@ -51,28 +47,6 @@ def _subsets(value: Any, option: str, example: str) -> JsonObject:
     return subsets
 
 
-def _by_value(compute: Compute, column: Column, dtype: pa.DataType, rows: int) -> Column:
-    """A key that is the same for 5, 5.0 and 5.00: the bits of a whole number's integer, and of any other's double."""
-    if pa.types.is_decimal128(dtype):
-        return on_host(compute, _decimal_bits, (column, dtype), rows=rows)
-    column = as_keys(compute, column, dtype)
-    if not is_float(dtype):
-        return column
-    xp, values = compute.xp, compute.values(column, pa.float64())
-    with np.errstate(invalid="ignore"):
-        whole = (values == xp.floor(values)) & (values >= -(2.0**63)) & (values < 2.0**64)
-        signed = xp.where(whole, xp.where(values < 2.0**63, values, values - 2.0**64), 0).astype(np.int64)
-    return compute.column(xp.where(whole, signed, values.view(np.int64)), compute.valid(column), pa.int64())
-
-
-def _decimal_bits(column: pa.ChunkedArray) -> pa.Array:
-    exact = column.cast(pa.decimal256(76, column.type.scale)).combine_chunks()
-    doubles, floors = exact.cast(pa.string()).cast(pa.float64()), pc.floor(exact)
-    fits = pc.and_(pc.greater_equal(doubles, -(2.0**63)), pc.less_equal(doubles, 2.0**64))
-    whole = pc.and_(pc.equal(floors, exact), fits)
-    return pc.if_else(whole, floors.cast(pa.int64(), safe=False), doubles.view(pa.int64()))
-
-
 @dataclass(frozen=True)
 class Split:
     subsets: tuple[str, ...]
@@ -85,13 +59,8 @@ class Split:
         if "where" in split:
             conditions = split["where"]
             return cls(tuple(conditions), tuple(parse(text).bind_condition(schema) for text in conditions.values()))
-        by = [Bound(name, binding.column(schema.field(name))) for name in expand(split["by"], schema.names)]
-        for column in by:
-            if pa.types.is_null(column.dtype):
-                raise UsageError(f"{column.text!r} holds only nulls, so it cannot split the rows.")
-            if not pa.types.is_decimal128(column.dtype):
-                check_key(column.text, column.dtype)
-        return cls(tuple(split["fractions"]), tuple(by), tuple(split["fractions"].values()), split["seed"])
+        by = bind_keys(split["by"], schema)
+        return cls(tuple(split["fractions"]), by, tuple(split["fractions"].values()), split["seed"])
 
     @property
     def reads(self) -> set[str]:
@@ -110,26 +79,11 @@ class Split:
         """The int32 number of each row's subset, or -1 for a row that meets no condition."""
         xp = compute.xp
         if self.fractions:
-            limits = [min(int(share * 2**64), 2**64 - 1) for share in accumulate(self.fractions[:-1])]
-            # The seed makes subsets independent of the buckets of the same key.
-            state = mix(np.array([self.seed], np.uint64) + GOLDEN)[0]
-            if self.by_row:
-                return compute.draw(frame.column(ROW_KEY), int(state), limits)
-            hashes, numbers = self._hashes(compute, frame, state), xp.zeros(frame.num_rows, np.int32)
-            for limit in limits:
-                numbers += (hashes >= np.uint64(limit)).astype(np.int32)
-            return numbers
+            return Lottery(self.expressions, self.fractions, self.seed).draw(compute, frame)
         numbers = xp.full(frame.num_rows, -1, np.int32)
         for number, condition in reversed(list(enumerate(self.expressions))):
-            met = condition.evaluate(compute, frame)
-            numbers = xp.where(both(compute.values(met, pa.bool_()), compute.valid(met)), np.int32(number), numbers)
+            numbers = xp.where(is_true(compute, condition.evaluate(compute, frame)), np.int32(number), numbers)
         return numbers
-
-    def _hashes(self, compute: Compute, frame: Frame, hashes: Array) -> Array:
-        for key in self.expressions:
-            column = _by_value(compute, key.evaluate(compute, frame), key.dtype, frame.num_rows)
-            hashes = mix(compute.hash(column) ^ hashes)
-        return hashes
 
     def describe(self) -> str:
         if not self.fractions:

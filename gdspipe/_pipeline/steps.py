@@ -1,5 +1,6 @@
 """The units of a bound pipeline, and the batch they work on. A step names what it reads and writes."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,8 @@ import pyarrow as pa
 from gdspipe._compute import Array, Column, Compute
 from gdspipe._errors import GdspipeError
 from gdspipe._expr import Bound
-from gdspipe._frame import Frame
+from gdspipe._expr.nodes import both
+from gdspipe._frame import SUBSET, Frame
 from gdspipe._model import JsonObject
 from gdspipe._pipeline.storage import Tables
 from gdspipe._stats import Statistic
@@ -22,12 +24,27 @@ _MOST_TOGETHER = 1024
 Review = Callable[[int, int], None]
 
 
+@dataclass(frozen=True)
+class Misses:
+    """What the fitted tables lacked. Each pair has the values or rows that were not found, and all that were sought."""
+
+    unseen: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)  # by categorified column
+    unmatched: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)  # by join
+
+    def add(self, other: "Misses") -> None:
+        for total, more in ((self.unseen, other.unseen), (self.unmatched, other.unmatched)):
+            for name, (missed, sought) in more.items():
+                before = total.get(name, (0, 0))
+                total[name] = before[0] + missed, before[1] + sought
+
+
 class Batch:
     """Rows on their way through the steps. Columns are kept by name, since a `Frame` is slow to change often."""
 
-    def __init__(self, compute: Compute, frame: Frame, tables: Tables | None, steps: int) -> None:
-        self.compute, self._tables, self._steps = compute, tables, steps
-        self.unseen: dict[str, tuple[int, int]] = {}
+    def __init__(self, compute: Compute, frame: Frame, tables: Tables | None, steps: int, subset: int) -> None:
+        """`subset` is the number of the rows' subset, unless they have a `SUBSET` column."""
+        self.compute, self._tables, self._steps, self._subset = compute, tables, steps, subset
+        self.misses = Misses()
         self.added = 0  # rows that Maps returned beyond those they were given
         self._reviews: list[Review] = []
         self._tallies: Array = None
@@ -45,6 +62,12 @@ class Batch:
         names = list(names)
         columns = tuple(self.columns[name] for name in names)
         return Frame(pa.schema([self.fields[name] for name in names]), columns, self.rows)
+
+    def in_subset(self, number: int) -> Array | bool:
+        """Which rows belong to that subset, or whether they all do."""
+        if SUBSET not in self.columns:
+            return self._subset == number
+        return self.compute.values(self.columns[SUBSET], pa.int32()) == number
 
     def tables(self, keys: Sequence[str], prepare: Callable[[Compute, pa.Table], Any]) -> list[Any]:
         if self._tables is None:
@@ -80,6 +103,10 @@ class Step:
         """It changes the type of a column and not its meaning, as is often done to a label."""
         return False
 
+    @property
+    def expressions(self) -> Sequence[Bound]:
+        return ()
+
 
 @dataclass(frozen=True)
 class ColumnStep(Step):
@@ -103,6 +130,10 @@ class Evaluate(Step):
     def only_converts(self) -> bool:
         return self.is_cast
 
+    @property
+    def expressions(self) -> Sequence[Bound]:
+        return (self.expression,)
+
 
 @dataclass(frozen=True)
 class Alias(Step):
@@ -115,21 +146,79 @@ class Alias(Step):
 
 
 @dataclass(frozen=True)
-class Keep(Step):
-    expression: Bound
-    essential = True
+class OnItems(Step):
+    """Steps that were bound to the items of a column of lists."""
+
+    item: pa.Field
+    chain: "Chain"
 
     def apply(self, batch: Batch) -> None:
-        mask = self.expression.evaluate(batch.compute, batch.frame(self.reads))
-        batch.reset(batch.compute.filter(batch.frame(batch.columns), mask))
+        compute, name, result = batch.compute, self.reads[0], self.writes[0]
+        items, count = compute.items(batch.columns[name])
+        if count:
+            items = self.chain.run(compute, Frame(pa.schema([self.item]), (items,), count), None).columns[name]
+        else:
+            items = compute.constant(pa.scalar(None, result.type.value_type), 0)
+        batch.put(result, compute.as_lists(compute.with_items(batch.columns[name], items), result.type))
+
+    @property
+    def only_converts(self) -> bool:
+        return all(step.only_converts for step in self.chain.steps)
+
+    @property
+    def expressions(self) -> Sequence[Bound]:
+        return [expression for step in self.chain.steps for expression in step.expressions]
+
+
+@dataclass(frozen=True)
+class DropRows(Step):
+    """Scoring skips such a step."""
+
+    only: int | None  # the number of the one subset that it applies to
+    essential = True
+
+    def kept(self, compute: Compute, frame: Frame, live: Array | None) -> Column:
+        """A mask, in which null drops the row. Only the `live` rows matter."""
+        raise NotImplementedError
+
+    def apply(self, batch: Batch) -> None:
+        compute, applies = batch.compute, True if self.only is None else batch.in_subset(self.only)
+        if applies is False:
+            return
+        if applies is True:
+            mask = self.kept(compute, batch.frame(self.reads), None)
+        else:
+            kept = is_true(compute, self.kept(compute, batch.frame(self.reads), applies))
+            mask = compute.column(kept | ~applies, None, pa.bool_())
+        batch.reset(compute.filter(batch.frame(batch.columns), mask))
+
+
+def is_true(compute: Compute, condition: Column) -> Array:
+    return both(compute.values(condition, pa.bool_()), compute.valid(condition))
+
+
+@dataclass(frozen=True)
+class Keep(DropRows):
+    expression: Bound
+
+    def kept(self, compute: Compute, frame: Frame, live: Array | None) -> Column:
+        return self.expression.evaluate(compute, frame, live)
+
+    @property
+    def expressions(self) -> Sequence[Bound]:
+        return (self.expression,)
 
 
 @dataclass(frozen=True)
 class Pending(Step):
-    """Stands where a step will, once the statistic `key` of the column it reads is known."""
+    """Stands where a step will, once the statistic `key` of the columns that it reads is known."""
 
     key: str
     statistic: Statistic
+
+    @property
+    def expressions(self) -> Sequence[Bound]:
+        return self.statistic.expressions
 
     def apply(self, batch: Batch) -> None:
         raise GdspipeError(_UNFITTED)
@@ -181,9 +270,9 @@ class Chain:
             touched |= names
         return groups
 
-    def run(self, compute: Compute, frame: Frame, tables: Tables | None) -> Batch:
+    def run(self, compute: Compute, frame: Frame, tables: Tables | None, subset: int = 0) -> Batch:
         """Stops when no row is left, so no step ever meets an empty batch."""
-        batch = Batch(compute, frame, tables, len(self.steps))
+        batch = Batch(compute, frame, tables, len(self.steps), subset)
         for steps, spent in self._groups:
             if not batch.rows:
                 break

@@ -23,7 +23,7 @@ from gdspipe._text import shapes
 from gdspipe._text.shapes import Shapes
 from gdspipe._types import FieldPath, decode_schema, encode_schema
 
-VERSION = 2
+VERSION = 3
 MANIFEST = "pipeline.json"
 T = TypeVar("T")
 
@@ -124,7 +124,7 @@ def read_manifest(folder: Path) -> tuple[Fit, JsonObject]:
     path = folder / MANIFEST
     try:
         manifest = json.loads(store.read(path))
-        if manifest["version"] not in (1, VERSION) or manifest["hash_version"] != hashing.VERSION:
+        if manifest["version"] not in range(1, VERSION + 1) or manifest["hash_version"] != hashing.VERSION:
             raise UsageError(f"{path} has a format version that this gdspipe does not know. Upgrade gdspipe.")
         inputs = decode_schema(manifest["input_schema"])
         facts = SourceFacts.from_data(manifest["source"]) if "source" in manifest else SourceFacts()
@@ -168,7 +168,9 @@ class Tables:
             if name not in loaded.values and (lock := loaded.locks.setdefault(name, threading.Lock())).acquire(wait):
                 try:
                     if name not in loaded.values:
-                        loaded.values[name] = prepare(compute, self._fit.read_table(key))
+                        prepared = prepare(compute, self._fit.read_table(key))
+                        compute.wait()
+                        loaded.values[name] = prepared
                 finally:
                     lock.release()
         return [loaded.values[name] for name in names]

@@ -101,7 +101,7 @@ def bind(
     projected = bool(options.columns) or len(wanted) < len(everything)
     projected = projected or bool(options.pipeline and options.pipeline.fit)
     reading = _reading(source, wanted, options.read, projected=projected, frozen=frozen is not None)
-    by_row = bool(program and program.split and program.split.by_row)
+    by_row = bool(program and program.needs_row_keys)
     reading = replace(reading, kept=kept, filter=condition, quarantine=options.quarantine, row_keys=by_row)
     return Binding(reading, program, tuple(dict.fromkeys(_stored_types(catalog, source.spelled(wanted)))))
 

@@ -19,6 +19,7 @@ from gdspipe._placement import Routes
 from gdspipe._plan.binding import Binding, bind
 from gdspipe._plan.catalog import Catalog
 from gdspipe._plan.cutting import SHUFFLE_LANES, Cut, Numbering, cut, default_shard_size
+from gdspipe._plan.fitted_files import FittedFile
 from gdspipe._plan.matching import Match, Snapshot, match_files
 from gdspipe._plan.options import Options
 from gdspipe._plan.schema import Frozen, SourceSchema
@@ -36,10 +37,16 @@ class Plan:
     update: Update
     notices: Sequence[str]  # about how it differs from the plan before
     first_rows: Mapping[Piece, int] = field(default_factory=dict)  # see `Source.first_row`
+    fitted_files: Mapping[int, FittedFile] | None = None  # by id; None unless a fit with folds was made before
 
     def source_of(self, piece: Piece) -> Source:
         file, first_row = self.catalog.files[piece.file], self.first_rows.get(piece, 0)
-        return Source(piece, file, self.catalog.contents[piece.file], partition_of(file.path, file.name), first_row)
+        source = Source(piece, file, self.catalog.contents[piece.file], partition_of(file.path, file.name), first_row)
+        if self.fitted_files is None:
+            return source
+        if not (fitted := self.fitted_files.get(piece.file)):
+            return source._replace(fitted_rows=0)
+        return source._replace(file=file._replace(first_name=fitted.name), fitted_rows=fitted.rows)
 
     def path_of(self, shard: Shard) -> str:
         return self.catalog.files[shard.pieces[0].file].path

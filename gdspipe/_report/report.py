@@ -38,7 +38,7 @@ class WorkerReport(_Throughput):
 class Report(JsonObject):
     """What `gdspipe ingest --json` prints, as a dict whose keys are attributes too.
 
-    `subsets` is there only with a split, and `unseen` only with `categorify`.
+    `subsets` is there only with a split, `unseen` only with `categorify`, and `unmatched` only with a join.
     """
 
     version: int
@@ -53,6 +53,7 @@ class Report(JsonObject):
     rows_rejected: int
     subsets: dict[str, int]
     unseen: dict[str, float]
+    unmatched: dict[str, float]
     seconds: float
     bytes_read: int
     bytes_decoded: int

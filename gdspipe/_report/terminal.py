@@ -107,8 +107,9 @@ def print_report(console: Console, report: JsonObject) -> None:
         say(f"I/O paths: {', '.join(paths)}.")
     if "subsets" in report:
         say(f"Subsets: {', '.join(f'{name} {rows:,}' for name, rows in report['subsets'].items())}.")
-    if unseen := sorted(((share, name) for name, share in report.get("unseen", {}).items() if share), reverse=True):
-        say(f"Rare or unseen values: {listed((f'{name} {share:.1%}' for share, name in unseen), 8)}.")
+    for key, what in (("unseen", "Rare or unseen values"), ("unmatched", "Rows that a join did not match")):
+        if missed := sorted(((share, name) for name, share in report.get(key, {}).items() if share), reverse=True):
+            say(f"{what}: {listed((f'{name} {share:.1%}' for share, name in missed), 8)}.")
     reused = f" ({report['shards_reused']:,} kept from before)" if report["shards_reused"] else ""
     added = f", after Maps added {report['rows_added']:,}" if report.get("rows_added") else ""
     say(

@@ -1,43 +1,71 @@
-"""Statistics of a column, gathered batch by batch. An operator asks for one, and `_job.fitting` computes it."""
+"""Statistics, gathered batch by batch. An operator asks for one, and `_job.fitting` computes it."""
 
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, Protocol, Self, TypeVar
+from dataclasses import dataclass
+from typing import ClassVar, Generic, Self, TypeVar
 
 import pyarrow as pa
 
-from gdspipe._compute import Column, Compute
+from gdspipe._compute import Compute
+from gdspipe._expr import Bound
+from gdspipe._frame import Frame
 from gdspipe._model import JsonObject
 
 State = TypeVar("State")
 
 
-class Statistic(Protocol[State]):
+@dataclass(frozen=True)
+class Statistic(Generic[State]):
     """Workers `observe` batches, and the states are merged. The whole is then reduced and summarized.
 
-    An unkeyed state is small, so it returns to the client with its shard, and merges in the order of the shards. A
-    keyed statistic observes keys, and the worker's `KeyCounter` makes a state of them: a `Frame` of each key and its
-    count. Those are exchanged in buckets by the key's hash, and each bucket is merged and reduced on a worker.
+    A state without keys is small, so it returns to the client with its shard, and merges in the order of the shards.
+    One with keys is a `Frame` that starts with them. It stays on its worker, or is exchanged in buckets by the keys'
+    hash, and each bucket is merged and reduced on a worker.
     """
 
-    keyed: ClassVar[bool]
+    column: str  # what messages and the stored fit call it
+    advice: str  # the operator's way out, which ends an error about this statistic
+
+    of_values: ClassVar[bool] = True
+    """It sees each column alone, and a list's items one by one, and passes over nulls. Others see whole rows."""
+    is_counted: ClassVar[bool] = False
+    """It observes bare keys, and the worker's `KeyCounter` makes its state: each key and its count."""
 
     @property
-    def advice(self) -> str:
-        """The operator's way out, which ends an error about this statistic."""
+    def keys(self) -> int:
+        """How many key columns its state has."""
+        return 0
+
+    @property
+    def expressions(self) -> Sequence[Bound]:
+        """Those that it computes from its columns."""
+        return ()
+
+    def within(self, size: int) -> Self:
+        """The same statistic, with a state of about that many bytes for each shard, if it has the choice."""
+        return self
 
     @classmethod
-    def observe(
-        cls, compute: Compute, statistics: Sequence[Self], columns: Sequence[Column], rows: int
-    ) -> Iterable[State | None]:
-        """The state of one batch for each statistic and its column, or None where that has no value."""
+    def observe(cls, compute: Compute, statistics: Sequence[Self], frames: Sequence[Frame]) -> Iterable[State | None]:
+        """For each statistic, the state of its frame, or None where that has no value. The frames are equally long."""
+        raise NotImplementedError
 
-    def merge(self, compute: Compute, states: Sequence[State]) -> State: ...
+    def merge(self, compute: Compute, states: Sequence[State]) -> State:
+        raise NotImplementedError
 
     def reduce(self, compute: Compute, state: State) -> pa.Table:
         """What is worth keeping of a bucket whose rows have all been merged."""
+        raise NotImplementedError
 
     def summarize(self, buckets: Sequence[pa.Table]) -> JsonObject:
-        """The entry in `pipeline.json`. One that has a table gives its `values` and their `bytes`."""
+        """The entry in `pipeline.json`. One that has a table gives its `values` (the rows) and their `bytes`."""
+        return {"column": self.column} | buckets[0].to_pylist()[0]
 
     def table(self, compute: Compute, buckets: Sequence[pa.Table], memory: int) -> pa.Table | None:
         """The table to store with the fit, made with about that many bytes on the device at a time."""
+        return None
+
+    def finish(self, compute: Compute, state: State, memory: int) -> tuple[JsonObject, pa.Table | None]:
+        """The summary and the table, from a state of all the rows."""
+        buckets = [self.reduce(compute, state)]
+        return self.summarize(buckets), self.table(compute, buckets, memory)

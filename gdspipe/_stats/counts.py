@@ -1,43 +1,46 @@
 """The most frequent values of a column, counted exactly."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar, Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import pyarrow as pa
 
-from gdspipe._compute import Column, Compute
-from gdspipe._compute.keys import item_keys, item_type, key_type
+from gdspipe._compute import Compute
+from gdspipe._compute.keys import as_keys
+from gdspipe._errors import GdspipeError
 from gdspipe._frame import Frame
 from gdspipe._model import JsonObject
+from gdspipe._stats import Statistic
 
 _RANKING = (("count", "descending"), ("value", "ascending"))
 
 
 @dataclass(frozen=True)
-class ValueCounts:
-    """See `gdspipe._stats.Statistic`. Its table has each `value` and its `count`, by falling count, ties by value."""
+class ValueCounts(Statistic[Frame]):
+    """Its table has each `value` and its `count`, by falling count, ties by value."""
 
-    column: str
-    dtype: pa.DataType  # The items of lists are counted one by one.
+    dtype: pa.DataType  # of the keys
     min_count: int
     most: int
-    advice: str
-    keyed: ClassVar[bool] = True
+    is_counted = True
 
     @property
+    def keys(self) -> int:
+        return 1
+
+    @cached_property
     def _schema(self) -> pa.Schema:
-        return pa.schema([("value", key_type(item_type(self.dtype)))])
+        return pa.schema([("value", self.dtype)])
 
     @classmethod
-    def observe(
-        cls, compute: Compute, statistics: Sequence[Self], columns: Sequence[Column], rows: int
-    ) -> Iterator[Frame | None]:
-        for statistic, column in zip(statistics, columns, strict=True):
-            keys, count = item_keys(compute, column, statistic.dtype, rows)
-            state = compute.countable(Frame(statistic._schema, (keys,), count))
+    def observe(cls, compute: Compute, statistics: Sequence[Self], frames: Sequence[Frame]) -> Iterator[Frame | None]:
+        for statistic, frame in zip(statistics, frames, strict=True):
+            keys = as_keys(compute, frame.columns[0], frame.schema.field(0).type)
+            state = compute.countable(Frame(statistic._schema, (keys,), frame.num_rows))
             yield state if state.num_rows else None
 
     def merge(self, compute: Compute, states: Sequence[Frame]) -> Frame:
@@ -54,7 +57,7 @@ class ValueCounts:
         kept = min(rows, self.most)
         return {"column": self.column, "values": kept, "bytes": size * kept // max(rows, 1)}
 
-    def table(self, compute: Compute, buckets: Sequence[pa.Table], memory: int) -> pa.Table:
+    def table(self, compute: Compute, buckets: Sequence[pa.Table], memory: int) -> pa.Table | None:
         if len(buckets) == 1:
             return buckets[0]
         ranked, room = [self._schema.append(pa.field("count", pa.int64())).empty_table()], self.most
@@ -64,6 +67,23 @@ class ValueCounts:
             if not (room := room - len(ranked[-1])):
                 break
         return pa.concat_tables(ranked)
+
+
+@dataclass(frozen=True)
+class Mode(ValueCounts):
+    """The most frequent value, as a key; ties go to the least. Binary is stored as hexadecimal text."""
+
+    min_count: int = 1
+    most: int = 1
+
+    def summarize(self, buckets: Sequence[pa.Table]) -> JsonObject:
+        value = pa.concat_tables(buckets).sort_by(list(_RANKING))["value"][0].as_py()
+        if value in (math.inf, -math.inf):
+            raise GdspipeError(f"The most frequent value of {self.column!r} is {value}. {self.advice}")
+        return {"column": self.column, "mode": value.hex() if isinstance(value, bytes) else value}
+
+    def table(self, compute: Compute, buckets: Sequence[pa.Table], memory: int) -> None:
+        return None
 
 
 def _best(compute: Compute, counts: Frame, most: int) -> pa.Table:

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import pyarrow as pa
 
-from gdspipe._compute import Column, Compute
+from gdspipe._compute import Compute
 from gdspipe._errors import GdspipeError
-from gdspipe._model import JsonObject
+from gdspipe._frame import Frame
+from gdspipe._stats import Statistic
 
 
 @dataclass(frozen=True)
@@ -30,19 +31,11 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class MeanAndStd:
-    """See `gdspipe._stats.Statistic`."""
-
-    column: str
-    dtype: pa.DataType
-    advice: str
-    keyed: ClassVar[bool] = False
-
+class MeanAndStd(Statistic[Moments]):
     @classmethod
-    def observe(
-        cls, compute: Compute, statistics: Sequence[Self], columns: Sequence[Column], rows: int
-    ) -> Iterator[Moments | None]:
-        for found in compute.moments(columns, [statistic.dtype for statistic in statistics]):
+    def observe(cls, compute: Compute, statistics: Sequence[Self], frames: Sequence[Frame]) -> Iterator[Moments | None]:
+        columns, dtypes = [frame.columns[0] for frame in frames], [frame.schema.field(0).type for frame in frames]
+        for found in compute.moments(columns, dtypes):
             yield Moments(*found) if found[0] else None
 
     def merge(self, compute: Compute, states: Sequence[Moments]) -> Moments:
@@ -53,9 +46,3 @@ class MeanAndStd:
         if not (math.isfinite(state.mean) and math.isfinite(std)):
             raise GdspipeError(f"{self.column!r} has infinite or huge values, so it has no mean. {self.advice}")
         return pa.table({"count": [state.count], "mean": [state.mean], "std": [std]})
-
-    def summarize(self, buckets: Sequence[pa.Table]) -> JsonObject:
-        return {"column": self.column} | buckets[0].to_pylist()[0]
-
-    def table(self, compute: Compute, buckets: Sequence[pa.Table], memory: int) -> None:
-        return None

@@ -291,7 +291,16 @@ def test_odd_names_and_lists_load_by_default(tmp_path, device):
     }
     (batch,) = Loader(one_part(tmp_path, **columns), 2, shuffle=False, device=device)
     assert [batch[name].tolist() for name in ("x[0]", "X[0]", "a.b")] == [[1, 2], [3, 4], [5, 6]]
-    assert [tensor.tolist() for tensor in batch["none"] + batch["pair"]] == [[], [0, 0, 0], [1, 2, 3, 4], [0, 2, 4]]
+    assert [tensor.tolist() for tensor in batch["none"]] == [[], [0, 0, 0]]
+    assert batch["pair"].tolist() == [[1, 2], [3, 4]]
+
+
+def test_fixed_size_lists_are_a_matrix_whose_rows_follow_the_shuffle(tmp_path, device):
+    triples = pa.array([[row, -row, 7] for row in range(50)], pa.list_(pa.int32(), 3))
+    batches = list(Loader(one_part(tmp_path, id=range(50), triple=triples), 16, device=device))
+    assert sorted(row for batch in batches for row in batch["id"].tolist()) == list(range(50))
+    for batch in batches:
+        assert batch["triple"].tolist() == [[row, -row, 7] for row in batch["id"].tolist()]
 
 
 def test_mixed_types_widen_without_loss(tmp_path, device):

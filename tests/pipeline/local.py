@@ -50,7 +50,7 @@ class LocalRunner:
 
     def over_shards(self, sink):
         lane = SimpleNamespace(compute=self.compute, batch_bytes=0)
-        readers = (SimpleNamespace(frames=partial(self.batches, shard)) for shard in range(len(self.shards)))
+        readers = (SimpleNamespace(frames=partial(self.batches, shard), counts=[]) for shard in range(len(self.shards)))
         return [shipped(shipped(sink).consume(lane, None, reader)) for reader in readers]
 
     def each(self, fns):
@@ -63,7 +63,7 @@ class LocalRunner:
         self.out, staging = Path(tempfile.mkdtemp(dir=self.folder)), Path(tempfile.mkdtemp(dir=self.folder))
         resources = Resources(Path(self.scratch), self.memory_budget, self.vocabulary_budget, self.each)
         fitter = Fitter(bind(pipeline, self.schema), SourceFacts(), staging, resources)
-        while sink := fitter.next_pass():
+        while sink := fitter.next_pass(len(self.shards)):
             fitter.learn(self.over_shards(sink))
         self.passes = fitter.passes
         (self.out / "_gdspipe").mkdir()
@@ -78,7 +78,7 @@ class LocalRunner:
                 for name, output in applied.frames.items():
                     assert output.schema == program.schema
                     parts[name].append(self.compute.to_host(output))
-                for name, (unseen, total) in applied.unseen.items():
+                for name, (unseen, total) in applied.misses.unseen.items():
                     self.unseen.setdefault(name, Counter()).update(unseen=unseen, total=total)
         return {name: pa.concat_tables(tables) for name, tables in parts.items()}
 

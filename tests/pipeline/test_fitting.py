@@ -99,7 +99,7 @@ def test_the_stored_form(fitted):
     assert sorted(path.name for path in fitted.fitted.iterdir()) == ["pipeline.json", "step-2-0.arrow"]
     assert store.read_table(fitted.fitted / "step-2-0.arrow").to_pydict() == {"value": ["b", "a"], "count": [2, 1]}
     manifest = json.loads((fitted.fitted / "pipeline.json").read_text())
-    assert manifest["version"] == 2
+    assert manifest["version"] == 3
     assert manifest["statistics"]["step-1-0"] == {"column": "x", "count": 3, "mean": 2, "std": 1}
     loaded = Pipeline.load(fitted.out)
     assert loaded._spec.fit.inputs == fitted.schema
@@ -154,7 +154,7 @@ def test_files_of_another_fit_are_refused(runner, fitted):
         fitted.apply(restore(fitted.fitted, fitted.schema))
 
 
-@pytest.mark.parametrize(("text", "message"), [('{"version": 3, "hash_version": 1}', "Upgrade"), ("{", "Cannot read")])
+@pytest.mark.parametrize(("text", "message"), [('{"version": 4, "hash_version": 1}', "Upgrade"), ("{", "Cannot read")])
 def test_a_manifest_from_the_future_or_a_damaged_one(tmp_path, text, message):
     (tmp_path / "pipeline.json").write_text(text)
     with pytest.raises(GdspipeError, match=message):

@@ -91,6 +91,52 @@ def test_a_model_learns_from_the_criteo_output(ingest, tmp_path, monkeypatch, ca
     assert len(losses) == 3 and min(losses) < 0.6  # Guessing scores 0.69.
 
 
+def impressions(rows, seed):
+    """Site 0 is clicked far more than the others."""
+    random = np.random.default_rng(seed)
+    sites, ips = random.integers(0, 6, rows), random.zipf(1.5, rows) % 999
+    log = {"id": [f"{n:020}" for n in range(rows)], "click": (random.random(rows) < np.where(sites, 0.05, 0.7)) * 1}
+    log |= {"hour": 14102100 + 100 * random.integers(0, 10, rows) + random.integers(0, 24, rows), "banner_pos": ips % 2}
+    log |= {"site_id": [f"{n}e5" for n in sites], "app_id": "ecad2386", "device_ip": [f"{n:08x}" for n in ips]}
+    return pd.DataFrame(log | {"device_model": random.choice(["8a4875bd", "1f0bc64f"], rows)})
+
+
+def test_clicks_from_raw_files_to_batches_and_scores(ingest, engine, tmp_path):
+    torch = pytest.importorskip("torch")
+    log, new, out = impressions(6000, 0), impressions(300, 1).drop(columns="click"), tmp_path / "clicks"
+    log.to_csv(tmp_path / "train.csv", index=False)
+    new.to_csv(tmp_path / "test.csv", index=False)
+    ingest(tmp_path / "train.csv", out, pipeline=RECIPES / "clicks.yaml", shard_size="100kB")
+    ingest(tmp_path / "test.csv", tmp_path / "scored", fitted=out, score=True)
+
+    fitted, early = gdspipe.Pipeline.load(out), log[log["hour"] < 14103000]
+    train, valid = written(out, "train"), written(out, "valid").sort_values("id")
+    assert (
+        train["label"].sum() == early["click"].sum()
+        and 0.22 < (train["label"] == 0).sum() / (early["click"] == 0).sum() < 0.28
+    )
+    assert_same(valid, fitted.transform(log[log["hour"] >= 14103000]))
+    assert_same(written(tmp_path, "scored"), fitted.transform(new))
+    rates = early.groupby("site_id")["click"].agg(lambda y: (y.sum() + 20 * early["click"].mean()) / (len(y) + 20))
+    views = np.log1p(new["device_ip"].map(early["device_ip"].value_counts()).fillna(0))
+    scored = written(tmp_path, "scored")
+    assert scored["placement_te"].corr(new["site_id"].map(rates)) == pytest.approx(1)
+    assert scored["ip_views"].corr(views) == pytest.approx(1)
+
+    from gdspipe.torch import Loader
+
+    device, dense = "cuda" if engine == "gpu" else "cpu", {"dense": ["ip_views", "*_te"]}
+    torch.manual_seed(0)
+    model = torch.nn.Linear(3, 1).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.2)
+    for batch in Loader(out / "train", 32, columns=dense | {"label": "label"}, device=device):
+        optimizer.zero_grad()
+        torch.nn.functional.binary_cross_entropy_with_logits(model(batch["dense"])[:, 0], batch["label"]).backward()
+        optimizer.step()
+    (batch,) = Loader(tmp_path / "scored", 300, columns=dense, shuffle=False, device=device)
+    assert (model(batch["dense"])[:, 0] > 0).tolist() == (new["site_id"] == "0e5").tolist()
+
+
 def test_taxi(ingest, tmp_path):
     random, rows = np.random.default_rng(1), 2000
     pickup = pd.Timestamp("2023-12-20") + pd.to_timedelta(random.integers(0, 390 * 86400, rows), "s")

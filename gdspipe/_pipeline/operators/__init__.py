@@ -1,22 +1,26 @@
 """The operators, by their names in a pipeline file. `gdspipe.ops` exports them, and `Map`, which has no such name."""
 
-from gdspipe._pipeline.operators import categorical, join, numeric, relational
+from gdspipe._pipeline.operators import buckets, by_key, categorical, join, lists, missing, numeric, relational, rows
 from gdspipe._pipeline.operators.base import Operator
 
 OPERATORS: dict[str, type[Operator]] = {
-    "filter": relational.Filter,
+    "filter": rows.Filter,
+    "sample": rows.Sample,
     "derive": relational.Derive,
     "select": relational.Select,
     "drop": relational.Drop,
     "rename": relational.Rename,
     "cast": numeric.Cast,
-    "fill_missing": numeric.FillMissing,
+    "fill_missing": missing.FillMissing,
     "clip": numeric.Clip,
     "log1p": numeric.Log1p,
     "normalize": numeric.Normalize,
-    "bucketize": numeric.Bucketize,
+    "bucketize": buckets.Bucketize,
     "hash_bucket": categorical.HashBucket,
     "categorify": categorical.Categorify,
-    "split_text": relational.SplitText,
+    "target_encode": by_key.TargetEncode,
+    "group_stats": by_key.GroupStats,
+    "split_text": lists.SplitText,
+    "slice_list": lists.SliceList,
     "join": join.Join,
 }

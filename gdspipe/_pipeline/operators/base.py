@@ -16,6 +16,7 @@ class Operator:
     """A step of a pipeline as the user describes it. It never changes, and checks its options when it is made."""
 
     _bare: ClassVar[bool] = False  # A file gives its only option with no name, as in `filter: x > 0`.
+    _later: ClassVar[tuple[str, ...]] = ()  # options that the operator did not have from the start
 
     def _bind(self, builder: Builder) -> None:
         """Check this against the columns so far, and add the steps that do its work."""
@@ -26,8 +27,11 @@ class Operator:
         return f"giving {', '.join(field.name for field in steps[-1].writes)}"
 
     def _as_data(self) -> Any:
-        """Its options as a file has them. They are hashed too, so a new one must be left out while it is unset."""
+        """Its options as a file has them. They are hashed too, so the later ones are left out while they are unset."""
         options = dataclasses.asdict(self)
+        for option in dataclasses.fields(self):
+            if option.name in self._later and options[option.name] == option.default:
+                del options[option.name]
         return next(iter(options.values())) if self._bare else options
 
     def _settle(self, **options: Any) -> None:

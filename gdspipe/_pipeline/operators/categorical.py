@@ -1,6 +1,6 @@
 """Operators that turn values, or the items of lists, into ids."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -8,7 +8,10 @@ from typing import Any, Self
 import pyarrow as pa
 
 from gdspipe._compute import Column, Compute
-from gdspipe._compute.keys import check_key, item_keys, item_type
+from gdspipe._compute.keys import check_key, item_keys, item_type, key_type
+from gdspipe._compute.types import is_number
+from gdspipe._errors import UsageError
+from gdspipe._messages import listed
 from gdspipe._pipeline import checks
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import OnColumns
@@ -24,9 +27,11 @@ def _keys(batch: Batch, name: str) -> tuple[Column, int]:
 
 
 def _put_ids(batch: Batch, steps: Sequence[Step], columns: Sequence[Column]) -> None:
+    compute = batch.compute
     for (field,), ids in zip((step.writes for step in steps), columns, strict=True):
-        is_list = pa.types.is_list(field.type)
-        batch.put(field, batch.compute.with_items(batch.columns[field.name], ids) if is_list else ids)
+        if field.type.num_fields:
+            ids = compute.as_lists(compute.with_items(batch.columns[field.name], ids), field.type)
+        batch.put(field, ids)
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Encode(ColumnStep):
     @classmethod
     def apply_all(cls, steps: Sequence[Self], batch: Batch) -> None:
         def review(name: str, count: int, nulls: int, unseen: int) -> None:
-            batch.unseen[name] = unseen, count - nulls
+            batch.misses.unseen[name] = unseen, count - nulls
 
         keys = {step.reads[0]: _keys(batch, step.reads[0]) for step in steps}
         tallies = batch.tallies([partial(review, name, count) for name, (_, count) in keys.items()])
@@ -60,9 +65,9 @@ def _index(compute: Compute, vocabulary: pa.Table) -> Any:
 
 
 def _id_field(builder: Builder, name: str) -> pa.Field:
-    dtype = builder.simple(name, pa.string())
+    size, dtype = builder.list_size(name), builder.simple(name, pa.string())
     check_key(name, item_type(dtype))
-    return pa.field(name, pa.list_(pa.int32()) if pa.types.is_list(dtype) else pa.int32())
+    return pa.field(name, pa.list_(pa.int32(), size) if pa.types.is_list(dtype) else pa.int32())
 
 
 @dataclass(frozen=True)
@@ -84,24 +89,39 @@ class HashBucket(OnColumns):
 class Categorify(OnColumns):
     """Fitted int32 ids: 0 for null, 1 for rare or unseen values, and 2 upwards by falling count, ties by value.
 
-    `max_size` bounds the number of ids, 0 and 1 included.
+    `max_size` bounds the number of ids, 0 and 1 included. With `shared`, the columns have one vocabulary.
     """
 
     min_count: int = 1
     max_size: int | None = None
+    shared: bool = False
+    _later = ("shared",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._settle(min_count=checks.whole(self.min_count, "min_count", 1, 2**63 - 1))
+        self._settle(shared=checks.flag(self.shared, "shared"))
         if self.max_size is not None:
             self._settle(max_size=checks.whole(self.max_size, "max_size", 3, 2**31))
 
     def _bind(self, builder: Builder) -> None:
-        for place, name in enumerate(builder.expand(self.columns)):
-            writes, key = (_id_field(builder, name),), builder.key(place)
+        names = builder.expand(self.columns)
+        for place, sharing in enumerate([names] if self.shared else [[name] for name in names]):
+            writes, key = tuple(_id_field(builder, name) for name in sharing), builder.key(place)
+            dtype = _shared_key_type({name: item_type(builder.types[name]) for name in sharing})
             if found := builder.statistics.get(key):
-                builder.add(Encode((name,), writes, key, found["values"] + RESERVED_IDS))
+                for field in writes:
+                    builder.add(Encode((field.name,), (field,), key, found["values"] + RESERVED_IDS))
             else:
                 most = (self.max_size or 2**63) - RESERVED_IDS
-                counts = ValueCounts(name, builder.types[name], self.min_count, most, _TOO_LARGE)
-                builder.add(Pending((name,), writes, key, counts))
+                counts = ValueCounts(" and ".join(sharing), _TOO_LARGE, dtype, self.min_count, most)
+                builder.add(Pending(tuple(sharing), writes, key, counts))
+
+
+def _shared_key_type(dtypes: Mapping[str, pa.DataType]) -> pa.DataType:
+    """Widths may differ. A time is keyed by the count of its unit, so it goes only with its own type."""
+    kinds = {key_type(dtype) if is_number(dtype) else dtype: name for name, dtype in dtypes.items()}
+    if len(kinds) > 1:
+        found = listed(f"{name!r} is {dtypes[name]}" for name in kinds.values())
+        raise UsageError(f"Columns that share a vocabulary need one type, but {found}. Cast them first.")
+    return key_type(next(iter(kinds)))

@@ -1,4 +1,4 @@
-"""Operators that are an expression, or a choice of columns."""
+"""Operators that derive, choose and name columns."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,30 +6,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from gdspipe._errors import UsageError
-from gdspipe._expr import Bound, parse, strings
+from gdspipe._expr import parse
 from gdspipe._messages import suggestion
 from gdspipe._pipeline import checks
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import OnColumns, Operator
-from gdspipe._pipeline.steps import Alias, Keep, Step
-
-
-@dataclass(frozen=True)
-class Filter(Operator):
-    """Keep the rows where a SQL condition is true."""
-
-    condition: str
-    _bare = True
-
-    def __post_init__(self) -> None:
-        self._settle(condition=checks.expression(self.condition, "filter"))
-
-    def _bind(self, builder: Builder) -> None:
-        condition = parse(self.condition).bind_condition(builder.schema)
-        builder.add(Keep(condition.columns, (), condition))
-
-    def _describe(self, columns: list[str], steps: list[Step]) -> str:
-        return self.condition
+from gdspipe._pipeline.steps import Alias, Step
 
 
 @dataclass(frozen=True)
@@ -101,21 +83,3 @@ class Rename(Operator):
 
     def _describe(self, columns: list[str], steps: list[Step]) -> str:
         return ", ".join(f"{old} to {new}" for old, new in self.names.items())
-
-
-@dataclass(frozen=True)
-class SplitText(OnColumns):
-    """Cut text into a list at each `separator`."""
-
-    separator: str = " "
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._settle(separator=checks.text(self.separator, "separator"))
-
-    def _bind(self, builder: Builder) -> None:
-        for name in builder.expand(self.columns):
-            if (dtype := builder.simple(name, pa.string())) != pa.string():
-                raise UsageError(f"split_text takes text, but {name!r} is {dtype}. Read it as a string, or cast it.")
-            pieces = strings.apply("split", pa.list_(pa.string()), builder.node(name), self.separator)
-            builder.evaluate(name, Bound(f"split_text {name}", pieces))
