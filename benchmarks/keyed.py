@@ -3,9 +3,9 @@
     python benchmarks/keyed.py DATA_DIR [--jobs target_encode group_stats] [--rows 96000000] [--keys 10000000]
 
 The data is Parquet, with a key of eight hexadecimal digits, a label and a price. Every job reads it, and writes its
-result as Parquet. Each contestant has a process and a warm cluster of its own. A job runs once to warm up, and the
-figure is the median of the next three runs. The contestants' results must agree. With `--gpu-memory`, gdspipe also runs
-once within each of those limits.
+result as Parquet; `copy` does nothing else. Each contestant has a process and a warm cluster of its own. A job runs
+once to warm up, and the figure is the median of the next three runs. The contestants' results must agree. With
+`--gpu-memory`, gdspipe also runs once within each of those limits.
 """
 
 import argparse
@@ -30,7 +30,7 @@ from contestants import dask_cudf_client
 from criteo_data import hexadecimal
 
 FILES, FOLDS, SMOOTHING = 32, 5, 20
-CHECKED = {"target_encode": "key_te", "group_stats": "key_price"}  # the column whose mean must agree
+CHECKED = {"copy": "price", "target_encode": "key_te", "group_stats": "key_price"}  # the column whose mean must agree
 Job = Callable[..., None]
 
 
@@ -67,7 +67,14 @@ def gdspipe_jobs() -> Iterator[Job]:
     with start_local("gpu", 1, small=False) as client:
 
         def run(job: str, data: Path, out: Path, memory: str | None = None) -> None:
-            gdspipe.ingest(data, out, client, gdspipe.Pipeline([steps[job]]), engine="gpu", gpu_memory=memory)
+            gdspipe.ingest(
+                data,
+                out,
+                client,
+                gdspipe.Pipeline([steps[job]]) if job in steps else None,
+                engine="gpu",
+                gpu_memory=memory,
+            )
 
         yield run
 
@@ -112,6 +119,9 @@ def dask_cudf_jobs() -> Iterator[Job]:
     """The data is read once and stays on the GPU. The table is one partition, which spares dask-cudf a shuffle."""
 
     def run(job: str, data: Path, out: Path) -> None:
+        if job == "copy":
+            dask_cudf.read_parquet(str(data)).to_parquet(str(out), write_index=False)
+            return
         out.mkdir()
         parts, by, value, finish = dask_cudf.read_parquet(str(data)).to_delayed(), ["key"], "price", _means
         if job == "target_encode":
@@ -151,7 +161,9 @@ def contest(name: str, args: argparse.Namespace) -> dict[str, tuple[int, float]]
             print(f"{job:14} {name:16} {statistics.median(times):6.2f} s ({spread})", flush=True)
             checked = pq.read_table(out, columns=[CHECKED[job]])[0]
             results[job] = len(checked), pc.mean(checked).as_py()
-        for job, limit in ((job, limit) for job in args.jobs for limit in args.gpu_memory if name == "gdspipe"):
+        for job, limit in (
+            (job, limit) for job in args.jobs for limit in args.gpu_memory if name == "gdspipe" and job != "copy"
+        ):
             try:
                 print(f"{job:14} {name:16} {timed(job, limit):6.2f} s within {limit}", flush=True)
             except GdspipeError as error:

@@ -79,8 +79,10 @@ class CpuCompute:
     def between(self, numbers: np.ndarray, low: int, high: int) -> pa.ChunkedArray:
         return self.column((low <= numbers) & (numbers <= high), None, pa.bool_())
 
-    def to_numpy(self, column: pa.ChunkedArray) -> np.ndarray:
-        return column.to_numpy()
+    def run_lengths(self, numbers: pa.ChunkedArray, count: int) -> np.ndarray | None:
+        values = self.values(numbers, pa.int32())
+        is_sorted = (values[1:] >= values[:-1]).all()
+        return np.diff(np.searchsorted(values, np.arange(count + 1, dtype=np.int32))) if is_sorted else None
 
     def values(self, column: pa.ChunkedArray, dtype: pa.DataType) -> np.ndarray:
         return _numbers(column, storage(dtype))

@@ -6,6 +6,7 @@ A call of NumPy takes a few microseconds however short its arrays are, so the co
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +17,14 @@ from gdspipe._compute.host_index import HostIndex
 from gdspipe._compute.kernels import shape_of
 
 MOST_ROWS = 16
+K = TypeVar("K", bound=Hashable)
 
 
 def formulas(given: Sequence[Formula], columns: Sequence[pa.ChunkedArray]) -> list[pa.ChunkedArray] | None:
     """None if there is something to tally, since the stacked columns cannot tell whose it is."""
     results: dict[int, pa.ChunkedArray] = {}
     tally, rows = np.zeros(2, np.int64), len(columns[0])
-    for alike in _places_by_kind(map(shape_of, given)):
+    for alike in places_by_kind(map(shape_of, given)).values():
         formula, stacked = _stacked([given[place] for place in alike], rows), _joined([columns[p] for p in alike])
         valid = stacked.is_valid().to_numpy(zero_copy_only=False)
         values = np.frombuffer(stacked.buffers()[1], formula.source, len(stacked))
@@ -33,7 +35,7 @@ def formulas(given: Sequence[Formula], columns: Sequence[pa.ChunkedArray]) -> li
 
 def encode(indexes: Sequence[HostIndex], keys: Sequence[pa.ChunkedArray], tallies: np.ndarray) -> list[pa.ChunkedArray]:
     ids: list[list[int]] = [[] for _ in keys]
-    for alike in _places_by_kind(column.type.id for column in keys):
+    for alike in places_by_kind(column.type.id for column in keys).values():
         stacked = _joined([keys[place] for place in alike])
         owners = (place for place in alike for _ in range(len(keys[place])))
         hashes = hash_keys(pa.chunked_array([stacked])).tolist()
@@ -43,12 +45,12 @@ def encode(indexes: Sequence[HostIndex], keys: Sequence[pa.ChunkedArray], tallie
     return list(_parted(pa.array([id for own in ids for id in own], pa.int32()), list(map(len, ids))))
 
 
-def _places_by_kind(kinds: Iterable[Hashable]) -> Iterable[list[int]]:
-    """The positions of the columns that can be stacked together."""
-    places: dict[Hashable, list[int]] = defaultdict(list)
+def places_by_kind(kinds: Iterable[K]) -> dict[K, list[int]]:
+    """The positions of the columns that can be handled together."""
+    places: dict[K, list[int]] = defaultdict(list)
     for place, kind in enumerate(kinds):
         places[kind].append(place)
-    return places.values()
+    return places
 
 
 def _stacked(alike: Sequence[Formula], rows: int) -> Formula:

@@ -134,8 +134,12 @@ class GpuCompute(Columnwise):
         launch(kernel("keys", "between"), len(numbers), numbers, numbers.itemsize, low, high, out.ptr)
         return plc.Column(_BOOL, len(numbers), out, None, 0, 0, [])
 
-    def to_numpy(self, column: plc.Column) -> np.ndarray:
-        return self.values(column, pa.int32()).get()
+    def run_lengths(self, numbers: plc.Column, count: int) -> np.ndarray | None:
+        table, order = plc.Table([numbers]), ([plc.types.Order.ASCENDING], [plc.types.NullOrder.AFTER])
+        if not plc.sorting.is_sorted(table, *order, stream=self.stream):
+            return None
+        wanted = plc.Table([self.column(self._uploaded(np.arange(count + 1)), None, pa.int32())])
+        return np.diff(self.values(plc.search.lower_bound(table, wanted, *order, stream=self.stream), pa.int32()).get())
 
     def values(self, column: plc.Column, dtype: pa.DataType) -> cupy.ndarray:
         return array_of(column, storage(dtype), column.size(), column.offset())

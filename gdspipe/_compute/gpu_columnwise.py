@@ -5,10 +5,9 @@ Every CUDA call from Python hands the GIL to another lane, so a call for each co
 
 import functools
 import itertools
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import cupy
 import numpy as np
@@ -16,6 +15,7 @@ import pyarrow as pa
 import pylibcudf as plc
 
 from gdspipe._compute import kernels
+from gdspipe._compute.few_rows import places_by_kind
 from gdspipe._compute.formula import Formula
 from gdspipe._compute.gpu_library import (
     BLOCK,
@@ -31,7 +31,6 @@ from gdspipe._compute.gpu_library import (
 from gdspipe._compute.pooling import Pooled, pooled
 from gdspipe._compute.types import storage
 
-K = TypeVar("K", bound=Hashable)
 Struct = tuple[int, ...]  # the fields of a struct in a kernel, which all have eight bytes
 _MOST_MOMENT_BLOCKS, _LEAST_BLOCK_ROWS = 64, 16 * BLOCK
 _ALIGNMENT, _TALLY_BYTES = 256, 16
@@ -58,7 +57,7 @@ class Columnwise:
             (address(column.data()), mask_address(column), out.ptr, tally, *kernels.constant_words(formula))
             for formula, column, out, tally in zip(formulas, columns, outputs, _addresses(tallies), strict=True)
         ]
-        for shape, places in _places(map(kernels.shape_of, formulas)).items() if rows else ():
+        for shape, places in places_by_kind(map(kernels.shape_of, formulas)).items() if rows else ():
             table = _uploaded([described[place] for place in places])
             _formula_kernel(shape)((-(-rows // BLOCK), len(places)), (BLOCK,), (rows, table))
 
@@ -71,7 +70,7 @@ class Columnwise:
     def moments(self, columns: Sequence[plc.Column], dtypes: Sequence[pa.DataType]) -> list[Pooled]:
         columns, rows, found = self._whole(columns), columns[0].size(), {}
         blocks = min(1 + rows // _LEAST_BLOCK_ROWS, _MOST_MOMENT_BLOCKS)
-        for dtype, places in _places(map(storage, dtypes)).items():
+        for dtype, places in places_by_kind(map(storage, dtypes)).items():
             table = _uploaded([(address(columns[place].data()), mask_address(columns[place])) for place in places])
             out = cupy.empty((len(places), blocks, 3), np.float64)
             _moments_kernel(dtype)((blocks, len(places)), (BLOCK,), (rows, table, out))
@@ -121,13 +120,6 @@ def _uploaded(structs: Sequence[Struct]) -> cupy.ndarray:
 
 def _addresses(tallies: cupy.ndarray) -> range:
     return range(tallies.data.ptr, tallies.data.ptr + tallies.nbytes, _TALLY_BYTES)
-
-
-def _places(kinds: Iterable[K]) -> dict[K, list[int]]:
-    places = defaultdict(list)
-    for place, kind in enumerate(kinds):
-        places[kind].append(place)
-    return places
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from gdspipe._compute import Column
 from gdspipe._engines.lane import Lane
 from gdspipe._frame import ORIGIN, Frame
 from gdspipe._journal import Output
@@ -49,7 +50,7 @@ class PartWriter:
             return
         started, number = time.perf_counter(), sum(output.subset == subset for output in self.outputs)
         if ORIGIN in frame.schema.names:
-            self._trace(subset, self._lane.compute.to_numpy(frame.column(ORIGIN)))
+            self._trace(subset, frame.column(ORIGIN))
             frame = frame.select([name for name in frame.schema.names if name != ORIGIN])
         else:
             self.origins = None
@@ -58,10 +59,11 @@ class PartWriter:
             self._keep(file, part_name(self._shard.ordinal, number, subset), subset, frame.num_rows)
         self._lane.usage.seconds["write"] += time.perf_counter() - started
 
-    def _trace(self, subset: str, origins: np.ndarray) -> None:
+    def _trace(self, subset: str, origins: Column) -> None:
         """Count each file's rows, which can be cut out of the part later only if they lie in order."""
-        if self.origins is not None and (origins[1:] >= origins[:-1]).all():
-            self.origins[subset] = self.origins.get(subset, 0) + np.bincount(origins, minlength=len(self._shard.pieces))
+        pieces = len(self._shard.pieces)
+        if self.origins is not None and (counts := self._lane.compute.run_lengths(origins, pieces)) is not None:
+            self.origins[subset] = self.origins.get(subset, 0) + counts
         else:
             self.origins = None
 

@@ -1,14 +1,18 @@
 """Applying a fitted pipeline to a frame in memory, on the CPU, with no cluster."""
 
-from collections.abc import Callable, Iterable, Mapping
+import functools
+import importlib.util
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from gdspipe._compute.cpu import CpuCompute
 from gdspipe._compute.dataframes import to_pandas
-from gdspipe._compute.few_rows import MOST_ROWS
+from gdspipe._compute.few_rows import MOST_ROWS, places_by_kind
+from gdspipe._compute.types import is_number
 from gdspipe._errors import UsageError
 from gdspipe._frame import Frame
 from gdspipe._pipeline.program import Program
@@ -31,9 +35,17 @@ class Server:
         if not (isinstance(rows, pa.Table | pa.RecordBatch) or (library and hasattr(rows, "columns"))):
             kinds = "a pandas, cuDF or Arrow table, a dict, or a list of dicts"
             raise UsageError(f"transform takes {kinds}, not {type(rows).__name__}.")
-        columns = _as_lists(rows) if library == "pandas" and _is_small_and_plain(rows) else rows
         names = rows.columns.tolist() if library else rows.column_names
-        table = self._transformed(names, columns.__getitem__, len(rows)).to_arrow()
+        is_few = library == "pandas" and 0 < len(rows) <= MOST_ROWS and len({*names}) == len(names)
+        columns = dict(zip(names, _quick_columns(rows), strict=True)) if is_few else rows
+        result = self._transformed(names, columns.__getitem__, len(rows))
+        if (
+            is_few
+            and _can_build_blocks()
+            and all(is_number(column.type) and not column.null_count for column in result.columns)
+        ):
+            return _of_numbers(result, rows.index)
+        table = result.to_arrow()
         if isinstance(rows, pa.RecordBatch):
             return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
         if not library:
@@ -58,15 +70,39 @@ class Server:
         return program.transform(CpuCompute(), Frame(schema, columns, rows))
 
 
-def _is_small_and_plain(frame: Any) -> bool:
-    """Whether Python's own values say all that the frame's types do."""
-    is_small = 0 < len(frame) <= MOST_ROWS and frame.columns.is_unique
-    return is_small and all(dtype.name in ("int64", "float64", "str") for dtype in set(frame.dtypes))
+def _quick_columns(frame: Any) -> Iterator[Any]:
+    """pandas takes longer to hand out one column as a Series than we take to transform it."""
+    for array in frame._iter_column_arrays():
+        if isinstance(array, np.ndarray) and array.dtype in (np.int64, np.float64):
+            yield [value if value == value else None for value in array.tolist()]
+        elif getattr(array.dtype, "storage", None) == "pyarrow" and array.dtype.type is str:
+            yield array.__arrow_array__().to_pylist()
+        else:
+            yield array
 
 
-def _as_lists(frame: Any) -> dict[str, list[Any]]:
-    """pandas takes longer to hand out one column than we take to transform it."""
-    return dict(zip(frame.columns.tolist(), frame.to_numpy(object, na_value=None).T.tolist(), strict=True))
+@functools.cache
+def _can_build_blocks() -> bool:
+    """pandas 3 can."""
+    return importlib.util.find_spec("pandas.api.internals") is not None
+
+
+def _of_numbers(result: Frame, index: Any) -> Any:
+    """The same as `_to_pandas`, for columns of numbers without nulls, in a tenth of the time."""
+    from pandas.api.internals import create_dataframe_from_blocks
+
+    blocks = []
+    for places in places_by_kind(column.type.id for column in result.columns).values():
+        values = pa.concat_arrays([chunk for place in places for chunk in result.columns[place].chunks])
+        blocks.append((values.to_numpy().reshape(len(places), -1).copy(), np.array(places)))
+    return create_dataframe_from_blocks(blocks, index, _column_index(tuple(result.schema.names)).view())
+
+
+@functools.lru_cache(16)
+def _column_index(names: tuple[str, ...]) -> Any:
+    import pandas as pd
+
+    return pd.Index(names)
 
 
 def _to_pandas(table: pa.Table) -> Any:

@@ -46,6 +46,11 @@ def download(compute, column, dtype, rows):
     return array
 
 
+def to_numpy(compute, column):
+    rows = len(compute.values(column, pa.int32()))
+    return download(compute, column, pa.int32(), rows).to_numpy()
+
+
 def same(a, b, tolerance=0.0):
     """Equality of Python values in which NaN equals NaN."""
     if isinstance(a, list) and isinstance(b, list):

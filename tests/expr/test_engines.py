@@ -70,7 +70,7 @@ def test_bound_expressions_travel_by_pickle(compute):
         "x -> 1",
         "i::BLOB",
         "__import__('os').system('true')",
-        "count(*)",
+        "count(DISTINCT x)",
         "(" * 900 + "1" + ")" * 900,
     ],
 )

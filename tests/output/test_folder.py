@@ -143,7 +143,7 @@ def test_a_torn_last_record_is_ignored(data, tail):
     ("edit", "message"),
     [
         (lambda text: text.replace('"record":"plan"', '"record:'), "line 2: the journal is damaged"),
-        (lambda text: text.replace('"version":2', '"version":3'), "newer gdspipe"),
+        (lambda text: text.replace('"version":', '"version":9'), "newer gdspipe"),
         (lambda text: None, "no journal"),
     ],
 )

@@ -73,3 +73,13 @@ def test_cudf_in_cudf_out(fitted):
     served = fitted.transform(cudf.from_pandas(pd.DataFrame([ROW], index=[9])))
     assert isinstance(served, cudf.DataFrame)
     assert served.to_pandas().to_dict("index") == {9: SERVED}
+
+
+def test_a_few_pandas_rows_give_the_frame_that_many_do():
+    frame = pd.DataFrame({"n": range(40), "x": [0.5, None] * 20, "c": ["a", None, "b", "a"] * 10}, index=range(9, 49))
+    frame["small"] = frame["n"].astype("Int8")
+    fitted = Pipeline([ops.FillMissing("x", 1), ops.Cast("x", "float32"), ops.Categorify("c")]).fit(frame)
+    few = fitted.transform(frame[:3])
+    pd.testing.assert_frame_equal(few, fitted.transform(frame)[:3])
+    few.iloc[0, 0], few.columns.name = 7, "changed"
+    pd.testing.assert_frame_equal(fitted.transform(frame[:3]), fitted.transform(frame)[:3])
