@@ -17,6 +17,12 @@ NOT_FITTED = np.uint64(1 << 63)
 """This bit of `ROW_KEY` marks a row that the pipeline was not fitted on."""
 SUBSET = "__gdspipe_subset__"
 """A hidden int32 column: the number of each row's subset, until the rows are split."""
+POSITION = "__gdspipe_position__"
+"""A hidden int64 column that rises in source order, while rows are out of that order."""
+LEFT_OUT = "__gdspipe_left_out__"
+"""A hidden bool column, in scoring: training would have dropped the row, so it is in no window."""
+CARRIED = (ROW_KEY, SUBSET, POSITION, LEFT_OUT)
+"""The hidden columns that follow their rows through every step."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,9 @@ class Frame:
         places = [self.schema.get_field_index(name) for name in names]
         schema = pa.schema([self.schema.field(place) for place in places])
         return Frame(schema, tuple(self.columns[place] for place in places), self.num_rows)
+
+    def without(self, *names: str) -> Frame:
+        return self.select([name for name in self.schema.names if name not in names])
 
     def with_column(self, name: str, dtype: pa.DataType, column: Any) -> Frame:
         """Replace the column of this name, or append it."""

@@ -42,8 +42,11 @@ class Commit:
     written: dict[str, list[int]] | None  # by subset, for each piece; None where they cannot be told apart
     rows: dict[str, int]  # by subset
     unseen: dict[str, tuple[int, int]]
-    added: int = 0  # rows that a Map returned beyond those it was given
+    added: int = 0  # rows that steps made beyond those they were given
     unmatched: dict[str, tuple[int, int]] = field(default_factory=dict)
+    leader: int | None = None
+    """Set if the rows of several shards were exchanged. This one's commit has the parts and the totals of them all."""
+    items_dropped: dict[str, int] = field(default_factory=dict)  # by `pack`, by subset
 
 
 @dataclass
@@ -129,7 +132,7 @@ class Journal:
 
     def change(self, change: Change) -> None:
         ids = {"dropped": change.dropped, "retiring": change.retiring, "replacing": change.replacing}
-        if change.files or change.shards or any(ids.values()):
+        if change.files or change.shards or change.commits or any(ids.values()):
             files = [[id, *file[:-2]] for id, file in change.files.items()]
             shards = [[shard.id, shard.ordinal, shard.stored_bytes, shard.pieces] for shard in change.shards]
             commits = list(map(asdict, change.commits))
@@ -213,6 +216,8 @@ class Journal:
     def _apply_commit(self, record: Record) -> None:
         outputs = [Output(**output) for output in record["outputs"]]
         fields: Record = {name: value for name, value in record.items() if name != "record"} | {"outputs": outputs}
+        if "added" not in record:  # Format 1 did not count what a Map added.
+            fields["added"] = max(0, sum(record["rows"].values()) + sum(record["rejected"]) - sum(record["read"]))
         self.commits[record["shard"]] = Commit(**fields)  # Older formats have fewer fields.
         if record["shard"] not in self.held:
             self.owned.update(output.name for output in outputs)

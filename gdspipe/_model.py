@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     import pyarrow as pa
 
+PARTITIONS = "partitions.json"  # Beside the journal, it has the types of the columns that name an output's folders.
 METADATA_DIR = "_gdspipe"  # in an output folder
 FOLDERS, JSON = "folders", "json"  # the families of the values in Hive folder names, and in JSON files
 StrPath = str | os.PathLike[str]

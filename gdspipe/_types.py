@@ -35,6 +35,11 @@ def parse_type(name: str) -> pa.DataType:
     )
 
 
+def type_name(dtype: pa.DataType) -> str | None:
+    """What `parse_type` calls a type that takes no parameters."""
+    return next((name for name, named in _NAMED.items() if named == dtype), None)
+
+
 def standard(dtype: pa.DataType) -> pa.DataType:
     """One type for each kind of value, whatever its encoding in memory, that Parquet gives back unchanged."""
     types = pa.types

@@ -37,7 +37,7 @@ class Pipeline:
         steps: Iterable[Operator] = (),
         *,
         split: Mapping[str, Any] | None = None,
-        shuffle: Mapping[str, int] | bool | None = None,
+        shuffle: Mapping[str, int | str] | bool | None = None,
         source: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(steps, Iterable) or isinstance(steps, str):
@@ -99,12 +99,13 @@ class Pipeline:
         """The number of ids of each categorified column: the size of its embedding table."""
         return self._program.cardinalities
 
-    def transform(self, frame: Rows) -> Rows:
+    def transform(self, frame: Rows, history: Any = None) -> Rows:
         """Preprocess a pandas, Arrow or cuDF frame, a dict or a list of dicts, and return the same kind.
 
-        Filters, the split and the shuffle are skipped, so every row stays. The label may be left out.
+        Filters, the split and the shuffle are skipped, so every row stays. The label may be left out. A pipeline
+        with a window needs `history`: past rows in any of those forms, which are not returned.
         """
-        return self._server.transform(frame)
+        return self._server.transform(frame, history)
 
     @cached_property
     def _program(self) -> Program:

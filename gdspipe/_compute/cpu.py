@@ -67,11 +67,17 @@ class CpuCompute:
         )
         return Frame(frames[0].schema, columns, sum(frame.num_rows for frame in frames))
 
+    def concat_ranges(self, ranges: Sequence[tuple[Frame, int, int]]) -> Frame:
+        return self.concat(list(itertools.starmap(self.slice, ranges)))
+
     def constant(self, value: pa.Scalar, rows: int) -> pa.ChunkedArray:
         return pa.chunked_array([pa.repeat(value, rows) if value.is_valid and rows else pa.nulls(rows, value.type)])
 
     def repeat(self, values: np.ndarray, counts: np.ndarray) -> pa.ChunkedArray:
         return self.column(np.repeat(values, counts), None, pa.int32())
+
+    def expand(self, counts: np.ndarray) -> np.ndarray:
+        return np.repeat(np.arange(len(counts)), counts)
 
     def sequence(self, first: int, rows: int) -> pa.ChunkedArray:
         return self.column(np.arange(rows, dtype=np.uint64) + np.uint64(first), None, pa.uint64())
@@ -135,6 +141,10 @@ class CpuCompute:
 
     def as_lists(self, column: pa.ChunkedArray, dtype: pa.DataType) -> pa.ChunkedArray:
         return column if column.type == dtype else column.cast(dtype)
+
+    def binary(self, offsets: np.ndarray, data: np.ndarray, valid: np.ndarray | None) -> pa.ChunkedArray:
+        buffers = [None if valid is None else _bits(valid), pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(data)]
+        return pa.chunked_array([pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)])
 
     def formulas(
         self, formulas: Sequence[Formula], columns: Sequence[pa.ChunkedArray], tallies: np.ndarray
@@ -219,6 +229,15 @@ class CpuCompute:
     def sort(self, frame: Frame, by: Sequence[tuple[str, str]]) -> Frame:
         order = pc.sort_indices(frame.to_arrow().combine_chunks(), sort_keys=list(by))
         return self.take(frame, order.to_numpy().view(np.int64))
+
+    def argsort(self, column: pa.ChunkedArray, *, descending: bool = False) -> np.ndarray:
+        if pa.types.is_signed_integer(column.type) and len(column) and not (column.null_count or descending):
+            values, row_bits = self.values(column, column.type).astype(np.int64), len(column).bit_length()
+            if (int(values.max()) - (least := int(values.min()))).bit_length() + row_bits < 64:
+                # NumPy sorts values five times as fast as it sorts their positions.
+                return np.sort(values - least << row_bits | np.arange(len(values))) & (1 << row_bits) - 1
+        order = pc.sort_indices(pa.table({"x": column}), sort_keys=[("x", "descending" if descending else "ascending")])
+        return order.to_numpy().view(np.int64)
 
     def call(self, function: Callable[[Any], Any], frame: Frame) -> Frame:
         return Frame.from_arrow(from_pandas(function(to_pandas(frame.to_arrow()))))

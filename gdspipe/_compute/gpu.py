@@ -111,6 +111,13 @@ class GpuCompute(Columnwise):
         table = plc.concatenate.concatenate([plc.Table(frame.columns) for frame in frames], stream=self.stream)
         return Frame(first.schema, tuple(table.columns()), rows)
 
+    def concat_ranges(self, ranges: Sequence[tuple[Frame, int, int]]) -> Frame:
+        def view(frame: Frame, start: int, stop: int) -> Frame:
+            (table,) = plc.copying.slice(plc.Table(frame.columns), [start, stop], stream=self.stream)
+            return Frame(frame.schema, tuple(table.columns()), stop - start)
+
+        return self.slice(*ranges[0]) if len(ranges) == 1 else self.concat(list(itertools.starmap(view, ranges)))
+
     def constant(self, value: pa.Scalar, rows: int) -> plc.Column:
         one = pa.repeat(value, 1) if value.is_valid else pa.nulls(1, value.type)
         if value.is_valid and is_plain(value.type):
@@ -123,6 +130,10 @@ class GpuCompute(Columnwise):
             return self.column(cupy.empty(0, np.int32), None, pa.int32())
         each, times = (self.column(self._uploaded(array), None, pa.int32()) for array in (values, counts))
         return plc.filling.repeat(plc.Table([each]), times, stream=self.stream).columns()[0]
+
+    def expand(self, counts: cupy.ndarray) -> cupy.ndarray:
+        rows, times = (self.column(each, None, pa.int32()) for each in (cupy.arange(len(counts)), counts))
+        return self.values(plc.filling.repeat(plc.Table([rows]), times, stream=self.stream).columns()[0], pa.int32())
 
     def sequence(self, first: int, rows: int) -> plc.Column:
         out = allocate(8 * rows, self.stream)
@@ -254,6 +265,13 @@ class GpuCompute(Columnwise):
     def as_lists(self, column: plc.Column, dtype: pa.DataType) -> plc.Column:
         return column
 
+    def binary(self, offsets: cupy.ndarray, data: cupy.ndarray, valid: cupy.ndarray | None) -> plc.Column:
+        ends, stored = (
+            self.column(offsets, None, pa.int32()),
+            plc.gpumemoryview(data if len(data) else cupy.zeros(1, "u1")),
+        )
+        return plc.Column(cudf_type(pa.binary()), len(offsets) - 1, stored, *self._mask(valid), 0, [ends])
+
     def hash(self, keys: plc.Column) -> cupy.ndarray:
         keys, hashes = whole(keys, self.stream), cupy.empty(keys.size(), np.uint64)
         launch(kernel("keys", "hash_keys"), keys.size(), *key_arguments(keys), hashes)
@@ -325,6 +343,11 @@ class GpuCompute(Columnwise):
         nulls = [plc.types.NullOrder.AFTER] * len(by)
         table = plc.sorting.sort_by_key(plc.Table(frame.columns), keys, orders, nulls, stream=self.stream)
         return Frame(frame.schema, tuple(table.columns()), frame.num_rows)
+
+    def argsort(self, column: plc.Column, *, descending: bool = False) -> cupy.ndarray:
+        orders, nulls = plc.types.Order, plc.types.NullOrder  # cuDF places nulls before it reverses the order.
+        how = ([orders.DESCENDING], [nulls.BEFORE]) if descending else ([orders.ASCENDING], [nulls.AFTER])
+        return self.values(plc.sorting.stable_sorted_order(plc.Table([column]), *how, stream=self.stream), pa.int32())
 
     def call(self, function: Callable[[Any], Any], frame: Frame) -> Frame:
         return gpu_arrow.call(function, frame, self.stream)

@@ -70,10 +70,16 @@ class Compute(Protocol):
 
     def concat(self, frames: Sequence[Frame]) -> Frame: ...
 
+    def concat_ranges(self, ranges: Sequence[tuple[Frame, int, int]]) -> Frame:
+        """The rows from `start` to `stop` of each frame, with a single copy."""
+
     def constant(self, value: pa.Scalar, rows: int) -> Column: ...
 
     def repeat(self, values: np.ndarray, counts: np.ndarray) -> Column:
         """An int32 column with each value as many times as its count."""
+
+    def expand(self, counts: Array) -> Array:
+        """Each position in `counts`, as many times as its count."""
 
     def sequence(self, first: int, rows: int) -> Column:
         """A uint64 column that counts up from `first`."""
@@ -128,6 +134,9 @@ class Compute(Protocol):
     def as_lists(self, column: Column, dtype: pa.DataType) -> Column:
         """The same lists in a type of fixed or variable size, which they must suit."""
 
+    def binary(self, offsets: Array, data: Array, valid: Array | None) -> Column:
+        """As `lists`, for a binary column and its uint8."""
+
     def formulas(self, formulas: Sequence[Formula], columns: Sequence[Column], tallies: Array) -> list[Column]:
         """Run a formula on each column. Tallies the values outside log1p's domain, and those too large for float32."""
 
@@ -178,6 +187,9 @@ class Compute(Protocol):
 
     def sort(self, frame: Frame, by: Sequence[tuple[str, str]]) -> Frame:
         """Sort by (name, "ascending" or "descending") of columns without nulls."""
+
+    def argsort(self, column: Column, *, descending: bool = False) -> Array:
+        """The rows by their integers, text, binary or decimals. Ties keep their order, and nulls go last."""
 
     def call(self, function: Callable[[Any], Any], frame: Frame) -> Frame:
         """Run a user's function from DataFrame to DataFrame, of pandas or cuDF. NaN in its result becomes null."""

@@ -49,6 +49,7 @@ class Listing:
     empty: list[str] = field(default_factory=list)  # folders with nothing at all in them, as unmounted drives are
     found: set[int] = field(default_factory=set)  # the sources that exist here, if only as an empty folder
     subsets: dict[str, set[str]] = field(default_factory=dict)  # those that are read, of each output with a split
+    folder_types: dict[str, str] = field(default_factory=dict)  # of the columns that outputs are partitioned by
 
 
 def root_of(source: str) -> str:
@@ -64,6 +65,7 @@ def list_sources(sources: dict[int, str], out: str | None) -> Listing:
         for index, source in sources.items():
             _Walk(index, source, store.resolve(out) if out else None, listing, guard).run()
         listing.subsets = guard.check({path for entry in listing.entries for path in (entry.path, entry.real)})
+        listing.folder_types = guard.folder_types
     except OSError as error:
         raise GdspipeError(
             f"{error.filename}: cannot be listed: {error.strerror}.\nMend it, or leave it out of SOURCE."

@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from gdspipe._errors import GdspipeError
-from gdspipe._model import METADATA_DIR
+from gdspipe._model import METADATA_DIR, PARTITIONS
 from gdspipe._store import store
 
 _MARKERS = ("_delta_log", ".hoodie", "metadata", "_orc_acid_version", METADATA_DIR, "_temporary", "_SUCCESS")
@@ -24,6 +24,7 @@ _TABLE_FILE = re.compile(r"(?i).*\.(?:parquet|orc|avro|puffin|metadata\.json)|[^
 class FolderGuard:
     def __init__(self) -> None:
         self._markers: dict[str, set[str]] = {}
+        self.folder_types: dict[str, str] = {}  # of the columns that gdspipe's outputs are partitioned by
 
     def note(self, folder: str, names: Collection[str]) -> None:
         """Remember what a listing showed, so that no folder of a large dataset is asked twice."""
@@ -42,7 +43,7 @@ class FolderGuard:
             above = [folder, *map(str, Path(folder).parents)]
             if any(name.startswith("part-") for name in names):
                 for output in self._outputs(above):
-                    subsets[output].add(store.resolve(folder))
+                    subsets[output].add(os.path.relpath(store.resolve(folder), output).partition(os.sep)[0])
             for root in above if any(map(_TABLE_FILE.fullmatch, names)) else ():
                 kind, live = tables(root)
                 if kind and not live.issuperset(os.path.join(folder, name) for name in names):
@@ -50,7 +51,9 @@ class FolderGuard:
                         f"{root} is {kind} table, whose files may hold rows that were deleted, replaced or never "
                         "committed.\nExport the table as plain Parquet, with the engine that wrote it."
                     )
-        return {output: found for output, found in subsets.items() if len(found) > 1}
+        for path in (os.path.join(output, METADATA_DIR, PARTITIONS) for output in subsets):
+            self.folder_types |= json.loads(store.read(path)) if store.exists(path) else {}
+        return {output: found for output, found in subsets.items() if sum("=" not in name for name in found) > 1}
 
     def _markers_in(self, folder: str) -> set[str]:
         if folder not in self._markers:
@@ -60,9 +63,9 @@ class FolderGuard:
     def _outputs(self, above: list[str]) -> Iterable[str]:
         """The gdspipe output that a folder of parts is, or is a subset of. Refuses any job's unfinished one."""
         hive_levels = next(place for place, folder in enumerate(above) if "=" not in os.path.basename(folder))
-        for place, folder in enumerate(above[: max(2, hive_levels + 1)]):
+        for place, folder in enumerate(above[: hive_levels + 2]):
             markers = self._markers_in(folder)
-            ours = METADATA_DIR in markers and place < 2
+            ours = METADATA_DIR in markers
             if "_SUCCESS" not in markers and (ours or ("_temporary" in markers and place <= hive_levels)):
                 raise GdspipeError(
                     f"{folder} is the output of a {'run' if ours else 'job'} that failed or is still going: it has "

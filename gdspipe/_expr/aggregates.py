@@ -12,7 +12,8 @@ from gdspipe._expr.expression import Bound, Expression, parse
 from gdspipe._messages import listed
 
 STATISTICS = ("count", "sum", "avg", "min", "max", "stddev")
-_SYNONYMS = {"mean": "avg", "stddev_samp": "stddev"}
+IN_ORDER = ("first", "last", "list")  # These need rows that have an order.
+_SYNONYMS = {"mean": "avg", "stddev_samp": "stddev", "array_agg": "list"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,12 @@ class Aggregate:
     @property
     def columns(self) -> tuple[str, ...]:
         return self.argument.columns if self.argument else ()
+
+    @property
+    def copied(self) -> str | None:
+        """The column whose values it gives as they are, if there is one."""
+        is_bare = self.argument and self.columns and not self.argument.node.args
+        return self.columns[0] if is_bare and self.function in IN_ORDER else None
 
 
 def parse_aggregate(text: str, functions: Sequence[str]) -> tuple[str, Expression | None]:
@@ -47,6 +54,8 @@ def bind_aggregate(text: str, functions: Sequence[str], schema: pa.Schema) -> Ag
     if argument is None or function == "count":
         return Aggregate(text, function, argument, pa.int64())
     dtype = argument.dtype
+    if function in IN_ORDER:
+        return Aggregate(text, function, argument, pa.list_(dtype) if function == "list" else dtype)
     if function in ("min", "max"):
         if not (is_plain(dtype) or is_bytes(dtype) or types.is_decimal128(dtype)):
             raise UsageError(f"`{text}` takes values that have an order, not {dtype}.")

@@ -3,16 +3,18 @@
 import functools
 import os
 from collections.abc import Sequence
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
+from gdspipe._errors import GdspipeError
 from gdspipe._model import ReadOptions, SourceFile
 from gdspipe._text import values
 from gdspipe._text.packing import unpacked_name
 from gdspipe._text.values import Evidence, Rule
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_MOST_NAME_BYTES = 255
 _PRINTED_NULLS = ("None", "nan", "NaN", "NaT", "<NA>")  # what Python programs make of a missing value
 _FRACTIONS = frozenset({"1.234", "float", "long decimal", "long number", "float,", "1,234.5"})
 Texts = Sequence[str | None]
@@ -31,6 +33,25 @@ def partition_of(path: str, name: str) -> tuple[tuple[str, str | None], ...]:
         elif height >= below:
             break
     return tuple(reversed(pairs.items()))
+
+
+def folder_name(key: str, value: str | None) -> str:
+    """The inverse of `partition_of`. Readers skip a name that starts with `_` or `.`, so that is escaped too."""
+    if value == _HIVE_NULL:
+        raise GdspipeError(f"{key!r} has the value {value}, which means null in a folder's name.\nReplace it first.")
+    text = _HIVE_NULL if value is None else quote(value, safe="")
+    text = _escape_first(text) if text.lower() == "null" else text  # DuckDB would read that as null.
+    name = f"{_escape_first(quoted) if (quoted := quote(key, safe=''))[0] in '_.' else quoted}={text}"
+    if len(name) > _MOST_NAME_BYTES:
+        raise GdspipeError(
+            f"{key!r} has a value that is too long for a folder's name: {value!r:.60}...\n"
+            "Partition by a shorter column, such as one made by hash_bucket."
+        )
+    return name
+
+
+def _escape_first(text: str) -> str:
+    return f"%{ord(text[0]):02X}{text[1:]}"
 
 
 def split_name(path: str, name: str) -> str:

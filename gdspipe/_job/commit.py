@@ -1,12 +1,12 @@
 """The last pass: apply the pipeline to each shard, and accept one receipt for each into the journal."""
 
+import functools
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gdspipe._engines.lane import Lane
-from gdspipe._engines.reader import ShardReader
 from gdspipe._errors import GdspipeError
 from gdspipe._formats.reading import Findings
 from gdspipe._frame import Frame
@@ -14,12 +14,13 @@ from gdspipe._job.passes import Accept
 from gdspipe._job.resuming import require_sound_replacements
 from gdspipe._job.run import Run
 from gdspipe._job.survey import require_no_late_files
-from gdspipe._job.tasks import Sink
-from gdspipe._journal import Commit
+from gdspipe._job.tasks import Rows, Sink
+from gdspipe._journal import Change, Commit
 from gdspipe._messages import counted, listed, show_size
 from gdspipe._model import JsonObject, Shard
 from gdspipe._output.folder import REJECTS
 from gdspipe._output.gathering import Emit, Gatherer
+from gdspipe._pipeline.legs import Transform
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.steps import Misses
 from gdspipe._plan.planner import Plan
@@ -36,8 +37,8 @@ class Receipt:
 def transform(
     lane: Lane,
     shard: Shard,
-    reader: ShardReader,
-    program: Program | None,
+    reader: Rows,
+    program: Transform | None,
     emit: Emit,
     size: int,
     *,
@@ -73,12 +74,16 @@ class Committer:
     def __init__(self, run: Run) -> None:
         self._run = run
         self.receipts: dict[int, Receipt] = {}  # those of this run, by shard
+        self._of_shares: dict[int, Commit] = {}
 
     def over(
         self, plan: Plan, name: str, sink: Sink[Receipt], shards: Sequence[Shard], then: Accept[Receipt] | None = None
     ) -> Findings | None:
-        """One pass, which commits each receipt and `then` passes it on."""
+        """One pass, which commits each receipt and `then` passes it on. After an exchange, `commit_all` follows."""
         run, rejected = self._run, 0
+        if run.flow.has_exchanged:
+            run.flow.over("write", sink, shards, functools.partial(self._hold, then))
+            return None
 
         def accept(shard: Shard, receipt: Receipt, address: str) -> None:
             nonlocal rejected
@@ -92,6 +97,38 @@ class Committer:
 
         outcome = run.over(plan, name, sink, shards, accept)
         return outcome if isinstance(outcome, Findings) else None
+
+    def _hold(self, then: Accept[Receipt] | None, share: Shard, receipt: Receipt, address: str) -> None:
+        self._of_shares[share.id] = receipt.commit
+        if then:
+            then(share, receipt, address)
+
+    def commit_all(self) -> None:
+        """Commit every shard whose rows were exchanged, in one record. No part can be told from the shards' own."""
+        run, flow, rows = self._run, self._run.flow, Counter[str]()
+        if not (flow.has_exchanged and flow.of_source):
+            return
+        shares = [self._of_shares[share.id] for share in flow.shards]
+        for commit in shares:
+            flow.misses.add(Misses(commit.unseen, commit.unmatched))
+            rows.update(commit.rows)
+        first = flow.of_source[0].commit
+        commits = [
+            replace(each.commit, unseen={}, unmatched={}, added=0, leader=first.shard) for each in flow.of_source
+        ]
+        commits[0] = replace(
+            commits[0],
+            outputs=[*first.outputs, *(output for commit in shares for output in commit.outputs)],
+            rows=dict(rows),
+            added=flow.added + sum(commit.added for commit in shares),
+            items_dropped=flow.items_dropped,
+            **vars(flow.misses),
+        )
+        if run.folder:
+            run.folder.commit_all(commits)
+        else:
+            run.journal.change(Change(commits=commits))
+        self.receipts |= {c.shard: Receipt(c, each.left_out) for c, each in zip(commits, flow.of_source, strict=True)}
 
     def totals(self, plan: Plan) -> JsonObject:
         """The rows of the dataset, once it is proved to be whole and to have no more rejects than are allowed."""
@@ -122,6 +159,8 @@ class Committer:
         left_out = (receipt.left_out for shard, receipt in self.receipts.items() if shard in run.journal.shards)
         for what, count in sum(left_out, Counter[str]()).items():
             yield f"{counted(count, 'line')} {what} left out."
+        for subset, count in rows.get("items_dropped", {}).items():
+            yield from [f"pack dropped the last {counted(count, 'item')}{subset and f' of {subset}'}."] if count else []
         yield from program.split.notices(rows["subsets"]) if program and program.split else ()
         for reason, size in run.observer.tally.off_fast_path().items():
             if on_gpu or size > 64 << 20:

@@ -23,6 +23,7 @@ from gdspipe._model import JsonObject
 from gdspipe._output import exchange
 from gdspipe._output.exchange import Spill
 from gdspipe._pipeline.fitting import ready_steps, start_fit
+from gdspipe._pipeline.legs import Transform, legs_of
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.steps import Pending
 from gdspipe._pipeline.storage import Fit, SourceFacts
@@ -61,18 +62,22 @@ class Fitter:
     def __init__(self, program: Program, facts: SourceFacts, folder: Path, resources: Resources) -> None:
         self.program, self.fit, self._resources = program, start_fit(program, folder, facts), resources
         self.passes, self._source, self._pending = 0, program.source, list[Pending]()
+        self.leg = 0  # the number of the leg whose rows the next pass must see
         self._advice: dict[str, str] = {}  # by statistic, how to make its table smaller
 
     def next_pass(self, shards: int) -> StatisticsSink | None:
         """A sink for so many shards, or None once all is known. The fit is then stored, and `program` is fitted."""
         self.program = Program.fitted(self.program.definition, self.fit)
-        if ready := ready_steps(self.program.chain.steps):
+        legs: Sequence[Transform] = legs_of(self.program) if self.program.looks_across else [self.program]
+        for self.leg, leg in enumerate(legs):
+            if not (ready := ready_steps(leg.chain.steps)):
+                continue
             self._pending = [step for step in ready if isinstance(step, Pending)]
             size = min(_RETURNED_BYTES // len(self._pending), _RETURNED_BYTES // 16) // max(shards, 1)
             ready = [replace(s, statistic=s.statistic.within(size)) if isinstance(s, Pending) else s for s in ready]
             given, memory = self._resources, self._resources.memory()
             table = (memory, uuid.uuid4().hex) if memory else None
-            return StatisticsSink(self.program, ready, given.scratch, given.state_bytes, given.counter_memory, table)
+            return StatisticsSink(leg, ready, given.scratch, given.state_bytes, given.counter_memory, table)
         self.fit.write_manifest(self.program.definition.as_data())
         self.program = self.program.reading(self._source)
         return None
@@ -141,11 +146,8 @@ def fitter_on(workers: Workers, setup: Setup, program: Program, facts: SourceFac
         store.make_folder(folder)
         store.make_folder(scratch)
     item = anywhere(workers, "the merging of fitted statistics")
-    if not setup.staging:  # Otherwise each worker has shown already that it sees the output folder.
-        look: Call = store.is_folder, (folder,)
-        looks = [(replace(item, routes=(route,)), look) for route in item.routes]
-        if not all(call_all(workers, "gdspipe-list", looks)):
-            raise UsageError("Fitting on several hosts needs a folder that they share.\nGive --out, or use --fitted.")
+    if not (setup.staging or all_see(workers, folder)):  # Each worker has shown already that it sees the output folder.
+        raise UsageError("Fitting on several hosts needs a folder that they share.\nGive --out, or use --fitted.")
 
     def run_all(tasks: Sequence[Task]) -> list[Any]:
         calls: list[Call] = [(run_function, (setup, cloudpickle.dumps(task))) for task in tasks]
@@ -159,6 +161,12 @@ def fitter_on(workers: Workers, setup: Setup, program: Program, facts: SourceFac
         yield Fitter(program, facts, folder, resources)
     finally:
         store.delete_folder(scratch)
+
+
+def all_see(workers: Workers, folder: Path) -> bool:
+    item = anywhere(workers, "a look at the scratch folder")
+    look: Call = store.is_folder, (folder,)
+    return all(call_all(workers, "gdspipe-list", [(replace(item, routes=(route,)), look) for route in item.routes]))
 
 
 def _call_each(calls: Sequence[Task], compute: Compute) -> list[Any]:

@@ -1,16 +1,27 @@
 """`ingest`: a run whose last pass writes Parquet parts, or only counts rows if there is no output folder."""
 
 import functools
+import os
+from collections import Counter
 from dataclasses import dataclass, replace
 
+import numpy as np
+import pyarrow as pa
+
 from gdspipe._engines.lane import Lane
-from gdspipe._engines.reader import ShardReader
+from gdspipe._formats.hive import folder_name
 from gdspipe._formats.reading import Findings
+from gdspipe._frame import Frame
+from gdspipe._job.across.pickup import ShareReader
 from gdspipe._job.commit import Committer, Receipt, transform
 from gdspipe._job.run import Run
 from gdspipe._job.start import started
-from gdspipe._model import Shard
+from gdspipe._job.tasks import Rows, Sink
+from gdspipe._journal import Commit
+from gdspipe._model import PARTITIONS, Shard
+from gdspipe._output.folder import part_name
 from gdspipe._output.parts import PartWriter
+from gdspipe._pipeline.legs import Transform
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.steps import Misses
 from gdspipe._plan.options import Options
@@ -19,15 +30,16 @@ from gdspipe._report import stored
 from gdspipe._report.report import Report
 from gdspipe._report.watch import Watcher
 from gdspipe._runtime.cluster import Client
+from gdspipe._types import type_name
 
 
 @dataclass(frozen=True)
 class PartSink:
-    program: Program | None
+    program: Transform | None
     staging: str | None
     codec: str
 
-    def consume(self, lane: Lane, shard: Shard, reader: ShardReader) -> Receipt:
+    def consume(self, lane: Lane, shard: Shard, reader: Rows) -> Receipt:
         parts = PartWriter(lane, shard, self.staging, self.codec)
         size = lane.part_bytes if self.staging else 0
         reader.set_aside, origins = parts.set_aside, bool(self.staging) and len(shard.pieces) > 1
@@ -37,6 +49,33 @@ class PartSink:
         return Receipt(replace(commit, outputs=parts.outputs, written=written), reader.left_out)
 
 
+@dataclass(frozen=True)
+class LaidOutSink:
+    """Writes each segment of a share as one part, in the folder that its label names."""
+
+    schema: pa.Schema  # of the parts
+    subsets: tuple[str, ...]
+    partition_by: tuple[str, ...]
+    stem: tuple[int, ...]
+    seed: int | None  # of a shuffle within each part
+    staging: str | None
+    codec: str
+
+    def consume(self, lane: Lane, shard: Shard, reader: ShareReader) -> Receipt:
+        parts, rows = PartWriter(lane, shard, self.staging, self.codec), Counter[str]()
+        with parts.attempt():
+            for segment, frame in reader.by_segment():
+                subset, folders = self.subsets[segment.label[0]], map(folder_name, self.partition_by, segment.label[1:])
+                name = part_name(self.stem, segment.number, os.path.join(subset, *folders))
+                frame = Frame(self.schema, frame.select(self.schema.names).columns, frame.num_rows)
+                if self.seed is not None:
+                    state = np.random.SeedSequence([self.seed, segment.number]).generate_state(1, np.uint64)
+                    (frame,) = lane.compute.shuffle(frame, int(state[0]))
+                parts.add(subset, frame, name)
+                rows[subset] += frame.num_rows
+        return Receipt(Commit(shard.id, parts.outputs, [], [], None, dict(rows), {}), reader.left_out)
+
+
 def ingest(options: Options, client: Client | None, watcher: Watcher) -> Report:
     with started(options, client, watcher, keeps_rows=bool(options.out)) as (run, plan, _):
         return run.execute(plan, functools.partial(_write, run, Committer(run)))
@@ -44,8 +83,7 @@ def ingest(options: Options, client: Client | None, watcher: Watcher) -> Report:
 
 def _write(run: Run, committer: Committer, plan: Plan, program: Program | None) -> Report | Findings:
     folder, observer = run.folder, run.observer
-    sink = PartSink(program, run.workers.setup.staging, run.options.compression)
-    if findings := committer.over(plan, "ingest" if folder else "scan", sink, run.journal.pending):
+    if run.journal.pending and (findings := _write_parts(run, committer, plan, program)):
         return findings
     rows = committer.totals(plan)
     if folder:
@@ -63,5 +101,25 @@ def _write(run: Run, committer: Committer, plan: Plan, program: Program | None) 
         report |= {key: {name: missed / (sought or 1) for name, (missed, sought) in counts.items()}} if counts else {}
     report |= observer.tally.summary() | {"notices": list(observer.notices)}
     if folder:
-        folder.succeed(stored.documents(report, observer.tally.timeline, run.survey.hosts))
+        documents = stored.documents(report, observer.tally.timeline, run.survey.hosts)
+        types = {name: type_name(plan.binding.schema.field(name).type) for name in plan.binding.partition_by}
+        folder.succeed(documents | ({PARTITIONS: types} if types else {}))
     return report
+
+
+def _write_parts(run: Run, committer: Committer, plan: Plan, program: Program | None) -> Findings | None:
+    flow, options, binding, staging = run.flow, run.options, plan.binding, run.workers.setup.staging
+    is_staged = program and (program.looks_across or options.lays_out)
+    leg = flow.advance(program) if program and is_staged else None
+    if isinstance(leg, Findings):
+        return leg
+    sink: Sink[Receipt] = PartSink(leg or program, staging, options.compression)
+    if options.lays_out:
+        if findings := flow.lay_out(leg, binding.partition_by, options.rows_per_file):
+            return findings
+        schema = pa.schema([field for field in binding.schema if field.name not in binding.partition_by])
+        seed = program.shuffle_seed if program else None
+        sink = LaidOutSink(schema, binding.subsets, binding.partition_by, flow.stem, seed, staging, options.compression)
+    if not (findings := committer.over(plan, "ingest" if run.folder else "scan", sink, flow.shards)):
+        committer.commit_all()
+    return findings

@@ -50,6 +50,7 @@ class PipelineOptions(SourceOptions, total=False):
 
     fitted: StrPath | None
     score: bool | None
+    history: str | os.PathLike[str] | Iterable[StrPath] | None
     tables: Literal["stored", "current"] | None
 
 
@@ -57,6 +58,8 @@ class IngestOptions(PipelineOptions, total=False):
     """All the options of `ingest`."""
 
     compression: Literal["snappy", "zstd", "lz4", "gzip", "none"] | None
+    partition_by: str | Iterable[str] | None
+    rows_per_file: int | None
     new_source: Literal["more", "moved"] | None
     overwrite: bool | None
     scheduler: str | None

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gdspipe import _expr, _formats
 from gdspipe._errors import UsageError
-from gdspipe._job.keywords import Sources, check_keyword
+from gdspipe._job.keywords import Sources, check_keyword, flag
 from gdspipe._job.pipelines import load_pipeline
 from gdspipe._messages import parse_size
 from gdspipe._model import JsonObject, ReadOptions, StrPath
@@ -47,13 +47,25 @@ def check_options(
         raise UsageError("--io gds reads into GPU memory, so it cannot go with --engine cpu.")
     if "max_rejects" in given and given.get("on_error") != "quarantine":
         raise UsageError("--max-rejects limits what is set aside, so it needs --on-error quarantine.")
-    if given.get("workers", 1) < 1:
-        raise UsageError(f"--workers takes a whole number above zero, not {given['workers']!r}.")
-    paths = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
-    if not paths:
+    for name in ("workers", "rows_per_file"):
+        if given.get(name, 1) < 1:
+            raise UsageError(f"{flag(name)} takes a whole number above zero, not {given[name]!r}.")
+    if out is None and (layout := sorted(given.keys() & {"partition_by", "rows_per_file"})):
+        raise UsageError(f"{flag(layout[0])} lays out the parts, so it needs --out.")
+    if not (paths := _paths(sources)):
         raise UsageError("Name at least one SOURCE.")
+    history = _paths(given.get("history", ()))
+    if bool(history) != bool(spec and spec.definition.scoring and spec.has_window):
+        raise UsageError(
+            "--history gives past rows to a pipeline's windows, so it needs --score and a pipeline that has one."
+            if history
+            else "This pipeline has a window, so --score needs past rows.\nName them with --history SOURCE."
+        )
     return Options(
-        sources=tuple(dict.fromkeys(map(store.absolute, paths))),
+        sources=paths,
+        history=history,
+        partition_by=_names(given.get("partition_by"), "--partition-by") or (),
+        rows_per_file=int(given["rows_per_file"]) if "rows_per_file" in given else None,
         out=None if out is None else Path(store.absolute(out)),
         read=_read_options(given),
         columns=_names(given.get("columns"), "--columns"),
@@ -67,6 +79,11 @@ def check_options(
         max_rejects=_limit(given.get("max_rejects")),
         **{name: given[name] for name in _AS_GIVEN if name in given},
     )
+
+
+def _paths(sources: Sources) -> tuple[str, ...]:
+    paths = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
+    return tuple(dict.fromkeys(map(store.absolute, paths)))
 
 
 def _pipeline(pipeline: Spec | StrPath | None, fitted: StrPath | None, tables: str | None) -> Spec | None:

@@ -10,14 +10,16 @@ from typing import Any
 
 from gdspipe._compute.dataframes import to_cudf, to_exact_pandas
 from gdspipe._engines.lane import Lane
-from gdspipe._engines.reader import ShardReader
 from gdspipe._errors import GdspipeError
+from gdspipe._formats.reading import Findings
 from gdspipe._frame import Frame
 from gdspipe._job.commit import Committer, Receipt, transform
 from gdspipe._job.run import Run
 from gdspipe._job.saving import save_fit
 from gdspipe._job.start import started
+from gdspipe._job.tasks import Rows
 from gdspipe._model import Shard
+from gdspipe._pipeline.legs import Transform
 from gdspipe._pipeline.program import Program
 from gdspipe._plan.options import Options
 from gdspipe._plan.planner import Plan
@@ -32,12 +34,12 @@ _PARTITION_BYTES = 1 << 30  # A compressed shard can decode to far more than a c
 
 @dataclass(frozen=True)
 class FrameSink:
-    program: Program | None
+    program: Transform | None
     token: str
     on_gpu: bool
     least_partitions: int  # for each subset of a shard
 
-    def consume(self, lane: Lane, shard: Shard, reader: ShardReader) -> Receipt:
+    def consume(self, lane: Lane, shard: Shard, reader: Rows) -> Receipt:
         """Nothing is held unless the whole shard passes its checks."""
         compute, subsets, made = lane.compute, {}, dict[str, object]()
 
@@ -60,11 +62,17 @@ def read(options: Options, client: Client, watcher: Watcher, fit_folder: Path | 
 
 def _frames(run: Run, session: Session, fit_folder: Path | None, plan: Plan, program: Program | None) -> Any:
     """Shards whose worker is lost before Dask has their partitions are read again."""
-    partitions, committer, shards = Partitions(session, plan.binding.schema), Committer(run), run.journal.live
-    sink = FrameSink(program, partitions.token, partitions.on_gpu, -(-len(session.members) // max(1, len(shards))))
+    partitions, committer = Partitions(session, plan.binding.schema), Committer(run)
+    leg = run.flow.advance(program) if program and program.looks_across else None
+    if isinstance(leg, Findings):
+        return leg
+    shards = run.flow.shards if leg else run.journal.live
+    sink = FrameSink(
+        leg or program, partitions.token, partitions.on_gpu, -(-len(session.members) // max(1, len(shards)))
+    )
 
     def claim(shard: Shard, receipt: Receipt, address: str) -> None:
-        partitions.claim(shard.id, address, receipt.partitions, plan.path_of(shard))
+        partitions.claim(shard.id, address, receipt.partitions, "the exchanged rows" if leg else plan.path_of(shard))
 
     with contextlib.closing(partitions):
         for _ in range(_ROUNDS):
@@ -79,6 +87,7 @@ def _frames(run: Run, session: Session, fit_folder: Path | None, plan: Plan, pro
                 f"Workers were lost, with the partitions that they held, {_ROUNDS} times.\n"
                 "The frame may not fit in their memory: read fewer columns= or rows, or add workers."
             )
+    committer.commit_all()
     run.observer.notice(*committer.final_notices(plan, committer.totals(plan), program))
     if program and fit_folder:
         save_fit(program, fit_folder)

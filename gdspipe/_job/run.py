@@ -10,17 +10,20 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from gdspipe._engines.row_keys import needs_counting
-from gdspipe._errors import GdspipeError
+from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._formats.reading import Findings
-from gdspipe._job.fitting import fitter_on
+from gdspipe._job.across.chunks import ChunkLost
+from gdspipe._job.across.flow import Flow, Source
+from gdspipe._job.across.scatter import Scattered, ScatterSink
+from gdspipe._job.fitting import Fitter, all_see, fitter_on
 from gdspipe._job.identity import identify
 from gdspipe._job.inspection import first_catalog, inspected
 from gdspipe._job.observer import Observer
 from gdspipe._job.passes import Accept, run_pass
+from gdspipe._job.scratch import scratch_folder
 from gdspipe._job.statistics import gather
 from gdspipe._job.survey import Survey
 from gdspipe._job.tasks import Keeping, RowCounter, Sink, Stage
@@ -55,6 +58,9 @@ class Run:
         self._counted: dict[tuple[SourceFile, int], int] = {}  # the records of a piece, by its file and start
         self._keeping: Keeping | None = None
         self._homes: dict[int, Assignment] = {}  # by shard, the worker that keeps it decoded
+        self._may_hold = True  # whether exchanged rows may stay in a worker's memory
+        self.history: Callable[[ScatterSink], list[Scattered]] | None = None
+        self.flow: Flow  # that of the current attempt
 
     @property
     def journal(self) -> Journal:
@@ -75,12 +81,16 @@ class Run:
             journal.mark("undo")
             if self.folder:
                 self.folder.reconcile()
+                damaged = self.folder.damaged()
             self._planner = Planner(self.options, self.snapshot, journal, damaged, fit)
         self._resumed_fit = fit
         return self._planner
 
     def first_plan(self, tables: JoinTables) -> Plan:
-        return self._planner.first_plan(first_catalog(self.workers, self._planner, self.options), tables)
+        read = replace(self.options.read, types=(*self.survey.folder_types.items(), *self.options.read.types))
+        return self._planner.first_plan(
+            first_catalog(self.workers, self._planner, replace(self.options, read=read)), tables
+        )
 
     def begin(self, plan: Plan) -> None:
         """Record the command and its first plan. Until now, a mistake has left the folder as it was."""
@@ -123,9 +133,35 @@ class Run:
         if isinstance(first_rows, Findings):
             return first_rows
         plan = replace(plan, first_rows=first_rows)
-        program = self._fitted(plan, plan.binding.program) if plan.binding.program else None
+        source = Source(self.journal.pending, functools.partial(self.over, plan), self.options.shard_size, self.history)
+        self.flow = Flow(self.workers, self.observer, self._setup(plan), source, self._scratch, may_hold=self._may_hold)
+        try:
+            program = self._fitted(plan, plan.binding.program) if plan.binding.program else None
+            self._stop_keeping()
+            return program if isinstance(program, Findings) else finish(plan, program)
+        except ChunkLost:
+            self.observer.notice("Rows that a worker held in memory were lost, so the job starts again, with files.")
+            self._may_hold = False
+        finally:
+            self.flow.close()
+        return self._attempt(plan, finish)
+
+    def _stop_keeping(self) -> None:
+        """The next pass over the source is the last."""
         self._keeping = self._keeping and replace(self._keeping, is_last_pass=True)
-        return program if isinstance(program, Findings) else finish(plan, program)
+
+    @functools.cached_property
+    def _home(self) -> Path:
+        """For the files that workers pass to each other."""
+        return self.folder.staging if self.folder else self.cleanup.enter_context(scratch_folder())
+
+    def _scratch(self) -> tuple[Path, Path]:
+        if not (self.folder or all_see(self.workers, self._home)):
+            raise UsageError(
+                "A step across rows needs a folder that the client and every host share.\n"
+                "Use ingest with --out, or set TMPDIR to such a folder."
+            )
+        return self._home, self.folder.path if self.folder else self._home
 
     def over(
         self, plan: Plan, name: str, sink: Sink[R], shards: Sequence[Shard], accept: Accept[R] | None = None
@@ -223,19 +259,9 @@ class Run:
         else:
             source, names = plan.source, plan.binding.reading.schema.names
             facts = SourceFacts.of(self.options.read, source.shapes, source.untyped, names)
-            home = folder.staging if folder else Path(self.cleanup.enter_context(TemporaryDirectory(prefix="gdspipe-")))
-            setup, over = self._setup(plan), functools.partial(self.over, plan, "fit")
-            with fitter_on(self.workers, setup, program, facts, home) as fitter:
-                shards = self.journal.live
-                while sink := fitter.next_pass(len(shards)):
-                    self._keeping = self._keeping or self._start_keeping(setup)
-                    receipts = gather(self.workers, setup, over, sink, shards, fitter.fit)
-                    if isinstance(receipts, Findings):
-                        return receipts
-                    fitter.learn(receipts)
-                    if self._has_folds:
-                        read = zip(shards, (receipt.read for receipt in receipts), strict=False)
-                        fitter.fit.write_table(fitted_files.TABLE, fitted_files.describe(plan.catalog.files, read))
+            with fitter_on(self.workers, self._setup(plan), program, facts, self._home) as fitter:
+                if findings := self._fit(plan, fitter):
+                    return findings
             if not folder:
                 return fitter.program
             self._resumed_fit = None
@@ -244,3 +270,23 @@ class Run:
         with store.writing(folder.path):
             tables = current.shared(folder.staging).current if current else {}
         return self.options.pipeline.restored(folder.fitted, tables).bind(program.source, {})
+
+    def _fit(self, plan: Plan, fitter: Fitter) -> Findings | None:
+        flow, setup, shards = self.flow, self._setup(plan), self.journal.live
+        while sink := fitter.next_pass(len(shards)):
+            if fitter.leg:
+                self._stop_keeping()
+                if isinstance(leg := flow.advance(fitter.program, fitter.leg), Findings):
+                    return leg
+            else:
+                self._keeping = self._keeping or self._start_keeping(setup)
+            over = functools.partial(flow.over, "fit")
+            receipts = gather(self.workers, setup, over, sink, flow.shards if fitter.leg else shards, fitter.fit)
+            if isinstance(receipts, Findings):
+                return receipts
+            fitter.learn(receipts)
+            if self._has_folds:
+                read = [each.commit.read for each in flow.of_source] or [[*each.read] for each in receipts]
+                files = fitted_files.describe(plan.catalog.files, zip(shards, read, strict=False))
+                fitter.fit.write_table(fitted_files.TABLE, files)
+        return None

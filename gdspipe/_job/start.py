@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gdspipe._datasets.files import root_of
 from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._job.history import add_history
 from gdspipe._job.observer import Observer
 from gdspipe._job.pipelines import read_join_tables, resumed_fit
 from gdspipe._job.resuming import choose_journal
@@ -51,6 +52,8 @@ def started(
             journal = resumed.journal if resumed else Journal()
             fit = resumed_fit(options, journal, resumed.fitted) if resumed else None
             plan = first_plan(run, journal, damaged, fit, keeps_rows=keeps_rows)
+            if options.history:
+                add_history(run)
             if folder and not resumed:
                 folder.start_afresh()
             elif folder and not folder.is_overwriting and folder.unfinished_overwrite().options is not None:

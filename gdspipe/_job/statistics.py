@@ -18,16 +18,15 @@ import cloudpickle
 
 from gdspipe._compute import Compute
 from gdspipe._engines.lane import Lane
-from gdspipe._engines.reader import ShardReader
 from gdspipe._formats.reading import Findings
 from gdspipe._frame import Frame
 from gdspipe._job.passes import Accept
-from gdspipe._job.tasks import run_function
+from gdspipe._job.tasks import Rows, run_function
 from gdspipe._model import JsonObject, Shard
 from gdspipe._output import exchange
 from gdspipe._output.exchange import Spill
 from gdspipe._pipeline.fitting import feed_statistics
-from gdspipe._pipeline.program import Program
+from gdspipe._pipeline.legs import Transform
 from gdspipe._pipeline.steps import Pending, Step
 from gdspipe._pipeline.storage import Fit
 from gdspipe._runtime.run_memory import run_memory
@@ -83,7 +82,7 @@ class _Table:
 
 @dataclass(frozen=True)
 class StatisticsSink:
-    program: Program
+    program: Transform
     ready: Sequence[Step]
     scratch: Path
     state_bytes: int  # what one task may hold
@@ -94,7 +93,7 @@ class StatisticsSink:
     def statistics(self) -> dict[str, Statistic]:
         return {step.key: step.statistic for step in self.ready if isinstance(step, Pending)}
 
-    def consume(self, lane: Lane, shard: Shard, reader: ShardReader) -> Gathered:
+    def consume(self, lane: Lane, shard: Shard, reader: Rows) -> Gathered:
         compute, keys = lane.compute, Keys()
         states: dict[str, list[Any]] = defaultdict(list)
         held_bytes, has_drained, most_bytes = 0, False, max(self.state_bytes, lane.batch_bytes)

@@ -25,6 +25,7 @@ class Survey:
     storages: dict[Route, Storage]
     split_outputs: list[str]  # gdspipe outputs of which several subsets are read
     notices: list[str]
+    folder_types: dict[str, str]  # of the columns that gdspipe outputs are partitioned by
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,9 @@ def list_files(workers: Workers, options: Options) -> Survey:
     split_outputs = sorted({output for _, view in views for output in view.listing.subsets})
     members = workers.members.values()
     lanes, gpus = sum(member.lanes for member in members), sum(bool(member.reader.gpu) for member in members)
-    return Survey(Snapshot(files, routes, list(hosts), max(1, lanes), gpus), hosts, storages, split_outputs, notices)
+    snapshot = Snapshot(files, routes, list(hosts), max(1, lanes), gpus)
+    folder_types = {name: dtype for _, view in views for name, dtype in view.listing.folder_types.items()}
+    return Survey(snapshot, hosts, storages, split_outputs, notices, folder_types)
 
 
 @dataclass(slots=True)

@@ -3,16 +3,18 @@
 import contextlib
 import functools
 import pickle
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from gdspipe._compute import Compute
 from gdspipe._engines.kept import Decoded, KeptShards, Recording
 from gdspipe._engines.lane import Lane
-from gdspipe._engines.reader import ShardReader
+from gdspipe._engines.reader import Counts, ShardReader
 from gdspipe._formats.reading import Reading
-from gdspipe._model import Shard, Source
+from gdspipe._frame import Frame
+from gdspipe._model import Reject, Shard, Source
 from gdspipe._placement import Affinity
 from gdspipe._proof.usage import Meter, Usage
 from gdspipe._runtime import dask_internals, worker
@@ -20,13 +22,24 @@ from gdspipe._runtime.run_memory import run_memory
 from gdspipe._runtime.worker import Setup
 
 R = TypeVar("R", covariant=True)
-_unpacked = functools.lru_cache(2)(pickle.loads)  # While a stage is cached, its vocabularies stay on the device.
+unpacked = functools.lru_cache(2)(pickle.loads)  # While a stage is cached, its vocabularies stay on the device.
+
+
+class Rows(Protocol):
+    """What a sink reads: a shard of the source, or a share of an exchange, which has no counts and no bad rows."""
+
+    counts: list[Counts]
+    left_out: Counter[str]
+    set_aside: Callable[[str, Reject], None]
+
+    def frames(self, *, origins: bool = False) -> Iterator[Frame]: ...
 
 
 class Sink(Protocol[R]):
     """Attempts at a shard may overlap, so nothing that one does may count until the client accepts its receipt."""
 
-    def consume(self, lane: Lane, shard: Shard, reader: ShardReader) -> R: ...
+    def consume(self, lane: Lane, shard: Shard, reader: Any) -> R:
+        """The reader is a `Rows`."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +84,7 @@ class RowCounter:
 
 
 def run_shard(packed: bytes, shard: Shard, sources: Sequence[Source]) -> Done[Any]:
-    stage: Stage[Any] = _unpacked(packed)
+    stage: Stage[Any] = unpacked(packed)
     if stage.runs_user_code:  # A function that never returns must not keep the cluster's next run waiting.
         dask_internals.leave_thread_pool()
 

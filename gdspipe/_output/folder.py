@@ -17,9 +17,9 @@ import pyarrow as pa
 
 from gdspipe._errors import GdspipeError
 from gdspipe._formats.parquet.host import write_parquet
-from gdspipe._journal import Commit, Journal, Output
+from gdspipe._journal import Change, Commit, Journal, Output
 from gdspipe._messages import listed
-from gdspipe._model import METADATA_DIR, JsonObject
+from gdspipe._model import METADATA_DIR, PARTITIONS, JsonObject
 from gdspipe._output.journal_file import JOURNAL, JournalFile
 from gdspipe._store import store
 from gdspipe._store.log import locked
@@ -27,9 +27,9 @@ from gdspipe._store.log import locked
 REJECTS = f"{METADATA_DIR}/rejects"
 
 
-def part_name(ordinal: Sequence[int], number: int, subset: str) -> str:
+def part_name(ordinal: Sequence[int], number: int, folder: str) -> str:
     stem = "-".join([f"{ordinal[0]:07d}", *(f"{place:05d}" for place in (*ordinal[1:], number))])
-    return os.path.join(subset, f"part-{stem}.parquet")
+    return os.path.join(folder, f"part-{stem}.parquet")
 
 
 def rejects_name(ordinal: Sequence[int]) -> str:
@@ -161,7 +161,7 @@ class Folder:
             self.journal.mark("restart")
         self.reconcile()
         store.sync(self.path)
-        for name in ("report.json", "timeline.json", JOURNAL):
+        for name in ("report.json", "timeline.json", PARTITIONS, JOURNAL):
             store.delete(self.metadata_dir / name)
         store.sync(self.metadata_dir)
         self._use(self.metadata_dir)
@@ -195,6 +195,14 @@ class Folder:
             for output in commit.outputs:
                 self._move(output, held=commit.shard in self.journal.held)
 
+    def commit_all(self, commits: list[Commit]) -> None:
+        """In one record, so that a crash leaves all of them or none."""
+        self._require_free([output.name for commit in commits for output in commit.outputs])
+        with store.writing(self.path):
+            store.sync(self.staging)
+            self.journal.change(Change(commits=commits))
+            self.reconcile()
+
     def _require_free(self, names: list[str]) -> None:
         for name in names:
             if name not in (self._outgoing or self.journal).owned and store.exists(self.path / name):
@@ -215,8 +223,8 @@ class Folder:
         outputs = [(o, c.shard in journal.held) for c in journal.commits.values() for o in c.outputs]
         for name in journal.owned - {output.name for output, held in outputs if not held} - set(journal.empty):
             store.delete(self.path / name)
-            if os.path.dirname(name):
-                store.delete_if_empty((self.path / name).parent)
+            for folder in Path(name).parents[:-1]:
+                store.delete_if_empty(self.path / folder)
         waiting = {os.path.basename(output.staged) for output, held in outputs if held}
         in_held = list(store.matches(self._file.home, "held/*"))
         loose = set(map(os.path.basename, (*store.matches(self.metadata_dir, "staging/*/*"), *in_held)))
@@ -271,8 +279,14 @@ class Folder:
             for name in empty:
                 with self._replacing(self.path / name) as file:
                     write_parquet(schema.empty_table(), file, "snappy")
-            for subset in subsets:
-                store.sync(self.path / subset)
+            names = [
+                output.name
+                for commit in journal.commits.values()
+                for output in commit.outputs
+                if output.subset is not None
+            ]
+            for folder in {*map(Path, subsets), *(folder for name in names for folder in Path(name).parents)}:
+                store.sync(self.path / folder)
 
     def succeed(self, documents: Mapping[str, JsonObject]) -> None:
         with store.writing(self.path):

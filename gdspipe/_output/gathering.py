@@ -52,5 +52,5 @@ class Gatherer:
         seed = int(np.random.SeedSequence([*self._seed, self._closed[subset]]).generate_state(1, np.uint64)[0])
         if subset is not None:
             return self._lane.compute.shuffle(frame, seed)
-        rows = frame.select([name for name in frame.schema.names if name != SUBSET])
+        rows = frame.without(SUBSET)
         return self._lane.compute.shuffle(rows, seed, frame.column(SUBSET), len(self._subsets))

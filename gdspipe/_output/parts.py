@@ -45,18 +45,19 @@ class PartWriter:
                     store.delete(path)
             raise
 
-    def add(self, subset: str, frame: Frame) -> None:
+    def add(self, subset: str, frame: Frame, name: str | None = None) -> None:
+        """A part is named for the shard, unless it is given a `name`."""
         if not self._staging:
             return
         started, number = time.perf_counter(), sum(output.subset == subset for output in self.outputs)
         if ORIGIN in frame.schema.names:
             self._trace(subset, frame.column(ORIGIN))
-            frame = frame.select([name for name in frame.schema.names if name != ORIGIN])
+            frame = frame.without(ORIGIN)
         else:
             self.origins = None
         with self._writing(), self._create() as file:
             self._lane.write(frame, file, self._codec)
-            self._keep(file, part_name(self._shard.ordinal, number, subset), subset, frame.num_rows)
+            self._keep(file, name or part_name(self._shard.ordinal, number, subset), subset, frame.num_rows)
         self._lane.usage.seconds["write"] += time.perf_counter() - started
 
     def _trace(self, subset: str, origins: Column) -> None:

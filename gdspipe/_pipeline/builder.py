@@ -59,6 +59,12 @@ class Builder:
     def expand(self, patterns: Iterable[str]) -> list[str]:
         return expand(patterns, list(self.types))
 
+    def one(self, pattern: str) -> str:
+        name, *others = self.expand([pattern])
+        if others:
+            raise UsageError(f"{pattern!r} must name one column, but it matches {name!r} and {others[0]!r}.")
+        return name
+
     def by_item(self, patterns: Iterable[str]) -> Iterator[str]:
         """As `expand`. While the caller binds a column of lists, that has the type of its items."""
         for name in self.expand(patterns):

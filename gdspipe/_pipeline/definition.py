@@ -23,7 +23,7 @@ _SOURCE_TEXTS = ("format", "delimiter", "encoding", "decimal", "date_format", "q
 class Definition:
     steps: tuple[Operator, ...]
     split: JsonObject | None
-    shuffle: dict[str, int] | None
+    shuffle: JsonObject | None
     source: JsonObject
     places: Mapping[int | str, str] = field(default_factory=dict)
     """The file and line of each step, by number, and of "split"."""
@@ -31,6 +31,8 @@ class Definition:
     """Where a join looks first for its table."""
     scoring: bool = False
     """Whether filters, the split and the shuffle are skipped. That is a way to use a fit, and is not stored with it."""
+    is_history: bool = False
+    """Whether, in scoring, it is bound to the past rows for its windows."""
 
     def place(self, number: int) -> str:
         return self.places.get(number) or f"Step {number + 1} ({name_of(self.steps[number])})"
@@ -51,6 +53,7 @@ def checked_step(step: Any) -> Operator:
 
 
 def step_from_data(step: Any) -> Operator:
+    step = {step: None} if isinstance(step, str) and step in OPERATORS else step
     if not isinstance(step, dict) or not step:
         raise UsageError(f"A step is an operator with its options, such as `- log1p: {{columns: x}}`, not {step!r}.")
     (name, options), *others = step.items()
@@ -64,19 +67,22 @@ def step_from_data(step: Any) -> Operator:
     if kind._bare:
         return kind(options)
     fields = dataclasses.fields(kind)
-    options = options if isinstance(options, dict) else {fields[0].name: options}
+    is_optional = options in (None, "") and fields[0].default is not dataclasses.MISSING
+    options = options if isinstance(options, dict) else {} if is_optional else {fields[0].name: options}
     checks.keys(options, [each.name for each in fields], name)
     if missing := [each.name for each in fields if each.default is dataclasses.MISSING and each.name not in options]:
         raise UsageError(f"{name} needs the option {missing[0]!r}.")
     return kind(**options)
 
 
-def checked_shuffle(shuffle: Any) -> dict[str, int] | None:
+def checked_shuffle(shuffle: Any) -> JsonObject | None:
     if shuffle is None or shuffle is False:
         return None
     options = {} if shuffle is True or shuffle == {} else checks.mapping(shuffle, "shuffle", "{seed: 7}")
-    checks.keys(options, ["seed"], "shuffle")
-    return {"seed": checks.whole(options.get("seed", 0), "seed", 0, 2**63 - 1)}
+    checks.keys(options, ["seed", "scope"], "shuffle")
+    is_global = checks.choice(options.get("scope", "part"), "scope", ("part", "global")) == "global"
+    seed = checks.whole(options.get("seed", 0), "seed", 0, 2**63 - 1)
+    return {"seed": seed, "scope": "global"} if is_global else {"seed": seed}
 
 
 def checked_source(source: Any) -> JsonObject:

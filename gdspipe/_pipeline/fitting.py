@@ -12,7 +12,8 @@ import pyarrow as pa
 from gdspipe._compute import Array, Column, Compute
 from gdspipe._compute.keys import item_type
 from gdspipe._frame import SUBSET, Frame
-from gdspipe._pipeline.program import Program, subset
+from gdspipe._pipeline.legs import Transform
+from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.steps import Batch, Chain, ColumnStep, Pending, Step
 from gdspipe._pipeline.storage import Fit, SourceFacts
 
@@ -108,7 +109,7 @@ def _is_first(compute: Compute, subsets: Array) -> Column:
 
 
 def feed_statistics(
-    program: Program, ready: Sequence[Step], compute: Compute, batches: Iterator[Frame], observe: Observe
+    program: Transform, ready: Sequence[Step], compute: Compute, batches: Iterator[Frame], observe: Observe
 ) -> int:
     """Run the `ready` steps, showing each statistic the rows of the first subset. Returns how many that subset has."""
     rows = 0
@@ -117,13 +118,7 @@ def feed_statistics(
     for frame in batches:
         if not frame.num_rows:
             continue
-        whole, numbers = program.with_subsets(compute, frame)
-        wanted = whole.select(sorted(chain.reads))
-        if numbers is not None and program.splits_last:
-            rows += compute.filter(whole.select([]), _is_first(compute, numbers)).num_rows
-            wanted = wanted.with_column(SUBSET, pa.int32(), compute.column(numbers, None, pa.int32()))
-        else:
-            wanted = wanted if numbers is None else subset(compute, wanted, numbers, 0)
-            rows += wanted.num_rows
+        wanted, count = program.to_fit_on(compute, frame, sorted(chain.reads))
         chain.run(compute, wanted, program.tables)
+        rows += count
     return rows

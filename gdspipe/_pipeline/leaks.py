@@ -82,12 +82,9 @@ def _written(step: Step, now: dict[str, _Values]) -> dict[str, _Values]:
     """Nothing is known of what a join or a function adds, and a column that a function keeps is taken as it was."""
     if isinstance(step, External):
         return {field.name: _Values(field.name, field.type) for field in step.writes if field.name not in step.reads}
-    parents = tuple(now[name] for name in step.reads if name in now)
     return {
-        field.name: _Values(field.name, field.type, (now[field.name],) if _maps_each(step) else parents)
+        field.name: _Values(
+            field.name, field.type, tuple(now[name] for name in step.parents(field.name) if name in now)
+        )
         for field in step.writes
     }
-
-
-def _maps_each(step: Step) -> bool:
-    return step.reads == tuple(field.name for field in step.writes)

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from gdspipe._compute import Array, Compute
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._expr import Bound
+from gdspipe._expr import Bound, parse
 from gdspipe._frame import ORIGIN, ROW_KEY, SUBSET, Frame
 from gdspipe._messages import listed
-from gdspipe._pipeline import checks, lossless
+from gdspipe._pipeline import checks, lossless, scoring
 from gdspipe._pipeline.builder import Builder
+from gdspipe._pipeline.calling import Call
 from gdspipe._pipeline.definition import Definition, name_of
 from gdspipe._pipeline.operators.categorical import Encode
+from gdspipe._pipeline.operators.dedup import KeepFirst
+from gdspipe._pipeline.operators.group import Group
 from gdspipe._pipeline.operators.join import Lookup
-from gdspipe._pipeline.operators.map import Call
 from gdspipe._pipeline.operators.numeric import fuse
+from gdspipe._pipeline.operators.pack import Pack
+from gdspipe._pipeline.operators.window import LookBack, Window
 from gdspipe._pipeline.split import Split
-from gdspipe._pipeline.steps import Alias, Batch, Chain, DropRows, External, Misses, Step
+from gdspipe._pipeline.steps import Batch, Chain, External, Keep, Misses, Step
 from gdspipe._pipeline.storage import Fit, Tables
 
 
@@ -28,6 +33,18 @@ class Applied:
     frames: dict[str | None, Frame]  # by subset, or under None with a `SUBSET` column. Other rows were filtered.
     misses: Misses
     added: int
+
+
+@dataclass(frozen=True)
+class MixAll(Step):
+    """Stands for a global shuffle, which is all in how the job exchanges the rows."""
+
+    seed: int
+    essential = True
+
+    @property
+    def across(self) -> tuple[str, ...]:
+        return ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +59,7 @@ class Program:
     lines: tuple[str, ...]
     fit: Fit | None
     tables: Tables | None
+    fills: bool = False  # whether an input that a batch lacks is taken as null
 
     @classmethod
     def build(cls, definition: Definition, builder: Builder, fit: Fit | None = None) -> Program:
@@ -53,19 +71,18 @@ class Program:
             with checks.located(definition.places.get("split", "The split")):
                 split = Split.bind(definition.split, inputs)
             lines.append(split.describe())
+        operators, described = [_source_filter(definition, inputs)], []
         for number, operator in enumerate(definition.steps):
             builder.number, names, done = number, list(builder.types), len(builder.steps)
             with checks.located(definition.place(number)):
                 operator._bind(builder)
-            steps = builder.steps[done:]
-            if definition.scoring:
-                kept = (step for step in steps if not isinstance(step, DropRows))
-                builder.steps[done:] = [replace(s, is_scoring=True) if isinstance(s, Call) else s for s in kept]
-                if steps and not builder.steps[done:]:
-                    continue
-            on_host = any(expression.visits_host for step in steps for expression in step.expressions)
+            operators.append(own := builder.steps[done:])
+            on_host = any(expression.visits_host for step in own for expression in step.expressions)
             note = " [computed on the host, on either engine]" if on_host else ""
-            lines.append(f"{name_of(operator)} {operator._describe(names, steps)}{note}")
+            described.append(f"{name_of(operator)} {operator._describe(names, own)}{note}")
+        used = scoring.for_scoring(operators) if definition.scoring else operators
+        lines += [line for line, own, now in zip(described, operators[1:], used[1:], strict=True) if now or not own]
+        steps = _with_orders([step for own in used for step in own])
         if not fit and (leak := builder.leaks.first_leak(inputs)):
             what = "the target" if leak.column == leak.target else f"tied to the target {leak.target!r}"
             raise UsageError(
@@ -73,8 +90,10 @@ class Program:
                 "\nLeave it out. For the target's mean by key, use target_encode, which hides each row's own."
             )
         if definition.shuffle and not definition.scoring:
-            lines.append(f"shuffle within each part (seed={definition.shuffle['seed']})")
-        chain = Chain.toward(builder.types, fuse(Chain.toward(builder.types, builder.steps).steps))
+            seed, is_global = definition.shuffle["seed"], "scope" in definition.shuffle
+            lines.append(f"shuffle {'all the rows' if is_global else 'within each part'} (seed={seed})")
+            steps += [MixAll((), (), seed)] if is_global else []
+        chain = Chain.toward(builder.types, fuse(Chain.toward(builder.types, steps).steps))
         external = tuple(step for step in builder.steps if isinstance(step, External))
         tables = Tables(fit) if fit else None
         return cls(definition, inputs, inputs, chain, external, split, builder.schema, tuple(lines), fit, tables)
@@ -108,7 +127,17 @@ class Program:
 
     @property
     def shuffle_seed(self) -> int | None:
-        return self.definition.shuffle["seed"] if self.definition.shuffle and not self.definition.scoring else None
+        """That of a shuffle within each part."""
+        shuffle = self.definition.shuffle
+        return shuffle["seed"] if shuffle and "scope" not in shuffle and not self.definition.scoring else None
+
+    @property
+    def looks_across(self) -> bool:
+        return any(step.across is not None for step in self.chain.steps)
+
+    @property
+    def needs_history(self) -> bool:
+        return any(isinstance(step, scoring.DropHistory) for step in self.chain.steps)
 
     @property
     def fields(self) -> list[pa.Field]:
@@ -129,8 +158,8 @@ class Program:
         for step in self.chain.steps:
             if isinstance(step, Encode):
                 found[step.reads[0]] = step
-            elif isinstance(step, Alias) and step.reads[0] in found:
-                found[step.writes[0].name] = found.pop(step.reads[0])
+            copied = {name: found.get(old) for name, old in step.copies.items()}
+            found = {name: encoding for name, encoding in (found | copied).items() if encoding}
         return {name: found[name] for name in self.schema.names if name in found}
 
     @property
@@ -158,38 +187,16 @@ class Program:
         return replace(program, source=source, lines=(*lines, *self.lines))
 
     def without(self, absent: set[str]) -> Program:
-        """Leave out what comes of absent input columns.
-
-        That may be a column that is only passed on or cast, or the one named `label`. A missing feature is an error.
-        """
+        """Leave out what comes of absent input columns."""
         if not absent:
             return self
-        missing_input = {name: name for name in absent}  # for each column that cannot be made, the input that it lacks
-        computed: set[str] = set()
-        steps: list[Step] = []
+        if self.definition.is_history:
+            scoring.require_for_history(self.chain.steps, absent)
+            return replace(self, fills=True)
         needed = self.split.reads & absent if self.split else set()
-        for step in self.chain.steps:
-            written = {field.name for field in step.writes}
-            causes = [name for name in step.reads if name in missing_input]
-            if isinstance(step, Call):
-                reads = tuple(name for name in step.reads if name not in missing_input)
-                needed |= {missing_input[name] for name in causes if name in computed and name != "label"}
-                missing_input = {name: missing_input[name] for name in causes if name in written}
-                writes = tuple(field for field in step.writes if field.name not in missing_input)
-                steps.append(replace(step, reads=reads, writes=writes, optional=frozenset(missing_input)))
-            elif not causes:
-                steps.append(step)
-                missing_input = {name: cause for name, cause in missing_input.items() if name not in written}
-            elif step.essential:
-                needed.add(missing_input[causes[0]])
-            else:
-                missing_input |= dict.fromkeys(written, missing_input[causes[0]])
-                computed |= set() if step.only_converts else written
-        features = set(self.schema.names) & computed - {"label"}
-        needed |= {missing_input[name] for name in features & missing_input.keys()}
-        schema = pa.schema([field for field in self.schema if field.name not in missing_input])
-        if needed or not schema.names:
-            raise UsageError(f"The pipeline needs columns that the data lacks: {listed(sorted(needed or absent))}.")
+        steps, schema = scoring.without(self.chain.steps, self.schema, absent, needed)
+        if self.looks_across:  # Such a step makes several columns at once, and scored rows meet past ones in it.
+            return replace(self, chain=Chain.toward(schema.names, self.chain.steps), schema=schema, fills=True)
         return replace(self, chain=Chain.toward(schema.names, steps), schema=schema)
 
     def apply(self, compute: Compute, frame: Frame, *, may_mix: bool = False) -> Applied:
@@ -200,19 +207,34 @@ class Program:
         frame, numbers = self.with_subsets(compute, frame)
         if self.splits_last:
             marked = frame.with_column(SUBSET, pa.int32(), compute.column(numbers, None, pa.int32()))
-            batch = self.chain.run(compute, marked, self.tables)
-            if may_mix and batch.rows:
-                mixed = self._output(batch).with_column(SUBSET, pa.int32(), batch.columns[SUBSET])
-                return Applied({None: mixed}, batch.misses, 0)
-            output, numbers = self._output(batch), compute.values(batch.columns[SUBSET], pa.int32())
-            frames = (subset(compute, output, numbers, number) for number in range(len(self.subsets)))
-            return Applied(dict(zip(self.subsets, frames, strict=True)), batch.misses, 0)
+            return self.parted(self.chain.run(compute, marked, self.tables), may_mix=may_mix)
         applied, added = Applied({}, Misses(), 0), 0
         for number, name in enumerate(self.subsets):
             batch = self.chain.run(compute, subset(compute, frame, numbers, number), self.tables, number)
             applied.frames[name], added = self._output(batch), added + batch.added
             applied.misses.add(batch.misses)
         return replace(applied, added=added)
+
+    def parted(self, batch: Batch, *, may_mix: bool) -> Applied:
+        """The result of a batch that has been through the last step with all its subsets together."""
+        compute, output = batch.compute, self._output(batch)
+        frames: dict[str | None, Frame] = dict.fromkeys(self.subsets, output)
+        if self.split and batch.rows and may_mix:
+            frames = {None: output.with_column(SUBSET, pa.int32(), batch.columns[SUBSET])}
+        elif self.split and batch.rows:
+            numbers = compute.values(batch.columns[SUBSET], pa.int32())
+            frames = {name: subset(compute, output, numbers, number) for number, name in enumerate(self.subsets)}
+        return Applied(frames, batch.misses, batch.added)
+
+    def to_fit_on(self, compute: Compute, frame: Frame, names: Sequence[str]) -> tuple[Frame, int]:
+        """These columns, with `SUBSET` or else only the first subset's rows, and how many rows that subset has."""
+        whole, numbers = self.with_subsets(compute, frame)
+        wanted = whole.select(names)
+        if numbers is None or not self.splits_last:
+            wanted = wanted if numbers is None else subset(compute, wanted, numbers, 0)
+            return wanted, wanted.num_rows
+        rows = subset(compute, whole.select([]), numbers, 0).num_rows
+        return wanted.with_column(SUBSET, pa.int32(), compute.column(numbers, None, pa.int32())), rows
 
     def transform(self, compute: Compute, frame: Frame) -> Frame:
         """Just the steps, on a frame that has the types of `inputs` already."""
@@ -234,13 +256,34 @@ class Program:
         given = [pair for pair in zip(frame.schema, frame.columns, strict=True) if pair[0].name in wanted]
         rows = frame.num_rows
         columns = tuple(lossless.convert(compute, column, f.type, wanted[f.name], rows) for f, column in given)
-        return Frame(pa.schema([wanted[field.name] for field, _ in given]), columns, rows)
+        result = Frame(pa.schema([wanted[field.name] for field, _ in given]), columns, rows)
+        for field in (
+            (field for field in self.inputs if field.name in reads - {*result.schema.names}) if self.fills else ()
+        ):
+            result = result.with_column(field.name, field.type, compute.constant(pa.scalar(None, field.type), rows))
+        return result
 
     def _output(self, batch: Batch) -> Frame:
         schema = self.schema.append(pa.field(ORIGIN, pa.int32())) if ORIGIN in batch.columns else self.schema
         if not batch.rows:
             return batch.compute.from_host(schema.empty_table())
         return Frame(schema, tuple(batch.columns[name] for name in schema.names), batch.rows)
+
+
+def _source_filter(definition: Definition, inputs: pa.Schema) -> list[Step]:
+    """Scoring does not give the filter of `source` to the reader, but steps across rows must not see what it drops."""
+    merges = any(isinstance(operator, Group | Pack | Window) for operator in definition.steps)
+    if not (definition.scoring and merges and "filter" in definition.source):
+        return []
+    condition = parse(definition.source["filter"]).bind_condition(inputs)
+    return [Keep(condition.columns, (), None, condition)]
+
+
+def _with_orders(steps: list[Step]) -> list[Step]:
+    last = max((place for place, step in enumerate(steps) if isinstance(step, KeepFirst | LookBack)), default=0)
+    return [
+        replace(s, keeps_order=True) if isinstance(s, Call) and place < last else s for place, s in enumerate(steps)
+    ]
 
 
 def subset(compute: Compute, frame: Frame, numbers: Array, number: int) -> Frame:

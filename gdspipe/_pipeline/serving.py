@@ -2,8 +2,8 @@
 
 import functools
 import importlib.util
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Set
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,12 @@ from gdspipe._compute.dataframes import to_pandas
 from gdspipe._compute.few_rows import MOST_ROWS, places_by_kind
 from gdspipe._compute.types import is_number
 from gdspipe._errors import UsageError
-from gdspipe._frame import Frame
+from gdspipe._frame import SUBSET, Frame
+from gdspipe._pipeline.operators.group import Gather
+from gdspipe._pipeline.operators.pack import Repack
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.requests import RequestReader
+from gdspipe._pipeline.scoring import HISTORY, require_for_history
 
 
 class Server:
@@ -25,49 +28,88 @@ class Server:
         self._reader = RequestReader({**program.definition.source, **program.fit.source.options}, program.fit.source)
         self._program = Program.fitted(replace(program.definition, scoring=True), program.fit)
         self._by_absent: dict[frozenset[str], tuple[Program, pa.Schema]] = {}
+        self._needs_history = self._program.needs_history
+        self._merges = any(isinstance(step, Gather | Repack) for step in self._program.chain.steps)
 
-    def transform(self, rows: Any) -> Any:
+    def transform(self, rows: Any, history: Any = None) -> Any:
+        if (history is None) == self._needs_history:
+            raise UsageError(
+                "This pipeline has a window, so transform needs the past rows as history=. Give [] if there are none."
+                if history is None
+                else "history= gives past rows to a window, and this pipeline has none."
+            )
         if isinstance(rows, Mapping):
-            return self.transform([rows])[0]
-        if isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows):
-            return self._of_dicts(rows) if rows else []
-        library = type(rows).__module__.partition(".")[0] if hasattr(rows, "iloc") else None
-        if not (isinstance(rows, pa.Table | pa.RecordBatch) or (library and hasattr(rows, "columns"))):
-            kinds = "a pandas, cuDF or Arrow table, a dict, or a list of dicts"
-            raise UsageError(f"transform takes {kinds}, not {type(rows).__name__}.")
-        names = rows.columns.tolist() if library else rows.column_names
-        is_few = library == "pandas" and 0 < len(rows) <= MOST_ROWS and len({*names}) == len(names)
-        columns = dict(zip(names, _quick_columns(rows), strict=True)) if is_few else rows
-        result = self._transformed(names, columns.__getitem__, len(rows))
-        if (
-            is_few
-            and _can_build_blocks()
-            and all(is_number(column.type) and not column.null_count for column in result.columns)
-        ):
-            return _of_numbers(result, rows.index)
-        table = result.to_arrow()
+            return next(iter(self.transform([rows], history)), None)
+        if isinstance(rows, list) and not rows:
+            return []
+        result = self._transformed(_Given.of(rows), None if history is None else _Given.of(history))
+        if isinstance(rows, list):
+            names, columns = result.schema.names, [column.to_pylist() for column in result.columns]
+            return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
         if isinstance(rows, pa.RecordBatch):
-            return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
-        if not library:
-            return table
-        frame = type(rows).from_arrow(table) if library == "cudf" else _to_pandas(table)
-        frame.index = rows.index
+            return pa.record_batch([column.combine_chunks() for column in result.columns], schema=result.schema)
+        if isinstance(rows, pa.Table):
+            return result.to_arrow()
+        keeps_rows = not self._merges and result.num_rows == len(rows)
+        is_quick = keeps_rows and _is_few(rows) and _can_build_blocks()
+        if is_quick and all(is_number(column.type) and not column.null_count for column in result.columns):
+            return _of_numbers(result, rows.index)
+        frame = type(rows).from_arrow(result.to_arrow()) if _library(rows) == "cudf" else _to_pandas(result.to_arrow())
+        if keeps_rows:
+            frame.index = rows.index
         return frame
 
-    def _of_dicts(self, rows: list[Mapping[str, Any]]) -> list[dict[str, Any]]:
-        """A key that only some rows have is null in the others. One that none has is a missing column."""
-        result = self._transformed(set().union(*rows), lambda name: [row.get(name) for row in rows], len(rows))
-        names, columns = result.schema.names, [column.to_pylist() for column in result.columns]
-        return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
-
-    def _transformed(self, names: Iterable[str], column: Callable[[str], Any], rows: int) -> Frame:
-        absent = self._program.chain.reads.difference(names)
+    def _transformed(self, given: "_Given", history: "_Given | None") -> Frame:
+        compute, absent = CpuCompute(), self._program.chain.reads.difference(given.names)
         if absent not in self._by_absent:
             program = self._program.without(set(absent))
             self._by_absent[absent] = program, pa.schema(f for f in program.inputs if f.name in program.chain.reads)
         program, schema = self._by_absent[absent]
-        columns = tuple(self._reader.column(column(field.name), field) for field in schema)
-        return program.transform(CpuCompute(), Frame(schema, columns, rows))
+        frame = self._read(given, schema)
+        if history:
+            if history.rows:
+                require_for_history(program.chain.steps, set(program.chain.reads.difference(history.names)))
+            subsets = compute.repeat(np.array([HISTORY, 0]), np.array([history.rows, given.rows]))
+            frame = compute.concat([self._read(history, schema), frame]).with_column(SUBSET, pa.int32(), subsets)
+        return program.transform(compute, frame)
+
+    def _read(self, given: "_Given", schema: pa.Schema) -> Frame:
+        def values(name: str) -> Any:
+            return given.column(name) if name in given.names else pa.nulls(given.rows)
+
+        return Frame(schema, tuple(self._reader.column(values(field.name), field) for field in schema), given.rows)
+
+
+@dataclass(frozen=True)
+class _Given:
+    """Rows in any of the forms that `transform` takes."""
+
+    names: Set[str]
+    column: Callable[[str], Any]
+    rows: int
+
+    @classmethod
+    def of(cls, rows: Any) -> "_Given":
+        """Among dicts, a key that only some have is null in the others. One that none has is a missing column."""
+        if isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows):
+            return cls(set().union(*rows), lambda name: [row.get(name) for row in rows], len(rows))
+        if isinstance(rows, pa.Table | pa.RecordBatch):
+            return cls(set(rows.column_names), rows.__getitem__, len(rows))
+        if not (hasattr(rows, "iloc") and hasattr(rows, "columns")):
+            kinds = "a pandas, cuDF or Arrow table, a dict, or a list of dicts"
+            raise UsageError(f"transform takes {kinds}, not {type(rows).__name__}.")
+        names = rows.columns.tolist()
+        is_quick = _is_few(rows) and len({*names}) == len(names)
+        columns = dict(zip(names, _quick_columns(rows), strict=True)) if is_quick else rows
+        return cls(set(names), columns.__getitem__, len(rows))
+
+
+def _library(frame: Any) -> str:
+    return type(frame).__module__.partition(".")[0]
+
+
+def _is_few(frame: Any) -> bool:
+    return _library(frame) == "pandas" and 0 < len(frame) <= MOST_ROWS
 
 
 def _quick_columns(frame: Any) -> Iterator[Any]:

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from gdspipe._compute.types import is_float, is_instant
 from gdspipe._errors import UsageError
-from gdspipe._expr.casts import per_day
-from gdspipe._pipeline import checks
+from gdspipe._expr.casts import is_numeric, per_day
+from gdspipe._pipeline import checks, lossless
 
 Span = str | int | float
 _DAYS = {"w": Fraction(7), "d": Fraction(1), "h": Fraction(1, 24), "m": Fraction(1, 1440), "s": Fraction(1, 86400)}
@@ -48,3 +48,19 @@ def in_units(span: Span, option: str, column: pa.Field) -> int | float:
     if not (units := math.floor(_days(span) * per_day(column.type) if isinstance(span, str) else span)):
         raise UsageError(f"{option} is shorter than the least step of {column.name!r}, which is {column.type}.")
     return min(units, 2**63 - 1)
+
+
+def common_time_type(first: pa.Field, second: pa.Field) -> pa.DataType:
+    """The type in which two columns of times, or of numbers, compare exactly."""
+    a, b = first.type, second.type
+    found = f"{first.name!r} is {a}" + (f" and {second.name!r} is {b}" if first != second else "")
+    if is_instant(a) and is_instant(b):
+        if not lossless.possible(b, a):
+            raise UsageError(
+                f"{found}. Only one has a time zone, so it is not known which is earlier. "
+                "Cast one to the other's type, if times without a zone are UTC."
+            )
+        return max(a, b, key=per_day)
+    if is_numeric(a) and is_numeric(b):
+        return pa.int64() if pa.types.is_integer(a) and pa.types.is_integer(b) else pa.float64()
+    raise UsageError(f"This compares two times or two numbers, but {found}.")

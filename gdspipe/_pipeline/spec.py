@@ -16,8 +16,12 @@ from gdspipe._model import JsonObject
 from gdspipe._pipeline.builder import Builder, JoinTables, statistic_key
 from gdspipe._pipeline.definition import Definition, step_from_data
 from gdspipe._pipeline.operators.by_key import TargetEncode
+from gdspipe._pipeline.operators.dedup import Dedup
+from gdspipe._pipeline.operators.group import Group
 from gdspipe._pipeline.operators.join import Join
 from gdspipe._pipeline.operators.map import NO_FUNCTION, Map, absent_function
+from gdspipe._pipeline.operators.pack import Pack
+from gdspipe._pipeline.operators.window import Window
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.signature import of_function
 from gdspipe._pipeline.storage import VERSION, CurrentTable, Fit, read_manifest
@@ -37,7 +41,10 @@ class Spec:
         maps, given = sum("map" in step for step in data["steps"]), iter(functions)
         if functions and len(functions) != maps:
             raise UsageError(f"{folder} has {counted(maps, 'Map step')}, but got {len(functions)} functions.")
-        steps = tuple(Map(next(given, absent_function)) if "map" in s else step_from_data(s) for s in data["steps"])
+        steps = tuple(
+            Map(next(given, absent_function), **step["map"]) if "map" in step else step_from_data(step)
+            for step in data["steps"]
+        )
         return cls(Definition(steps, data["split"], data["shuffle"], data["source"]), fit)
 
     def restored(self, folder: Path, current: Mapping[str, CurrentTable]) -> "Spec":
@@ -46,8 +53,22 @@ class Spec:
         definition = replace(stored.definition, scoring=self.definition.scoring)
         return Spec(definition, stored.fit and replace(stored.fit, current=current))
 
-    def for_scoring(self) -> "Spec":
-        return replace(self, definition=replace(self.definition, scoring=True))
+    def for_scoring(self, *, is_history: bool = False) -> "Spec":
+        return replace(self, definition=replace(self.definition, scoring=True, is_history=is_history))
+
+    @property
+    def has_window(self) -> bool:
+        return any(isinstance(step, Window) for step in self.definition.steps)
+
+    @property
+    def looks_across(self) -> bool:
+        """Whether a row of its output may depend on any row of the source."""
+        steps, scoring = self.definition.steps, self.definition.scoring
+        if any(isinstance(step, Group | Window | Pack) or (isinstance(step, Map) and step.by) for step in steps):
+            return True
+        return not scoring and (
+            any(isinstance(step, Dedup) for step in steps) or "scope" in (self.definition.shuffle or ())
+        )
 
     @property
     def functions(self) -> list[Function]:
@@ -77,7 +98,7 @@ class Spec:
         for number, (step, described) in enumerate(zip(self.definition.steps, data["steps"], strict=True)):
             if isinstance(step, Map):
                 code, values = of_function(step.function)
-                described["map"] = [code, str(step.schema)]
+                described["map"] = [code, str(step.schema), *(step.by or ())]
                 settings += values
             elif isinstance(step, Join) and not self.fit:
                 described["join"]["table"] = table_digests[number] if table_digests else None

@@ -1,7 +1,7 @@
 """The units of a bound pipeline, and the batch they work on. A step names what it reads and writes."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self, cast
@@ -13,7 +13,7 @@ from gdspipe._compute import Array, Column, Compute
 from gdspipe._errors import GdspipeError
 from gdspipe._expr import Bound
 from gdspipe._expr.nodes import both
-from gdspipe._frame import SUBSET, Frame
+from gdspipe._frame import CARRIED, LEFT_OUT, SUBSET, Frame
 from gdspipe._model import JsonObject
 from gdspipe._pipeline.storage import Tables
 from gdspipe._stats import Statistic
@@ -69,6 +69,13 @@ class Batch:
             return self._subset == number
         return self.compute.values(self.columns[SUBSET], pa.int32()) == number
 
+    def carried(self) -> Frame:
+        return self.frame(name for name in CARRIED if name in self.columns)
+
+    def counted(self) -> Array | None:
+        """The rows that are not `LEFT_OUT`, or None for all."""
+        return ~self.compute.values(self.columns[LEFT_OUT], pa.bool_()) if LEFT_OUT in self.columns else None
+
     def tables(self, keys: Sequence[str], prepare: Callable[[Compute, pa.Table], Any]) -> list[Any]:
         if self._tables is None:
             raise GdspipeError(_UNFITTED)
@@ -107,6 +114,20 @@ class Step:
     def expressions(self) -> Sequence[Bound]:
         return ()
 
+    @property
+    def across(self) -> tuple[str, ...] | None:
+        """If it looks across rows, the keys whose rows must all be in its batch, in source order."""
+        return None
+
+    def parents(self, name: str) -> Sequence[str]:
+        """The columns of the same rows that it computes this one from."""
+        return (name,) if self.reads == tuple(field.name for field in self.writes) else self.reads
+
+    @property
+    def copies(self) -> Mapping[str, str]:
+        """For each column that it fills with another's values as they are, that other column."""
+        return {}
+
 
 @dataclass(frozen=True)
 class ColumnStep(Step):
@@ -141,6 +162,10 @@ class Alias(Step):
         batch.put(self.writes[0], batch.columns[self.reads[0]])
 
     @property
+    def copies(self) -> Mapping[str, str]:
+        return {self.writes[0].name: self.reads[0]}
+
+    @property
     def only_converts(self) -> bool:
         return True
 
@@ -172,9 +197,9 @@ class OnItems(Step):
 
 @dataclass(frozen=True)
 class DropRows(Step):
-    """Scoring skips such a step."""
-
     only: int | None  # the number of the one subset that it applies to
+    marks: bool = dataclasses.field(default=False, kw_only=True)
+    """Set in scoring, before a window. It drops only rows of the history, and marks the others as `LEFT_OUT`."""
     essential = True
 
     def kept(self, compute: Compute, frame: Frame, live: Array | None) -> Column:
@@ -182,14 +207,19 @@ class DropRows(Step):
         raise NotImplementedError
 
     def apply(self, batch: Batch) -> None:
-        compute, applies = batch.compute, True if self.only is None else batch.in_subset(self.only)
+        compute, frame = batch.compute, batch.frame(self.reads)
+        applies = True if self.only is None else batch.in_subset(self.only)
         if applies is False:
             return
-        if applies is True:
-            mask = self.kept(compute, batch.frame(self.reads), None)
+        if self.marks:
+            live = batch.counted()
+            kept = both(is_true(compute, self.kept(compute, frame, live)), live)
+            batch.put(pa.field(LEFT_OUT, pa.bool_()), compute.column(~kept, None, pa.bool_()))
+            mask = compute.column(kept | batch.in_subset(0), None, pa.bool_())
+        elif applies is True:
+            mask = self.kept(compute, frame, None)
         else:
-            kept = is_true(compute, self.kept(compute, batch.frame(self.reads), applies))
-            mask = compute.column(kept | ~applies, None, pa.bool_())
+            mask = compute.column(is_true(compute, self.kept(compute, frame, applies)) | ~applies, None, pa.bool_())
         batch.reset(compute.filter(batch.frame(batch.columns), mask))
 
 

@@ -16,7 +16,7 @@ from gdspipe._pipeline.split import checked_split
 from gdspipe._store import store
 
 _TEXT_OPTIONS = {"columns", "names", "on", "by", "null", "select", "drop", "filter", "derive", "where", "separator"}
-_TEXT_OPTIONS |= {"rename", "aggregates", "target", "only", "prefix", "asof"}
+_TEXT_OPTIONS |= {"rename", "aggregates", "target", "only", "prefix", "asof", "order_by", "time", "known_at", "column"}
 _WORDS = {"true": True, "True": True, "false": False, "False": False, "null": None, "~": None, "": None}
 _WHOLE = re.compile(r"[+-]?(0|[1-9](_?[0-9])*)")
 _FRACTION = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")

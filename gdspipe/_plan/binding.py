@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from gdspipe._compute import gpu_holds
+from gdspipe._compute.exact_keys import is_keyed_on_host
 from gdspipe._errors import DataError, GdspipeError, UsageError
 from gdspipe._expr import Stats
 from gdspipe._formats.hive import folder_values, partition_of
@@ -15,7 +16,7 @@ from gdspipe._formats.reading import Reading
 from gdspipe._messages import expand, listed
 from gdspipe._model import FOLDERS, Layout, ReadOptions
 from gdspipe._pipeline.builder import JoinTables
-from gdspipe._pipeline.operators.map import Call
+from gdspipe._pipeline.calling import Call
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.storage import Fit
 from gdspipe._plan.catalog import Catalog
@@ -30,6 +31,7 @@ class Binding:
     reading: Reading
     program: Program | None  # not yet fitted, unless the user's was
     stored_types: tuple[pa.Field, ...] = ()  # of the columns that are read, as Parquet and ORC files have them
+    partition_by: tuple[str, ...] = ()
 
     @property
     def schema(self) -> pa.Schema:
@@ -60,6 +62,9 @@ class Binding:
         found = [self.reading.filter, *(self.program.expressions if self.program else ())]
         yield from (f"part of `{each.text}` is computed on the host" for each in found if each and each.visits_host)
         for step in self.program.chain.steps if self.program else ():
+            types = {field.name: field.type for field in self.program.fields} if self.program and step.across else {}
+            if slow := [name for name in step.across or () if is_keyed_on_host(types[name])]:
+                yield f"the key {slow[0]!r} ({types[slow[0]]}) is made on the host"
             if isinstance(step, Call) and step.is_scoring:
                 yield "a Map is given pandas frames, as it is by `transform`"
             elif isinstance(step, Call) and (field := step.pandas_only):
@@ -103,7 +108,22 @@ def bind(
     reading = _reading(source, wanted, options.read, projected=projected, frozen=frozen is not None)
     by_row = bool(program and program.needs_row_keys)
     reading = replace(reading, kept=kept, filter=condition, quarantine=options.quarantine, row_keys=by_row)
-    return Binding(reading, program, tuple(dict.fromkeys(_stored_types(catalog, source.spelled(wanted)))))
+    binding = Binding(reading, program, tuple(dict.fromkeys(_stored_types(catalog, source.spelled(wanted)))))
+    return replace(binding, partition_by=_partition_columns(options.partition_by, binding.schema))
+
+
+def _partition_columns(patterns: Sequence[str], schema: pa.Schema) -> tuple[str, ...]:
+    names = tuple(expand(patterns, schema.names, "--partition-by"))
+    for name in names:
+        dtype = schema.field(name).type
+        if not (pa.types.is_integer(dtype) or dtype in (pa.string(), pa.bool_(), pa.date32())):
+            raise UsageError(
+                f"--partition-by takes text, integers, booleans and dates, but {name!r} is {dtype}.\n"
+                "Derive such a column from it in a pipeline, as with `time::DATE`."
+            )
+    if len(names) == len(schema):
+        raise UsageError("--partition-by names every column, which leaves none for the parts.")
+    return names
 
 
 def _reading(

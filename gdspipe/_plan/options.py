@@ -38,12 +38,25 @@ class Options:
     overwrite: bool = False
     allow_empty: bool = False
     tables: str | None = None
+    history: tuple[str, ...] = ()
+    partition_by: tuple[str, ...] = ()
+    rows_per_file: int | None = None
     stored_types: pa.Schema | None = None  # those that some columns must have, for a join's table
+
+    @property
+    def lays_out(self) -> bool:
+        """Whether the parts are cut by other rules than by the shards."""
+        return bool(self.partition_by or self.rows_per_file)
+
+    @property
+    def looks_across(self) -> bool:
+        return bool(self.pipeline and self.pipeline.looks_across)
 
     @functools.cached_property
     def deciding_rows(self) -> JsonObject:
         """The options that a repeated command may not change, as the journal has them. Unset ones are left out."""
         found = dataclasses.asdict(self.read) | {"columns": self.columns, "filter": self.filter and self.filter.text}
+        found |= {"partition_by": self.partition_by, "rows_per_file": self.rows_per_file}
         if self.pipeline:
             found |= {**self.pipeline.fingerprints(), "score": self.pipeline.definition.scoring or None}
         return json.loads(json.dumps({name: value for name, value in found.items() if value not in (None, ())}))

@@ -16,6 +16,7 @@ from gdspipe._pipeline.builder import JoinTables
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.storage import Fit
 from gdspipe._placement import Routes
+from gdspipe._plan import regrouping
 from gdspipe._plan.binding import Binding, bind
 from gdspipe._plan.catalog import Catalog
 from gdspipe._plan.cutting import SHUFFLE_LANES, Cut, Numbering, cut, default_shard_size
@@ -65,6 +66,7 @@ class Planner:
     ) -> None:
         """`damaged` has the shards whose parts were removed or changed, and `fit` is that of the output folder."""
         self._options, self._snapshot, self._journal = options, snapshot, journal
+        self._is_exchanged = options.looks_across or options.lays_out
         self._damaged = {shard: part for shard, part in damaged.items() if shard in journal.commits}
         match = self._match = match_files(journal, snapshot, options)
         self.files, self.routes = match.files, dict(zip(match.ids, snapshot.routes, strict=True))
@@ -81,21 +83,33 @@ class Planner:
 
     @property
     def replacement_is_stale(self) -> bool:
-        """Whether a file has changed again while its rows were being replaced. That must be undone first."""
-        return bool(self._with_stale(self._journal.shards[id] for id in self._journal.replacing))
+        """Whether a file has changed again while its rows were being replaced. That must be undone first.
+
+        A replacement of exchanged rows starts from the beginning in any case, so it is always planned anew.
+        """
+        replacing = [self._journal.shards[id] for id in self._journal.replacing]
+        return bool(replacing if self._is_exchanged else self._with_stale(replacing))
 
     def files_to_inspect(self) -> list[int]:
         """The files that may have to be read. Raises if rows that must be read again cannot be."""
         match = self._match
         _refuse_losses(self._journal, match, self._damaged, self._snapshot.hosts)
         needed = {*_files_of(self._again), *match.new, *match.changed.values()}
+        needed |= {*_files_of(self._outdated(grows=bool(match.new)))}
         return [id for id in match.files if self.frozen is None or id in needed]
+
+    def _outdated(self, *, grows: bool) -> list[Shard]:
+        """The committed shards whose rows were exchanged with those of a shard that is to be read again."""
+        again = {shard.id for shard in self._again}
+        return regrouping.outdated(self._journal, self._options, again, grows=grows) if self._is_exchanged else []
 
     def first_plan(self, catalog: Catalog, tables: JoinTables) -> Plan:
         journal, match, options = self._journal, self._match, self._options
         source, binding = self._bind(journal, catalog, tables)
         new = [id for id in match.new if id not in catalog.sidecars and not binding.skips(catalog, id)]
-        to_read = [*new, *match.changed.values(), *(journal.unfinished_files & match.files.keys())]
+        regrouping.require_present(journal, outdated := self._outdated(grows=bool(new)), match)
+        unchanged = (journal.unfinished_files | {*_files_of(outdated)}) & match.files.keys()
+        to_read = [*new, *match.changed.values(), *unchanged]
         if not options.quarantine:
             catalog.require_readable(to_read)
         self._shard_size = self._choose_shard_size(catalog, to_read, len(binding.reading.schema))
@@ -104,9 +118,11 @@ class Planner:
 
         # An unfinished run of format 1 took its statistics from a first subset that a split by row no longer gives.
         refit = bool(self.frozen is None and journal.version == 1 and journal.learned and binding.reading.row_keys)
-        committed = set() if refit else journal.commits.keys() - self._damaged.keys()
+        committed = set() if refit else journal.commits.keys() - (set() if self._is_exchanged else self._damaged.keys())
         change, numbering, trims = Change(), Numbering(journal), []
-        for group in _by_file(self._with_stale(journal.live)):
+        if self._is_exchanged and (new or outdated or self._stale):
+            change = self._regrouped(catalog, numbering, outdated, {*to_read})
+        for group in () if self._is_exchanged else _by_file(self._with_stale(journal.live)):
             shards = numbering.take_over(group, list(self._cut_again(catalog, group)))
             trims += [(group[0], shard) for shard in shards if shard.pieces[0].file in self._kept]
             change.shards += shards
@@ -115,7 +131,7 @@ class Planner:
                 change.replacing += [shard.id for shard in shards]
             else:
                 change.dropped += [shard.id for shard in group]
-        change.shards += numbering.append(self._cut(catalog, new))
+        change.shards += [] if self._is_exchanged else numbering.append(self._cut(catalog, new))
         for old, shard in trims:
             if journal.commits[old.id].written is None or (binding.program and binding.program.has_map):
                 raise GdspipeError(
@@ -129,8 +145,24 @@ class Planner:
         else:
             change.files = {id: catalog.files[id] for id in _files_of(change.shards)}
         update, notices = self._update(journal, binding, change, committed, learned=None if refit else journal.learned)
-        update = replace(update, forget=list(self._damaged), restart=refit or update.restart, trims=trims)
+        update = replace(
+            update,
+            forget=[] if self._is_exchanged else list(self._damaged),
+            restart=refit or update.restart,
+            trims=trims,
+        )
         return Plan(catalog, self.routes, source, tables, binding, update, [*self._absence_notices(), *notices])
+
+    def _regrouped(self, catalog: Catalog, numbering: Numbering, outdated: list[Shard], files: set[int]) -> Change:
+        """Cut these files as a first run would, so that source order does not depend on when each one came."""
+        shards = numbering.append(self._cut(catalog, (id for id in self._match.ids if id in files)))
+        change, old = (
+            Change(shards=shards, dropped=[shard.id for shard in self._journal.pending]),
+            [s.id for s in outdated],
+        )
+        if old and self.frozen is not None:
+            return replace(change, retiring=old, replacing=[shard.id for shard in shards])
+        return replace(change, dropped=change.dropped + old)
 
     def next_plan(self, plan: Plan, journal: Journal, catalog: Catalog, findings: Findings) -> Plan:
         """`journal` and `catalog` are as they now stand, after a pass has shown that a sample misled."""
@@ -205,7 +237,7 @@ class Planner:
 
     def _choose_shard_size(self, catalog: Catalog, ids: Iterable[int], columns: int) -> int:
         pipeline, snapshot = self._options.pipeline, self._snapshot
-        is_shuffled = pipeline and pipeline.definition.shuffle
+        is_shuffled = pipeline and pipeline.definition.shuffle and not self._is_exchanged
         lanes, gpus = (SHUFFLE_LANES, 0) if is_shuffled else (snapshot.lanes, snapshot.gpus)
         files = ((catalog.files[id].size, catalog.contents[id]) for id in ids)
         return self._options.shard_size or default_shard_size(files, lanes, gpus, columns)

@@ -38,7 +38,8 @@ class WorkerReport(_Throughput):
 class Report(JsonObject):
     """What `gdspipe ingest --json` prints, as a dict whose keys are attributes too.
 
-    `subsets` is there only with a split, `unseen` only with `categorify`, and `unmatched` only with a join.
+    Some are there only where they apply: `subsets` with a split, `unseen` with `categorify`, `unmatched` with a join,
+    `items_dropped` with `pack`, and `bytes_exchanged` and `bytes_spilled` if this run exchanged rows.
     """
 
     version: int
@@ -54,6 +55,9 @@ class Report(JsonObject):
     subsets: dict[str, int]
     unseen: dict[str, float]
     unmatched: dict[str, float]
+    items_dropped: dict[str, int]
+    bytes_exchanged: int
+    bytes_spilled: int
     seconds: float
     bytes_read: int
     bytes_decoded: int

@@ -33,7 +33,8 @@ class Tally:
         worker = self.register(name, where.reader.host, where.reader.gpu)
         worker.shards += stage not in PREPARING
         worker.add(usage, before, after)
-        self._drives[where.route.host, where.route.drive][worker.host, name] += usage.bytes_read
+        if usage.bytes_read or stage not in PREPARING:
+            self._drives[where.route.host, where.route.drive][worker.host, name] += usage.bytes_read
         self._distances[tier(where.distance)] += usage.bytes_read
         self._nearest += usage.bytes_read * where.nearest
         now = time.monotonic() - self.started
@@ -62,7 +63,10 @@ class Tally:
             for key, size in readers.items():
                 by_path[workers[key]["io_path"]] += _proved(workers[key], size)
             drives.append({"host": host, "drive": drive, **throughput(readers.total(), +by_path, seconds)})
+        exchanged = sum(worker.usage.exchanged_bytes for worker in self.workers.values())
+        spilled = sum(worker.usage.spilled_bytes for worker in self.workers.values())
         return {
+            **({"bytes_exchanged": exchanged, "bytes_spilled": spilled} if exchanged else {}),
             **throughput(total, paths, seconds),
             "bytes_decoded": sum(worker["bytes_decoded"] for worker in workers.values()),
             "seconds": round(seconds, 4),
@@ -87,12 +91,14 @@ def row_totals(commits: Iterable[Commit], subsets: Iterable[str]) -> JsonObject:
     """Over the whole dataset. A row that was read or added, and neither written nor rejected, was filtered."""
     read = rejected = added = 0
     rows = Counter(dict.fromkeys(subsets, 0))
+    dropped: dict[str, int] = {}
     for commit in commits:
+        dropped |= commit.items_dropped
         read, rejected = read + sum(commit.read), rejected + sum(commit.rejected)
-        surplus = sum(commit.rows.values()) + sum(commit.rejected) - sum(commit.read)  # Format 1 has no `added`.
-        added += max(commit.added, surplus)
+        added += commit.added
         rows.update(commit.rows)
     written = rows.total()
-    totals = {"rows_read": read, "rows_added": added, "rows_written": written}
+    totals: JsonObject = {"rows_read": read, "rows_added": added, "rows_written": written}
     totals |= {"rows_filtered": read + added - written - rejected, "rows_rejected": rejected}
+    totals |= {"items_dropped": dropped} if dropped else {}
     return totals | ({} if "" in rows else {"subsets": dict(rows)})

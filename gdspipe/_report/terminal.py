@@ -110,8 +110,10 @@ def print_report(console: Console, report: JsonObject) -> None:
     for key, what in (("unseen", "Rare or unseen values"), ("unmatched", "Rows that a join did not match")):
         if missed := sorted(((share, name) for name, share in report.get(key, {}).items() if share), reverse=True):
             say(f"{what}: {listed((f'{name} {share:.1%}' for share, name in missed), 8)}.")
+    if exchanged := report.get("bytes_exchanged"):
+        say(f"Exchange: {show_size(exchanged)} of rows, {show_size(report['bytes_spilled'])} of them through files.")
     reused = f" ({report['shards_reused']:,} kept from before)" if report["shards_reused"] else ""
-    added = f", after Maps added {report['rows_added']:,}" if report.get("rows_added") else ""
+    added = f", after steps added {report['rows_added']:,}" if report.get("rows_added") else ""
     say(
         f"{counted(report['rows_read'], 'row')} read from {counted(report['files'], 'file')} in "
         f"{counted(report['shards'], 'shard')}{reused}:\n  {report['rows_written']:,} written, "

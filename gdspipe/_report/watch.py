@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from gdspipe._messages import printable
 
-PREPARING = ("count", "fit")  # the passes that come before the one whose rows are kept
+PREPARING = ("count", "fit", "exchange", "write")
+"""The passes whose rows are not counted as read. The last two come after an exchange, and read no source."""
 
 
 @dataclass

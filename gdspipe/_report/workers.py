@@ -43,7 +43,14 @@ class WorkerTally:
 
     def add(self, usage: Usage, before: Meter, after: Meter) -> None:
         total = self.usage
-        for measure in ("bytes_read", "decoded_bytes", "host_read_bytes", "metadata_bytes"):
+        for measure in (
+            "bytes_read",
+            "decoded_bytes",
+            "host_read_bytes",
+            "metadata_bytes",
+            "exchanged_bytes",
+            "spilled_bytes",
+        ):
             setattr(total, measure, getattr(total, measure) + getattr(usage, measure))
         total.off_fast_path.update(usage.off_fast_path)
         for stage, seconds in usage.seconds.items():

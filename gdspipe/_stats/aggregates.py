@@ -178,7 +178,7 @@ def _result(compute: Compute, state: Frame, aggregate: Aggregate) -> Column:
     if function == "sum":
         wrapped = abs(_numbers(compute, state, "float sum", argument) - values) > 2.0**63
         if (wrapped if valid is None else wrapped & valid).any():
-            raise _too_large(aggregate)
+            raise too_large(aggregate)
     return compute.column(values, valid, dtype)
 
 
@@ -187,7 +187,7 @@ def _of_decimals(compute: Compute, state: Frame, aggregate: Aggregate) -> Column
         for bound in bounds:
             most = pc.max(pc.multiply(pc.abs(_as_doubles(bound)), counts)).as_py()
             if most and most >= 10.0 ** (38 - sums.type.scale):
-                raise _too_large(aggregate)
+                raise too_large(aggregate)
         return sums if aggregate.function == "sum" else pc.divide(_as_doubles(sums), counts)
 
     names = [_name(partial, aggregate.argument) for partial in _partials(aggregate)]
@@ -200,5 +200,5 @@ def _as_doubles(decimals: pa.ChunkedArray) -> pa.ChunkedArray:
     return decimals.cast(pa.string()).cast(pa.float64())  # Arrow's own cast is not correctly rounded.
 
 
-def _too_large(aggregate: Aggregate) -> GdspipeError:
+def too_large(aggregate: Aggregate) -> GdspipeError:
     return GdspipeError(f"`{aggregate.text}` is too large to add up exactly. Cast its argument to DOUBLE.")

@@ -156,12 +156,15 @@ def delete_if_empty(folder: StrPath) -> None:
         os.rmdir(folder)
 
 
+def cause_of(error: OSError) -> str:
+    return os.strerror(error.errno) if error.errno else str(error)
+
+
 @contextlib.contextmanager
 def writing(where: StrPath) -> Iterator[None]:
     """Report a full or read-only disk as an error that names the output."""
     try:
         yield
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else error
         way_out = "Mend that and repeat the command: finished shards are kept."
-        raise GdspipeError(f"Cannot write to {where}: {cause}.\n{way_out}") from None
+        raise GdspipeError(f"Cannot write to {where}: {cause_of(error)}.\n{way_out}") from None

@@ -75,7 +75,12 @@ def test_every_public_name_has_a_docstring():
 
 def test_the_report_declares_the_keys_that_it_has(cpu_client, tmp_path):
     (tmp_path / "a.csv").write_text("c,n\na,1\nb,2\n")
-    steps = [ops.Join(tmp_path / "a.csv", "n", prefix="same_"), ops.Categorify("c")]
+    steps = [
+        ops.Join(tmp_path / "a.csv", "n", prefix="same_"),
+        ops.Categorify("c"),
+        ops.Group("n", {"c": "list(c)"}),
+        ops.Pack("c", 1),
+    ]
     pipeline = gdspipe.Pipeline(steps, split={"fractions": {"all": 1}})
     report = gdspipe.ingest(tmp_path / "a.csv", client=cpu_client, pipeline=pipeline)
     assert report.keys() == gdspipe.Report.__annotations__.keys()

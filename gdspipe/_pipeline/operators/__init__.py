@@ -1,6 +1,20 @@
 """The operators, by their names in a pipeline file. `gdspipe.ops` exports them, and `Map`, which has no such name."""
 
-from gdspipe._pipeline.operators import buckets, by_key, categorical, join, lists, missing, numeric, relational, rows
+from gdspipe._pipeline.operators import (
+    buckets,
+    by_key,
+    categorical,
+    dedup,
+    group,
+    join,
+    lists,
+    missing,
+    numeric,
+    pack,
+    relational,
+    rows,
+    window,
+)
 from gdspipe._pipeline.operators.base import Operator
 
 OPERATORS: dict[str, type[Operator]] = {
@@ -23,4 +37,8 @@ OPERATORS: dict[str, type[Operator]] = {
     "split_text": lists.SplitText,
     "slice_list": lists.SliceList,
     "join": join.Join,
+    "dedup": dedup.Dedup,
+    "group": group.Group,
+    "window": window.Window,
+    "pack": pack.Pack,
 }

@@ -77,9 +77,7 @@ class TargetEncode(OnColumns):
         self._settle(smoothing=checks.between(self.smoothing, "smoothing", 0, np.inf))
 
     def _bind(self, builder: Builder) -> None:
-        target, *others = builder.expand([self.target])
-        if others:
-            raise UsageError(f"target takes one column, but {self.target!r} matches {target!r} and {others[0]!r}.")
+        target = builder.one(self.target)
         names = [name for name in builder.expand(self.columns) if name != target or name in self.columns]
         builder.leaks.add_target(target)
         builder.leaks.add_features(key_columns(builder, names), builder.number)

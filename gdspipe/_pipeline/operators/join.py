@@ -14,7 +14,7 @@ from gdspipe._compute.cpu import CpuCompute
 from gdspipe._compute.dataframes import simplified
 from gdspipe._compute.key_index import KeyIndex
 from gdspipe._compute.keys import key_frame
-from gdspipe._compute.types import is_bytes, is_instant, simplest, storage, types
+from gdspipe._compute.types import is_bytes, simplest, storage, types
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._expr import Bound, casts
 from gdspipe._frame import Frame
@@ -24,7 +24,7 @@ from gdspipe._pipeline import checks, lossless
 from gdspipe._pipeline.builder import Builder, JoinTable
 from gdspipe._pipeline.operators.base import Operator
 from gdspipe._pipeline.operators.by_key import key_columns
-from gdspipe._pipeline.spans import Span, checked_span, in_units
+from gdspipe._pipeline.spans import Span, checked_span, common_time_type, in_units
 from gdspipe._pipeline.steps import Batch, External, Step
 from gdspipe._pipeline.timeline import Timeline
 from gdspipe._types import cast_column, decode_schema, encode_schema
@@ -124,7 +124,7 @@ class Join(Operator):
         keys, time, within = pa.schema([(name, builder.types[name]) for name in on]), None, None
         given = None if found else builder.join_tables[builder.number]
         if self.asof:
-            (name,), (theirs,) = builder.expand(self._times)[:1], self.table_time
+            name, (theirs,) = builder.one(*self._times), self.table_time
             if name in on:
                 raise UsageError(f"{name!r} is the time of the as-of join, so it cannot be in `on` too.")
             dtype = _time_type(builder, name, given, theirs) if given else decode_schema((found or {})["time"])[0].type
@@ -182,20 +182,10 @@ def _checked_names(value: object, option: str) -> tuple[str, ...] | dict[str, st
 
 
 def _time_type(builder: Builder, name: str, table: JoinTable, table_name: str) -> pa.DataType:
-    """The type in which the two times compare exactly."""
     with checks.located(f"In the table {table.path}"):
         expand([table_name], table.rows.schema.names)
     ours, theirs = builder.node(name).dtype, simplest(table.rows[table_name].type)
-    if is_instant(ours) and is_instant(theirs):
-        if not lossless.possible(theirs, ours):
-            raise UsageError(
-                f"{name!r} is {ours} and the table's {table_name!r} is {theirs}. Only one has a time zone, so it is "
-                "not known which is earlier. Cast the data's to the table's type, if times without one are UTC."
-            )
-        return max(ours, theirs, key=casts.per_day)
-    if casts.is_numeric(ours) and casts.is_numeric(theirs):
-        return pa.int64() if types.is_integer(ours) and types.is_integer(theirs) else pa.float64()
-    raise UsageError(f"asof takes two times or two numbers, but {name!r} is {ours} and {table_name!r} is {theirs}.")
+    return common_time_type(pa.field(name, ours), pa.field(table_name, theirs))
 
 
 def _key_column(table: JoinTable, name: str, key: pa.Field) -> pa.ChunkedArray:

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
-from gdspipe._compute import Array, Column, Compute
+from gdspipe._compute.ranges import list_lengths, require_room, spread
 from gdspipe._compute.types import list_size, simplest, types
 from gdspipe._errors import UsageError
 from gdspipe._expr import Bound, strings
@@ -15,15 +14,6 @@ from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import OnColumns
 from gdspipe._pipeline.operators.missing import Value, checked_value, constant_of
 from gdspipe._pipeline.steps import Batch, Step
-
-_MOST_ITEMS = 2**31 - 1
-
-
-def list_lengths(compute: Compute, column: Column) -> Array:
-    """As int64, with 0 for a null list."""
-    lengths = compute.lengths(column)
-    values, valid = compute.values(lengths, pa.int32()).astype(np.int64), compute.valid(lengths)
-    return values if valid is None else compute.xp.where(valid, values, 0)
 
 
 @dataclass(frozen=True)
@@ -39,15 +29,9 @@ class Slice(Step):
         kept = xp.minimum(lengths, self.size)
         starts = xp.cumsum(lengths) - (kept if self.from_end else lengths)
         if self.pad is None:
-            offsets, valid = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(kept)]), compute.valid(column)
-            places = xp.arange(int(offsets[-1]))
-            if len(places):
-                places += (starts - offsets[:-1])[xp.searchsorted(offsets[1:], places, side="right")]
+            (offsets, places), valid = spread(compute, starts, kept), compute.valid(column)
         else:
-            if batch.rows * self.size > _MOST_ITEMS:
-                raise MemoryError(
-                    "too many items for one column of lists"
-                )  # The shard is read again, in smaller batches.
+            require_room(batch.rows * self.size)
             offsets, valid, steps = xp.arange(batch.rows + 1) * self.size, None, xp.arange(self.size)
             places = xp.where(steps < kept[:, None], starts[:, None] + steps, count).ravel()
             source = compute.concat([source, Frame(source.schema, (compute.constant(self.pad, 1),), 1)])
