@@ -3,7 +3,7 @@
     python benchmarks/growth.py DATA_DIR [--out-dir /dev/shm] [--rows 3000000]
 
 Each job has a fresh cluster. It runs on the smaller input to warm up, again to be timed, and then on ten times as many
-files. The smaller input already fills every lane. They are copies of a few, and take up to 47 GB in DATA_DIR.
+files. The smaller input already fills every lane. They take up to 47 GB in DATA_DIR.
 Host memory is the peak resident size of the client and the worker together; GPU memory is NVML's highest reading.
 """
 
@@ -21,6 +21,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import across
 import criteo_data
 import pynvml
 from contestants import RECIPE, etl_pipeline
@@ -30,6 +31,7 @@ from gdspipe._runtime.cluster import start_local
 from gdspipe._runtime.worker import why_no_gpu
 
 JOBS = {"etl": ("parquet", 16), "recipe": ("tsv", 3)}  # the format, and the files of the smaller input
+JOBS |= dict.fromkeys(("dedup", "shuffle"), ("events.parquet", 3))
 
 
 def resident_peak() -> int:
@@ -55,20 +57,24 @@ def gpu_samples() -> Iterator[list[int]]:
 def measure(job: str, data: Path, out_dir: str, rows: int) -> None:
     logging.getLogger("gdspipe").setLevel(logging.ERROR)
     suffix, count = JOBS[job]
-    distinct, figures = sorted((data / suffix).iterdir())[:count], []
+    distinct, figures = sorted((data / suffix).iterdir()), []
+    pipeline = {"etl": etl_pipeline(), "recipe": RECIPE, **across.pipelines()}[job]
     with (
         tempfile.TemporaryDirectory(dir=data) as copies,
         start_local("cpu" if why_no_gpu() else "gpu", 1, small=False) as client,
     ):
         files = [Path(copies, f"{number:03}.{suffix}") for number in range(10 * count)]
-        for number, path in enumerate(files):
-            shutil.copyfile(distinct[number % len(distinct)], path)
+        if len(distinct) == len(files):  # Copies would be all duplicates.
+            files = distinct
+        else:
+            for number, path in enumerate(files):
+                shutil.copyfile(distinct[number % len(distinct)], path)
         for chosen in (files[:count], files[:count], files):
             with tempfile.TemporaryDirectory(dir=out_dir) as out, gpu_samples() as samples:
                 started = time.perf_counter()
-                report = gdspipe.ingest(chosen, out, client, RECIPE if job == "recipe" else etl_pipeline())
+                report = gdspipe.ingest(chosen, out, client, pipeline)
                 seconds = time.perf_counter() - started
-            assert report["rows_written"] == len(chosen) * rows, report
+            assert report["rows_read"] == len(chosen) * rows, report
             host = sum(({os.getpid(): resident_peak()} | dict(client.run(_own_peak).values())).values())
             figures.append((sum(map(os.path.getsize, chosen)) / 1e9, seconds, host / 1e9, max(samples) / 1e9))
     ratios = [large / (small or 1) for small, large in zip(*figures[1:], strict=True)]
@@ -90,7 +96,9 @@ def main() -> None:
     print(f"{'':13}{'input GB':>10}{'seconds':>10}{'host GB':>10}{'GPU GB':>10}", flush=True)
     for job in args.jobs:
         suffix = JOBS[job][0]
-        if not (args.data / suffix).exists():
+        if job in across.CHECKED:
+            across.make_data(args.data / suffix, 30 * args.rows, 30)
+        elif not (args.data / suffix).exists():
             criteo_data.make(args.data / suffix, suffix, 3, args.rows)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
             fresh.submit(measure, job, args.data, args.out_dir, args.rows).result()

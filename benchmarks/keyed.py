@@ -3,35 +3,27 @@
     python benchmarks/keyed.py DATA_DIR [--jobs target_encode group_stats] [--rows 96000000] [--keys 10000000]
 
 The data is Parquet, with a key of eight hexadecimal digits, a label and a price. Every job reads it, and writes its
-result as Parquet; `copy` does nothing else. Each contestant has a process and a warm cluster of its own. A job runs
-once to warm up, and the figure is the median of the next three runs. The contestants' results must agree. With
-`--gpu-memory`, gdspipe also runs once within each of those limits.
+result as Parquet; `copy` does nothing else. A job runs once to warm up, and the figure is the median of up to three
+more runs. The contestants' results must agree.
 """
 
-import argparse
 import contextlib
-import logging
-import math
-import multiprocessing
-import shutil
-import statistics
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+import functools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import contest
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from contest import Jobs
 from contestants import dask_cudf_client
 from criteo_data import hexadecimal
 
 FILES, FOLDS, SMOOTHING = 32, 5, 20
 CHECKED = {"copy": "price", "target_encode": "key_te", "group_stats": "key_price"}  # the column whose mean must agree
-Job = Callable[..., None]
 
 
 def make_data(folder: Path, rows: int, keys: int) -> None:
@@ -53,30 +45,14 @@ def make_data(folder: Path, rows: int, keys: int) -> None:
             list(pool.map(write, range(FILES)))
 
 
-@contextlib.contextmanager
-def gdspipe_jobs() -> Iterator[Job]:
-    import gdspipe
-    from gdspipe import ops
-    from gdspipe._runtime.cluster import start_local
+def gdspipe_jobs() -> contextlib.AbstractContextManager[Jobs]:
+    from gdspipe import Pipeline, ops
 
-    logging.getLogger("gdspipe").setLevel(logging.ERROR)
     steps = {
         "target_encode": ops.TargetEncode("key", "label", SMOOTHING, FOLDS),
         "group_stats": ops.GroupStats("key", {"key_rows": "count(*)", "key_price": "avg(price)"}),
     }
-    with start_local("gpu", 1, small=False) as client:
-
-        def run(job: str, data: Path, out: Path, memory: str | None = None) -> None:
-            gdspipe.ingest(
-                data,
-                out,
-                client,
-                gdspipe.Pipeline([steps[job]]) if job in steps else None,
-                engine="gpu",
-                gpu_memory=memory,
-            )
-
-        yield run
+    return contest.gdspipe_with({"copy": None} | {job: Pipeline([step]) for job, step in steps.items()})
 
 
 def _with_folds(part: Any, seed: int) -> Any:
@@ -115,7 +91,7 @@ def _save(table: Any, path: Path) -> None:
 
 
 @contextlib.contextmanager
-def dask_cudf_jobs() -> Iterator[Job]:
+def dask_cudf_jobs() -> Iterator[Jobs]:
     """The data is read once and stays on the GPU. The table is one partition, which spares dask-cudf a shuffle."""
 
     def run(job: str, data: Path, out: Path) -> None:
@@ -135,60 +111,19 @@ def dask_cudf_jobs() -> Iterator[Job]:
         import dask_cudf
         from dask import compute, delayed
 
-        yield run
+        yield {job: functools.partial(run, job) for job in CHECKED}
 
 
 CONTESTANTS = {"dask-cudf-tuned": dask_cudf_jobs, "gdspipe": gdspipe_jobs}
 
 
-def contest(name: str, args: argparse.Namespace) -> dict[str, tuple[int, float]]:
-    """Print the figures, and return each job's rows and the mean of its checked column."""
-    from gdspipe import GdspipeError
-
-    results = {}
-    with CONTESTANTS[name]() as run, tempfile.TemporaryDirectory(dir=args.data.parent) as scratch:
-
-        def timed(job: str, *limit: str) -> float:
-            shutil.rmtree(out, ignore_errors=True)
-            started = time.perf_counter()
-            run(job, args.data, out, *limit)
-            return time.perf_counter() - started
-
-        out = Path(scratch, "out")
-        for job in args.jobs:
-            first, *times = (timed(job) for _ in range(4))
-            spread = f"{min(times):.2f} to {max(times):.2f}; first {first:.1f}"
-            print(f"{job:14} {name:16} {statistics.median(times):6.2f} s ({spread})", flush=True)
-            checked = pq.read_table(out, columns=[CHECKED[job]])[0]
-            results[job] = len(checked), pc.mean(checked).as_py()
-        for job, limit in (
-            (job, limit) for job in args.jobs for limit in args.gpu_memory if name == "gdspipe" and job != "copy"
-        ):
-            try:
-                print(f"{job:14} {name:16} {timed(job, limit):6.2f} s within {limit}", flush=True)
-            except GdspipeError as error:
-                print(f"{job:14} within {limit}, with {len(list(out.glob('*.parquet')))} parts written: {error}")
-    return results
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--jobs", nargs="+", choices=CHECKED, default=list(CHECKED))
-    parser.add_argument("--only", nargs="*", choices=CONTESTANTS, default=list(CONTESTANTS))
+    parser = contest.arguments(__doc__, CHECKED, CONTESTANTS)
     parser.add_argument("--rows", type=int, default=96_000_000)
     parser.add_argument("--keys", type=int, default=10_000_000)
-    parser.add_argument("--gpu-memory", nargs="*", default=[], metavar="SIZE")
     args = parser.parse_args()
     make_data(args.data, args.rows, args.keys)
-    results = []
-    for name in args.only:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            results.append(process.submit(contest, name, args).result())
-    for job in args.jobs:
-        found = [each[job] for each in results]
-        if not all(rows == found[0][0] and math.isclose(mean, found[0][1], rel_tol=1e-3) for rows, mean in found):
-            raise SystemExit(f"The contestants disagree on {job}: {found}")
+    contest.hold(CONTESTANTS, CHECKED, args)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The operators of a `gdspipe.Pipeline`. Each is an immutable description, checked when it is made.
 
-`columns` is a name, a glob such as `"I*"`, or a list of them. docs/operators.md gives the meaning in full.
+`columns` is a name, a glob such as `"I*"`, or a list of them. docs/operators.md and docs/across.md
+give the meaning in full.
 """
 
 from gdspipe._pipeline.operators.buckets import Bucketize

@@ -85,10 +85,8 @@ class CpuCompute:
     def between(self, numbers: np.ndarray, low: int, high: int) -> pa.ChunkedArray:
         return self.column((low <= numbers) & (numbers <= high), None, pa.bool_())
 
-    def run_lengths(self, numbers: pa.ChunkedArray, count: int) -> np.ndarray | None:
-        values = self.values(numbers, pa.int32())
-        is_sorted = (values[1:] >= values[:-1]).all()
-        return np.diff(np.searchsorted(values, np.arange(count + 1, dtype=np.int32))) if is_sorted else None
+    def numbers_to_host(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers
 
     def values(self, column: pa.ChunkedArray, dtype: pa.DataType) -> np.ndarray:
         return _numbers(column, storage(dtype))

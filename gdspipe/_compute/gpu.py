@@ -145,12 +145,9 @@ class GpuCompute(Columnwise):
         launch(kernel("keys", "between"), len(numbers), numbers, numbers.itemsize, low, high, out.ptr)
         return plc.Column(_BOOL, len(numbers), out, None, 0, 0, [])
 
-    def run_lengths(self, numbers: plc.Column, count: int) -> np.ndarray | None:
-        table, order = plc.Table([numbers]), ([plc.types.Order.ASCENDING], [plc.types.NullOrder.AFTER])
-        if not plc.sorting.is_sorted(table, *order, stream=self.stream):
-            return None
-        wanted = plc.Table([self.column(self._uploaded(np.arange(count + 1)), None, pa.int32())])
-        return np.diff(self.values(plc.search.lower_bound(table, wanted, *order, stream=self.stream), pa.int32()).get())
+    def numbers_to_host(self, numbers: cupy.ndarray) -> np.ndarray:
+        self.stream.synchronize()  # A copy that waited for the stream would hold up every other lane's calls.
+        return numbers.get()
 
     def values(self, column: plc.Column, dtype: pa.DataType) -> cupy.ndarray:
         return array_of(column, storage(dtype), column.size(), column.offset())

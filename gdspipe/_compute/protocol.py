@@ -87,8 +87,7 @@ class Compute(Protocol):
     def between(self, numbers: Array, low: int, high: int) -> Column:
         """Whether each int32 or int64 is from `low` to `high`, both included."""
 
-    def run_lengths(self, numbers: Column, count: int) -> np.ndarray | None:
-        """How often each of `range(count)` occurs in an int32 column of them, or None if they are not in order."""
+    def numbers_to_host(self, numbers: Array) -> np.ndarray: ...
 
     def values(self, column: Column, dtype: pa.DataType) -> Array:
         """The numbers that store a plain column. Under a null lies an arbitrary one."""

@@ -80,7 +80,7 @@ class Bound:
             return compute.constant(pa.scalar(None, self.dtype), 0)
         if compute.engine == "gpu" and self._needs_pyarrow:
             rows = replace(Frame.from_arrow(compute.to_host(frame.select(self.columns))), num_rows=frame.num_rows)
-            result = self.evaluate(CpuCompute(), rows, None if live is None else live.get())
+            result = self.evaluate(CpuCompute(), rows, None if live is None else compute.numbers_to_host(live))
             return compute.from_host(pa.table({"result": result})).columns[0]
         try:
             return Scope.evaluate(compute, frame, self.node, live)

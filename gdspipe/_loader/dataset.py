@@ -2,7 +2,9 @@
 
 import functools
 import hashlib
+import json
 import os
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +14,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gdspipe._errors import DataError, GdspipeError, UsageError
+from gdspipe._formats.hive import partition_of
 from gdspipe._formats.parquet.footer import why_not_cudf
 from gdspipe._formats.parquet.host import open_parquet
 from gdspipe._loader.fields import Field, Selection, choose_fields, column_names, null_error
 from gdspipe._messages import listed
-from gdspipe._model import METADATA_DIR
+from gdspipe._model import METADATA_DIR, PARTITIONS
 from gdspipe._store import store
+from gdspipe._types import parse_type
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class RowGroup:
     rows: int
     tensor_bytes: int
     columns: tuple[int, ...]  # the positions in its part of those to read
+    constants: Mapping[str, pa.Scalar]  # the other columns, whose values its folders name
     host_only: str | None = None  # why cuDF must not decode it
 
 
@@ -61,29 +66,35 @@ class Dataset:
 
 def open_dataset(folder: Path, selection: Selection | None) -> Dataset:
     """Find what faults the footers show now: mid-epoch, an error in one rank leaves the others waiting."""
-    paths = _list_parts(folder)
-    schema = _footer(paths[0])[1].schema.to_arrow_schema()
+    paths, in_folders = _list_parts(folder)
+    schema = pa.schema([*_footer(paths[0])[1].schema.to_arrow_schema(), *in_folders])
     fields = choose_fields(selection, schema)
     types = {name: schema.field(name).type for name in column_names(fields)}
     with ThreadPoolExecutor(8) as pool:
-        parts = pool.map(functools.partial(_row_groups, fields=fields, types=types), paths)
+        parts = pool.map(functools.partial(_row_groups, fields=fields, types=types, in_folders=in_folders.names), paths)
         return Dataset(fields, tuple(group for groups in parts for group in groups))
 
 
-def _list_parts(folder: Path) -> list[str]:
+def _list_parts(folder: Path) -> tuple[list[str], pa.Schema]:
+    """The parts, and the columns that their Hive folders hold, if gdspipe partitioned them."""
     try:
         folder = Path(store.resolve(folder))
         entries = sorted(folder / name for name in store.children(folder) if name[0] not in "_.")
     except OSError as error:
         raise UsageError(f"{folder}: {error.strerror}. The loader takes a folder of Parquet parts.") from error
-    output = next((place for place in (folder, folder.parent) if store.is_folder(place / METADATA_DIR)), None)
+    top = next(place for place in (folder, *folder.parents) if "=" not in place.name)
+    output = next((place for place in (folder, top, top.parent) if store.is_folder(place / METADATA_DIR)), None)
     if output and not store.exists(output / "_SUCCESS"):
         raise GdspipeError(
             f"{output} is unfinished: it has no _SUCCESS, so rows may be missing. "
             "Wait for the run that is writing it, or repeat its `gdspipe ingest` command."
         )
-    if paths := [str(entry) for entry in entries if entry.suffix == ".parquet"]:
-        return paths
+    is_partitioned = output and store.exists(described := output / METADATA_DIR / PARTITIONS)
+    below = [path for entry in entries if is_partitioned and "=" in entry.name for path in store.visible_files(entry)]
+    paths = sorted(below) or [str(entry) for entry in entries]
+    if paths := [path for path in paths if path.endswith(".parquet")]:
+        types = json.loads(store.read(described)) if is_partitioned and (below or "=" in folder.name) else {}
+        return paths, pa.schema({name: parse_type(dtype) for name, dtype in types.items()})
     subsets = [str(entry) for entry in entries if store.is_folder(entry)]
     way_out = f"Name one of its folders: {listed(subsets)}." if subsets else "Name the output of `gdspipe ingest`."
     raise UsageError(f"{folder} holds no .parquet file. {way_out}")
@@ -98,8 +109,16 @@ def _footer(path: str) -> tuple[Part, pq.FileMetaData]:
         raise DataError(f"{path} cannot be read as Parquet: {error}") from error
 
 
-def _row_groups(path: str, fields: tuple[Field, ...], types: dict[str, pa.DataType]) -> list[RowGroup]:
-    part, footer = _footer(path)
+def _row_groups(
+    path: str, fields: tuple[Field, ...], types: dict[str, pa.DataType], in_folders: list[str]
+) -> list[RowGroup]:
+    (part, footer), texts = _footer(path), dict(partition_of(path, ""))
+    constants = {
+        name: pa.scalar(texts.get(name), pa.string()).cast(types[name]) for name in in_folders if name in types
+    }
+    if null := next((name for name, value in constants.items() if not value.is_valid), None):
+        raise null_error(path, null)
+    types = {name: kind for name, kind in types.items() if name not in constants}
     stored, leaves, leaf, schema = {}, {}, 0, footer.schema.to_arrow_schema()
     for column in schema:
         stored[column.name], leaves[column.name] = column.type, leaf
@@ -118,12 +137,15 @@ def _row_groups(path: str, fields: tuple[Field, ...], types: dict[str, pa.DataTy
             continue
         for field in fields:
             for name in field.columns:
+                if name in constants:
+                    size += group.num_rows * np.dtype(field.dtype).itemsize
+                    continue
                 chunk = group.column(leaves[name])
                 # Parquet counts an empty list as a null, so lists are checked only when they are decoded.
                 if not field.lists and chunk.statistics is not None and chunk.statistics.null_count:
                     raise null_error(path, name)
                 size += chunk.num_values * np.dtype(field.dtype).itemsize + field.lists * 8 * group.num_rows
-        groups.append(RowGroup(part, index, group.num_rows, size, columns, host_only))
+        groups.append(RowGroup(part, index, group.num_rows, size, columns, constants, host_only))
     return groups
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
@@ -42,7 +43,9 @@ class CpuDecoder:
 
     def decode(self, group: RowGroup, fields: Sequence[Field]) -> list[Decoded]:
         with open_parquet(group.part.path) as file:
-            table = file.read_row_group(group.index, columns=column_names(fields))
+            names = [name for name in column_names(fields) if name not in group.constants]
+            table = dict(zip(names, file.read_row_group(group.index, columns=names).select(names).columns, strict=True))
+        table |= {name: pa.chunked_array([pa.repeat(value, group.rows)]) for name, value in group.constants.items()}
         decoded = []
         for field in fields:
             columns, offsets = [table[name] for name in field.columns], None

@@ -46,7 +46,7 @@ class GpuDecoder:
                 self._streams.put(Stream(flags=CudaStreamFlags.NON_BLOCKING))
 
     def decode(self, group: RowGroup, fields: Sequence[Field]) -> list[Decoded]:
-        if group.host_only:
+        if group.host_only or not group.columns:
             return self._uploaded(CpuDecoder().decode(group, fields))
         path = group.part.path
         with self._lane() as stream:
@@ -55,6 +55,9 @@ class GpuDecoder:
             for name, column in columns.items():
                 if column.null_count() or any(child.null_count() for child in column.children()):
                     raise null_error(path, name)
+            for name, value in group.constants.items():
+                scalar = plc.Scalar.from_py(value.as_py(), plc.DataType.from_arrow(value.type), stream)
+                columns[name] = plc.Column.from_scalar(scalar, group.rows, stream, self._memory)
             return [self._field(field, [columns[name] for name in field.columns], stream) for field in fields]
 
     @contextlib.contextmanager

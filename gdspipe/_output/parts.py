@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
+import pyarrow as pa
 
 from gdspipe._compute import Column
 from gdspipe._engines.lane import Lane
@@ -62,9 +63,11 @@ class PartWriter:
 
     def _trace(self, subset: str, origins: Column) -> None:
         """Count each file's rows, which can be cut out of the part later only if they lie in order."""
-        pieces = len(self._shard.pieces)
-        if self.origins is not None and (counts := self._lane.compute.run_lengths(origins, pieces)) is not None:
-            self.origins[subset] = self.origins.get(subset, 0) + counts
+        compute = self._lane.compute
+        xp, places = compute.xp, compute.values(origins, pa.int32())
+        if self.origins is not None and (places[1:] >= places[:-1]).all():
+            edges = xp.searchsorted(places, xp.arange(len(self._shard.pieces) + 1, dtype=np.int32))
+            self.origins[subset] = self.origins.get(subset, 0) + np.diff(compute.numbers_to_host(edges))
         else:
             self.origins = None
 

@@ -79,9 +79,7 @@ class Ranks(Statistic[Sketch]):
                 values = values[compute.xp.asarray(middles)]
             else:
                 weights = np.ones(len(values), np.int64)
-            dtype = frame.schema.field(0).type
-            kept = Frame.of(len(values), ("value", dtype, compute.column(values, None, dtype)))
-            yield Sketch(compute.to_host(kept)["value"].to_numpy(), weights) if len(values) else None
+            yield Sketch(compute.numbers_to_host(values), weights) if len(values) else None
 
     def merge(self, compute: Compute, states: Sequence[Sketch]) -> Sketch:
         values, weights = map(np.concatenate, zip(*states, strict=True))

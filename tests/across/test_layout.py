@@ -100,3 +100,17 @@ def test_what_cannot_be_a_folder_is_refused(ingest, tmp_path, values, options, e
     with pytest.raises(error, match=message):
         ingest(source, tmp_path / "out", **options)
     assert not list(tmp_path.glob("out/**/*.parquet"))
+
+
+def test_the_loader_reads_the_folders_with_their_values(ingest, engine, tmp_path):
+    torch = pytest.importorskip("gdspipe.torch")
+    data = pa.table({"id": range(60), "day": [n % 3 for n in range(60)], "flag": [n < 9 for n in range(60)]})
+    ingest(write_files(tmp_path / "in", {"a.parquet": data}), tmp_path / "out", partition_by="day,flag")
+
+    def rows(folder, **options):
+        (batch,) = torch.Loader(tmp_path / folder, 100, device="cuda" if engine == "gpu" else "cpu", **options)
+        return sorted(zip(*(tensor.tolist() for tensor in batch.values()), strict=True))
+
+    assert rows("out") == [tuple(row.values()) for row in data.to_pylist()]
+    assert rows("out/day=1/flag=true", columns={"both": ["id", "day"]}) == [([1, 1],), ([4, 1],), ([7, 1],)]
+    assert rows("out/day=2", columns={"day": "day"}) == [(2,)] * 20

@@ -46,9 +46,8 @@ def download(compute, column, dtype, rows):
     return array
 
 
-def to_numpy(compute, column):
-    rows = len(compute.values(column, pa.int32()))
-    return download(compute, column, pa.int32(), rows).to_numpy()
+def int32s(compute, column):
+    return compute.numbers_to_host(compute.values(column, pa.int32()))
 
 
 def same(a, b, tolerance=0.0):

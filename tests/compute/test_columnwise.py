@@ -9,7 +9,7 @@ import pytest
 
 from gdspipe._compute.formula import Formula, Term
 from gdspipe._frame import Frame
-from tests.compute.lane import download, gpu_streams, reference_hash, same, to_numpy, upload
+from tests.compute.lane import download, gpu_streams, int32s, reference_hash, same, upload
 
 DOUBLE = np.dtype("f8")
 TYPES = [np.dtype(name) for name in ("i1", "u2", "i4", "i8", "u8", "f4", "f8")] * 2
@@ -88,9 +88,9 @@ def test_ids_of_columns_whose_lengths_differ(on_every_lane):
         for n, values in enumerate(each.to_pylist() for each in keys):
             places = {None: 0} | {value: place for place, value in enumerate(known[n].to_pylist(), 2)}
             expected = [places.get(value, 1) for value in values]
-            assert to_numpy(compute, ids[n]).tolist() == expected
+            assert int32s(compute, ids[n]).tolist() == expected
             assert tallies[n].tolist() == [expected.count(0), expected.count(1)]
-            assert to_numpy(compute, buckets[n]).tolist() == [reference_hash(value) % (7 + n) for value in values]
+            assert int32s(compute, buckets[n]).tolist() == [reference_hash(value) % (7 + n) for value in values]
 
     on_every_lane(check)
 

@@ -11,7 +11,7 @@ import pytest
 
 from gdspipe._compute import cpu, gpu_holds, is_native
 from gdspipe._compute.carriers import from_carrier, to_carrier
-from tests.compute.lane import GOLDEN, download, mix, to_numpy, upload
+from tests.compute.lane import GOLDEN, download, int32s, mix, upload
 
 WHEN = dt.datetime(2024, 2, 29, 23, 59, 58)
 RECORD = pa.struct([("id", pa.int32()), ("raw", pa.binary()), ("at", pa.timestamp("ms", "UTC"))])
@@ -121,10 +121,8 @@ def test_choose(compute, table):
 
 def test_repeat(compute):
     column = compute.repeat(np.array([7, 8, 9], np.int32), np.array([2, 0, 1]))
-    assert to_numpy(compute, column).tolist() == [7, 7, 9]
-    assert compute.run_lengths(column, 11).tolist() == [0] * 7 + [2, 0, 1, 0]
-    assert compute.run_lengths(upload(compute, pa.array([1, 0], pa.int32())), 2) is None
-    assert to_numpy(compute, compute.repeat(np.array([7], np.int32), np.array([0]))).tolist() == []
+    assert int32s(compute, column).tolist() == [7, 7, 9]
+    assert int32s(compute, compute.repeat(np.array([7], np.int32), np.array([0]))).tolist() == []
 
 
 def test_a_frame_without_columns_keeps_count(compute):

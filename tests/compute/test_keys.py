@@ -10,7 +10,7 @@ import pytest
 
 from gdspipe._compute import few_rows, host_index
 from gdspipe._compute.cpu import CpuCompute
-from tests.compute.lane import download, gpu_streams, reference_hash, to_numpy, upload
+from tests.compute.lane import download, gpu_streams, int32s, reference_hash, upload
 
 RANDOM = random.Random(0)
 KEYS = {
@@ -53,13 +53,13 @@ def test_bucket(compute, keys):
 
 def test_similar_keys_spread_evenly(compute):
     keys = upload(compute, [f"user-0000{n:06}" for n in range(64_000)])
-    counts = np.bincount(to_numpy(compute, compute.buckets([keys], [64])[0]), minlength=64)
+    counts = np.bincount(int32s(compute, compute.buckets([keys], [64])[0]), minlength=64)
     assert ((counts - 1000) ** 2 / 1000).sum() < 110  # Chi-squared with 63 degrees of freedom.
 
 
 def encoded(compute, index, keys):
     tally = compute.xp.zeros((1, 2), np.int64)
-    return to_numpy(compute, compute.encode([index], [upload(compute, keys)], tally)[0]).tolist(), tally.tolist()[0]
+    return int32s(compute, compute.encode([index], [upload(compute, keys)], tally)[0]).tolist(), tally.tolist()[0]
 
 
 @pytest.mark.parametrize("size", [0, 5, 250])

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import distributed
+import pyarrow as pa
 import pytest
 
 import gdspipe
@@ -49,6 +51,26 @@ def metric(address, name, **labels):
     families = parser.text_string_to_metric_families(fetch(f"{address}/metrics"))
     samples = (sample for family in families for sample in family.samples)
     return sum(sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items())
+
+
+def test_the_page_shows_an_exchange_as_a_phase_with_its_bytes(stock, tmp_path):
+    (client, address), gate = stock, tmp_path / "gate"
+
+    def wait(frame):
+        while not gate.exists():
+            time.sleep(0.05)
+        return frame
+
+    source = write_files(tmp_path / "in", {"a.csv": ROWS})
+    pipeline = gdspipe.Pipeline([ops.Map(wait, pa.schema({"n": pa.int64()}), by="n")])
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(gdspipe.ingest, source, tmp_path / "out", client, pipeline)
+        try:
+            eventually(lambda: metric(address, "gdspipe_remaining_bytes"))
+            eventually(lambda: re.search(r"(?s)Exchange: 0 \w+ of [\d.]+ kB.*exchanged, ", fetch(f"{address}/gdspipe")))
+        finally:
+            gate.touch()
+        assert running.result().rows_written == 2000
 
 
 def test_the_page_follows_a_run_and_is_linked_from_dasks(stock, browser, tmp_path):

@@ -13,9 +13,11 @@ import pytest
 
 import gdspipe
 from gdspipe import GdspipeError, UsageError
+from tests.across import recipes
 from tests.runtime import filer
 from tests.runtime.gates import Gate
 from tests.runtime.hosts import Site, bind, commits, needs_namespaces, numbered, numbers, until
+from tests.support import write_files
 
 pytestmark = needs_namespaces
 ADDRESSES = {"a": "127.0.0.2", "b": "127.0.0.3"}
@@ -72,6 +74,16 @@ def shards_by_host(report):
 
 def tens(*starts):
     return {f"{start}.csv": range(start, start + 10) for start in starts}
+
+
+@pytest.mark.parametrize("kind", recipes.ALL)
+def test_a_recipe_that_looks_across_the_rows_of_both(two, kind):
+    recipe = kind()
+    for number, (name, text) in enumerate(recipe.files.items()):
+        write_files(two.home / "ab"[number % 2] / two.source.name, {name: text})
+    report = gdspipe.ingest(two.source, two.out, two.client, recipe.pipeline, shard_size="10kB")
+    assert all(shards_by_host(report).values()) and report.bytes_spilled == report.bytes_exchanged
+    recipe.check(two.out, "cpu")
 
 
 def test_each_host_reads_its_own_files_for_a_client_that_sees_none(two):

@@ -18,6 +18,8 @@ from gdspipe._frame import Frame
 from gdspipe._runtime.run_memory import run_memory
 from gdspipe._store import store
 
+_MOST_MAPPED = 500  # files, by one task. Linux allows a process about 65,000 mappings.
+
 
 class ChunkLost(Exception):
     """The worker that held it in memory is gone, or another has been given the task."""
@@ -110,17 +112,16 @@ class Depot:
                 resident = self._resident()
                 ranges += [(resident.get(self.number, each.name), each.start, each.stop) for each in run]
             else:
-                table = pa.concat_tables(self._read(each) for each in run)
+                table = pa.concat_tables(self._read(each, copy=len(slices) > _MOST_MAPPED) for each in run)
                 ranges.append((compute.from_host(table), 0, len(table)))
         frame = compute.concat_ranges(ranges)
         compute.wait()  # A chunk is freed on the stream that made it.
         return frame
 
-    def _read(self, rows: Slice) -> pa.Table:
-        """The rows are copied, so that thousands of files do not stay mapped."""
+    def _read(self, rows: Slice, *, copy: bool) -> pa.Table:
         try:
             table = store.read_table(self.folder / rows.name).slice(rows.start, rows.rows)
         except (OSError, pa.ArrowInvalid) as error:
             problem = f"Cannot read the rows that are being exchanged in {self.shown_folder}: {error}"
             raise GdspipeError(f"{problem}.\nRepeat the command: nothing has been lost.") from None
-        return pa.Table.from_batches([pa.concat_batches([batch]) for batch in table.to_batches()], table.schema)
+        return pa.Table.from_batches([pa.concat_batches(table.to_batches())]) if copy else table

@@ -31,9 +31,9 @@ def with_positions(compute: Compute, frame: Frame, first: int) -> Frame:
 
 
 def _sorted(compute: Compute, frame: Frame, sections: Array, count: int) -> tuple[Frame, np.ndarray]:
-    rows = argsort(compute, sections.astype(np.int16 if count < 2**15 else np.int32))
-    counts = compute.run_lengths(compute.column(sections[rows], None, pa.int32()), count)
-    assert counts is not None
+    xp, narrow = compute.xp, sections.astype(np.int16 if count < 2**15 else np.int32)
+    rows = argsort(compute, narrow)
+    counts = np.diff(compute.numbers_to_host(xp.searchsorted(narrow[rows], xp.arange(count + 1, dtype=narrow.dtype))))
     return frame if counts.max() == frame.num_rows else compute.take(frame, rows), counts.astype(np.int32)
 
 
@@ -131,7 +131,11 @@ class AsItems:
     def arrange(self, compute: Compute, frame: Frame, first: int) -> Arranged:
         frame, counts, labels = ByLabel().arrange(compute, frame, first)
         items, offsets = self.step.items(compute, frame)
-        return items, np.diff([0, *offsets[compute.xp.asarray(np.cumsum(counts))].tolist()]), labels
+        return (
+            items,
+            np.diff(compute.numbers_to_host(offsets[compute.xp.asarray(np.cumsum(counts))]), prepend=0),
+            labels,
+        )
 
 
 Route = ByRank | ByLabel | AsItems
