@@ -40,7 +40,9 @@ def arguments(
     parser.add_argument("--jobs", nargs="+", choices=jobs, default=list(jobs))
     parser.add_argument("--only", nargs="*", choices=contestants, default=list(contestants))
     parser.add_argument("--gpu-memory", nargs="*", default=[], metavar="SIZE", help="also run gdspipe within these")
-    parser.add_argument("--seconds", type=float, default=10, help="stop repeating a job after this long")
+    parser.add_argument(
+        "--seconds", type=float, default=10, help="stop repeating a job after this long; 0 runs only --gpu-memory"
+    )
     return parser
 
 
@@ -64,7 +66,7 @@ def _play(
             column = pq.read_table(out, columns=[checked[job]])[0]
             results.setdefault(job, []).append((len(column), pc.mean(column).as_py()))
 
-        for job in (job for job in args.jobs if job in jobs):
+        for job in (job for job in args.jobs if job in jobs and args.seconds):
             times = [timed(job)]
             while len(times) < 4 and sum(times) < args.seconds:
                 times.append(timed(job))

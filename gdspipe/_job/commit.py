@@ -20,9 +20,9 @@ from gdspipe._messages import counted, listed, show_size
 from gdspipe._model import JsonObject, Shard
 from gdspipe._output.folder import REJECTS
 from gdspipe._output.gathering import Emit, Gatherer
+from gdspipe._pipeline.batch import Misses
 from gdspipe._pipeline.legs import Transform
 from gdspipe._pipeline.program import Program
-from gdspipe._pipeline.steps import Misses
 from gdspipe._plan.planner import Plan
 from gdspipe._report.tally import row_totals
 

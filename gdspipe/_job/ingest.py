@@ -21,9 +21,9 @@ from gdspipe._journal import Commit
 from gdspipe._model import PARTITIONS, Shard
 from gdspipe._output.folder import part_name
 from gdspipe._output.parts import PartWriter
+from gdspipe._pipeline.batch import Misses
 from gdspipe._pipeline.legs import Transform
 from gdspipe._pipeline.program import Program
-from gdspipe._pipeline.steps import Misses
 from gdspipe._plan.options import Options
 from gdspipe._plan.planner import Plan
 from gdspipe._report import stored

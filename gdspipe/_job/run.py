@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from gdspipe._engines.row_keys import needs_counting
-from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._errors import UsageError
 from gdspipe._formats.reading import Findings
 from gdspipe._job.across.chunks import ChunkLost
 from gdspipe._job.across.flow import Flow, Source
 from gdspipe._job.across.scatter import Scattered, ScatterSink
+from gdspipe._job.fast_path import check_fast_path
 from gdspipe._job.fitting import Fitter, all_see, fitter_on
 from gdspipe._job.identity import identify
 from gdspipe._job.inspection import first_catalog, inspected
@@ -43,7 +44,6 @@ from gdspipe._plan.planner import Plan, Planner
 from gdspipe._runtime.worker import Setup
 from gdspipe._runtime.workers import Workers, least_memory, threads_a_shard
 from gdspipe._store import store
-from gdspipe._text.stream import is_sequential
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -126,7 +126,8 @@ class Run:
         return outcome
 
     def _attempt(self, plan: Plan, finish: Callable[[Plan, Program | None], T | Findings]) -> T | Findings:
-        self._check_fast_path(plan)
+        if self.workers.setup.engine == "gpu":
+            check_fast_path(plan, self.options.io, self.observer)
         self._keeping, self._homes = None, {}
         plan = replace(plan, fitted_files=self._fitted_files(plan))
         first_rows = self._first_rows(plan) if plan.binding.reading.row_keys else {}
@@ -194,21 +195,6 @@ class Run:
     def _setup(self, plan: Plan) -> Setup:
         setup = self.workers.setup
         return replace(setup, engine="cpu") if setup.engine == "gpu" and plan.binding.why_not_on_gpu else setup
-
-    def _check_fast_path(self, plan: Plan) -> None:
-        """Say what the plan leaves to the host. With `--io gds`, fail now if the host must read."""
-        if self.workers.setup.engine != "gpu":
-            return
-        whole_job = plan.binding.why_not_on_gpu
-        if whole_job:
-            self.observer.notice(f"All of this job is decoded on the host: {whole_job}.")
-        for text in () if whole_job else plan.binding.host_steps:
-            self.observer.notice(f"Off the fast path: {text}.")
-        for layout, path in plan.catalog.layouts.items() if self.options.io == "gds" else ():
-            packed = "it is compressed, transcoded or a JSON array" if is_sequential(layout) else None
-            columns = (f"its column {name!r} {why}" for name, why in plan.binding.host_columns(layout).items())
-            if reason := packed or whole_job or next(columns, None):
-                raise GdspipeError(f"--io gds: {path} must pass through the host: {reason}.\nUse --io auto.")
 
     def _fitted_files(self, plan: Plan) -> dict[int, FittedFile] | None:
         """None if every row counts as fitted: the pipeline has no folds, or this run makes its fit."""

@@ -11,13 +11,14 @@ from gdspipe._compute import Array, Compute
 from gdspipe._compute.cpu import CpuCompute
 from gdspipe._compute.dataframes import keeping_maps
 from gdspipe._errors import GdspipeError
-from gdspipe._frame import LEFT_OUT, ROW_KEY, SUBSET, Frame
+from gdspipe._frame import LEFT_OUT, POSITION, ROW_KEY, SUBSET, Frame
 from gdspipe._messages import listed
 from gdspipe._model import JsonObject
 from gdspipe._pipeline import lossless, tracing
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.ordering import argsort
 from gdspipe._pipeline.signature import name_of
-from gdspipe._pipeline.steps import Batch, External
+from gdspipe._pipeline.steps import External
 from gdspipe._pipeline.tracing import INDEX, in_order, with_index
 from gdspipe._types import encode_schema
 
@@ -41,6 +42,11 @@ class Call(External):
     def across(self) -> tuple[str, ...] | None:
         return self.by
 
+    @property
+    def _keeps_places(self) -> bool:
+        """A function of whole keys may merge their rows, in scoring too."""
+        return self.is_scoring and self.by is None
+
     def to_store(self) -> tuple[JsonObject, None]:
         fields = (field.with_nullable(field.name not in self.never_null) for field in self.writes)
         return {"schema": encode_schema(pa.schema(fields))}, None
@@ -61,21 +67,21 @@ class Call(External):
                 results.append(result)
                 origins.append(rows[places])
         result = compute.concat(results or [result])
-        if orders and len(results) > 0:
+        if results and (orders or (self.by and POSITION not in hidden)):  # `transform` has no exchange to sort them.
             result = compute.take(result, argsort(compute, xp.concatenate(origins)))
         batch.added += max(0, result.num_rows - batch.rows)
         batch.reset(result)  # No row can be traced to its file now.
 
     def _traced(self, compute: Compute, given: Frame, carried: Frame, *, must_trace: bool) -> tuple[Frame, Array]:
         """The result with its hidden columns, and for each of its rows the given row whose those are."""
-        is_traced = (must_trace or self.by is not None) and not self.is_scoring
+        is_traced = (must_trace or self.by is not None) and not self._keeps_places
         if (self.pandas_only or self.is_scoring) and compute.engine == "gpu":
             on_host = self._called(CpuCompute(), Frame.from_arrow(compute.to_host(given)), is_traced)
             result = compute.from_host(on_host.to_arrow())
         else:
             result = self._called(compute, given, is_traced)
         xp, shares_rows = compute.xp, False
-        places = xp.arange(result.num_rows) if self.is_scoring else xp.zeros(result.num_rows, np.int64)
+        places = xp.arange(result.num_rows) if self._keeps_places else xp.zeros(result.num_rows, np.int64)
         if is_traced and result.num_rows:
             found = tracing.by_index(compute, given, result)
             if shares_rows := found is None:
@@ -83,6 +89,12 @@ class Call(External):
             if found is None and must_trace:
                 raise tracing.untraceable(name_of(self.function))
             places = places if found is None else found
+            if (
+                self.is_scoring
+                and result.num_rows == given.num_rows
+                and (xp.sort(places) != xp.arange(len(places))).any()
+            ):
+                raise tracing.reordered(name_of(self.function))
         if carried.columns and result.num_rows:
             carried = compute.take(carried, places)
             carried = tracing.with_own_keys(compute, carried, places) if shares_rows else carried
@@ -90,7 +102,7 @@ class Call(External):
         return result.without(INDEX) if is_traced else result, places
 
     def _called(self, compute: Compute, given: Frame, keeps_index: bool) -> Frame:
-        name, function = name_of(self.function), in_order(self.function) if self.is_scoring else self.function
+        name, function = name_of(self.function), in_order(self.function) if self._keeps_places else self.function
         function = keeping_maps(function, self.writes)
         writes = (*self.writes, pa.field(INDEX, pa.int64())) if keeps_index else self.writes
         try:

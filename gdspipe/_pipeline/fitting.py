@@ -12,9 +12,10 @@ import pyarrow as pa
 from gdspipe._compute import Array, Column, Compute
 from gdspipe._compute.keys import item_type
 from gdspipe._frame import SUBSET, Frame
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.legs import Transform
 from gdspipe._pipeline.program import Program
-from gdspipe._pipeline.steps import Batch, Chain, ColumnStep, Pending, Step
+from gdspipe._pipeline.steps import Chain, ColumnStep, Pending, Step
 from gdspipe._pipeline.storage import Fit, SourceFacts
 
 Observe = Callable[[Pending, Any], None]

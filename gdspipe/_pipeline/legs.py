@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from gdspipe._compute import Compute
 from gdspipe._frame import CARRIED, ROW_KEY, SUBSET, Frame
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.program import Applied, Program, subset
-from gdspipe._pipeline.steps import Batch, Chain, Step
+from gdspipe._pipeline.steps import Chain, Step
 from gdspipe._pipeline.storage import Tables
 
 

@@ -13,6 +13,7 @@ from gdspipe._expr import Bound, parse
 from gdspipe._frame import ORIGIN, ROW_KEY, SUBSET, Frame
 from gdspipe._messages import listed
 from gdspipe._pipeline import checks, lossless, scoring
+from gdspipe._pipeline.batch import Batch, Misses
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.calling import Call
 from gdspipe._pipeline.definition import Definition, name_of
@@ -24,7 +25,7 @@ from gdspipe._pipeline.operators.numeric import fuse
 from gdspipe._pipeline.operators.pack import Pack
 from gdspipe._pipeline.operators.window import LookBack, Window
 from gdspipe._pipeline.split import Split
-from gdspipe._pipeline.steps import Batch, Chain, External, Keep, Misses, Step
+from gdspipe._pipeline.steps import Chain, External, Keep, Step
 from gdspipe._pipeline.storage import Fit, Tables
 
 

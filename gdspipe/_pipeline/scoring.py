@@ -13,12 +13,13 @@ import pyarrow as pa
 
 from gdspipe._errors import UsageError
 from gdspipe._messages import listed
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.calling import Call
 from gdspipe._pipeline.operators.group import Gather
 from gdspipe._pipeline.operators.pack import Repack
 from gdspipe._pipeline.operators.rows import Thin
 from gdspipe._pipeline.operators.window import LookBack
-from gdspipe._pipeline.steps import Batch, Chain, DropRows, Step
+from gdspipe._pipeline.steps import Chain, DropRows, Step
 
 HISTORY = 1  # the number of its subset
 
@@ -46,7 +47,7 @@ def for_scoring(operators: Sequence[list[Step]]) -> list[list[Step]]:
                 return []
             return [replace(step, marks=number > merge)]
         if isinstance(step, Call):
-            return [replace(step, is_scoring=number > merge and step.by is None)]
+            return [replace(step, is_scoring=number > merge)]
         return [step, DropHistory((), ())] if isinstance(step, LookBack) and number == window else [step]
 
     return [[new for step in steps for new in changed(step, number)] for number, steps in enumerate(operators)]

@@ -1,97 +1,25 @@
-"""The units of a bound pipeline, and the batch they work on. A step names what it reads and writes."""
+"""The units of a bound pipeline. A step names what it reads and writes."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self, cast
+from typing import ClassVar, Self, cast
 
-import numpy as np
 import pyarrow as pa
 
 from gdspipe._compute import Array, Column, Compute
 from gdspipe._errors import GdspipeError
 from gdspipe._expr import Bound
 from gdspipe._expr.nodes import both
-from gdspipe._frame import CARRIED, LEFT_OUT, SUBSET, Frame
+from gdspipe._frame import LEFT_OUT, Frame
 from gdspipe._model import JsonObject
+from gdspipe._pipeline.batch import UNFITTED, Batch
 from gdspipe._pipeline.storage import Tables
 from gdspipe._stats import Statistic
 from gdspipe._types import encode_schema
 
-_UNFITTED = "This pipeline has not been fitted."
 _MOST_TOGETHER = 1024
-Review = Callable[[int, int], None]
-
-
-@dataclass(frozen=True)
-class Misses:
-    """What the fitted tables lacked. Each pair has the values or rows that were not found, and all that were sought."""
-
-    unseen: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)  # by categorified column
-    unmatched: dict[str, tuple[int, int]] = dataclasses.field(default_factory=dict)  # by join
-
-    def add(self, other: "Misses") -> None:
-        for total, more in ((self.unseen, other.unseen), (self.unmatched, other.unmatched)):
-            for name, (missed, sought) in more.items():
-                before = total.get(name, (0, 0))
-                total[name] = before[0] + missed, before[1] + sought
-
-
-class Batch:
-    """Rows on their way through the steps. Columns are kept by name, since a `Frame` is slow to change often."""
-
-    def __init__(self, compute: Compute, frame: Frame, tables: Tables | None, steps: int, subset: int) -> None:
-        """`subset` is the number of the rows' subset, unless they have a `SUBSET` column."""
-        self.compute, self._tables, self._steps, self._subset = compute, tables, steps, subset
-        self.misses = Misses()
-        self.added = 0  # rows that Maps returned beyond those they were given
-        self._reviews: list[Review] = []
-        self._tallies: Array = None
-        self.reset(frame)
-
-    def reset(self, frame: Frame) -> None:
-        self.rows = frame.num_rows
-        self.fields = {field.name: field for field in frame.schema}
-        self.columns = dict(zip(self.fields, frame.columns, strict=True))
-
-    def put(self, field: pa.Field, column: Column) -> None:
-        self.fields[field.name], self.columns[field.name] = field, column
-
-    def frame(self, names: Iterable[str]) -> Frame:
-        names = list(names)
-        columns = tuple(self.columns[name] for name in names)
-        return Frame(pa.schema([self.fields[name] for name in names]), columns, self.rows)
-
-    def in_subset(self, number: int) -> Array | bool:
-        """Which rows belong to that subset, or whether they all do."""
-        if SUBSET not in self.columns:
-            return self._subset == number
-        return self.compute.values(self.columns[SUBSET], pa.int32()) == number
-
-    def carried(self) -> Frame:
-        return self.frame(name for name in CARRIED if name in self.columns)
-
-    def counted(self) -> Array | None:
-        """The rows that are not `LEFT_OUT`, or None for all."""
-        return ~self.compute.values(self.columns[LEFT_OUT], pa.bool_()) if LEFT_OUT in self.columns else None
-
-    def tables(self, keys: Sequence[str], prepare: Callable[[Compute, pa.Table], Any]) -> list[Any]:
-        if self._tables is None:
-            raise GdspipeError(_UNFITTED)
-        return self._tables.get(self.compute, keys, prepare)
-
-    def tallies(self, reviews: Sequence[Review]) -> Array:
-        """A row of two counters for each review, which is given them when the batch is done."""
-        if self._tallies is None:
-            self._tallies = self.compute.xp.zeros((self._steps, 2), np.int64)
-        self._reviews += reviews
-        return self._tallies[len(self._reviews) - len(reviews) : len(self._reviews)]
-
-    def review(self) -> None:
-        """Wait for the device once, for all the steps."""
-        for review, counts in zip(self._reviews, self._tallies.tolist() if self._reviews else (), strict=False):
-            review(*counts)
 
 
 @dataclass(frozen=True)
@@ -251,7 +179,7 @@ class Pending(Step):
         return self.statistic.expressions
 
     def apply(self, batch: Batch) -> None:
-        raise GdspipeError(_UNFITTED)
+        raise GdspipeError(UNFITTED)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,13 @@ def untraceable(name: str) -> GdspipeError:
     )
 
 
+def reordered(name: str) -> GdspipeError:
+    return GdspipeError(
+        f"Map({name}) reordered its rows and dropped their index, so scoring cannot tell which is which. "
+        "Keep the index that the function is given."
+    )
+
+
 def with_index(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """The function's result gains its index as the column `INDEX`, or -1 if that does not number the given rows."""
 
@@ -98,10 +105,7 @@ def in_order(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
             if before == after and len(set(before)) == len(before):
                 break
             if before != after and sorted(before) == sorted(after):
-                raise GdspipeError(
-                    f"Map({name_of(function)}) reordered its rows and dropped their index, so scoring cannot tell "
-                    "which is which. Keep the index that the function is given."
-                )
+                raise reordered(name_of(function))
         return result
 
     return ordered

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from gdspipe import Pipeline
-from gdspipe._job.across.flow import Sizes
+from gdspipe._job.across.sizes import Sizes
 from tests.support import read_output, write_files
 
 TIGHT = Sizes(share=6_000, key=1 << 20, resident=30_000)

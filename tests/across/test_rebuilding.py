@@ -92,3 +92,13 @@ def test_a_run_cut_short_at_any_record_ends_right_even_if_the_sources_change_aga
         if finished:
             break
     assert records > 3
+
+
+def test_a_group_that_was_fitted_on_keeps_its_fold_when_an_earlier_file_adds_to_it(data):
+    pipeline = Pipeline([ops.Group("s", {"y": "max(n)"}), ops.TargetEncode("s", "y", smoothing=0)])
+    data.put("b.csv", range(100))
+    data.run(pipeline=pipeline)
+    before = pq.read_table(data.out)
+    data.put("a.csv", range(100))
+    data.run(pipeline=pipeline)
+    assert pq.read_table(data.out) == before and before["s_te"] != before["y"].cast("double")

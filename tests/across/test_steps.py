@@ -1,6 +1,8 @@
 """Each step across rows against DuckDB or plain Python, with nulls, NaN, ties, one huge key and empty subsets."""
 
+import decimal
 import itertools
+import uuid
 from collections import Counter
 
 import numpy as np
@@ -9,7 +11,7 @@ import pyarrow.compute
 import pytest
 
 from gdspipe import GdspipeError, Pipeline, UsageError, ops
-from gdspipe._job.across.flow import Sizes
+from gdspipe._job.across.sizes import Sizes
 from tests.compute.lane import same
 from tests.pipeline.local import encoded, ranked
 from tests.pipeline.made_up import KINDS, column, sql
@@ -73,6 +75,21 @@ def test_dedup_compares_every_column_whatever_its_type(job, values):
     numbered = data.append_column("id", [range(len(data))])
     firsts = sql("SELECT min(id) AS id FROM numbered GROUP BY x ORDER BY 1", numbered=numbered)["id"]
     assert repr(job(data, ops.Dedup()).to_pylist()) == repr(data.take(firsts).to_pylist())
+
+
+def test_types_that_cudf_lacks_are_keys_and_travel_unchanged(job, memory):
+    ids = [uuid.UUID(int=n % 3) for n in range(6)]
+    data = {"u": pa.array([id.bytes for id in ids], pa.uuid()), "half": np.array([1, 1, 2] * 2, np.float16)}
+    data |= {"wide": pa.array([decimal.Decimal(n % 3) for n in range(6)], pa.decimal256(50, 2))}
+    data |= {"pair": pa.array([[1.0, 2.0], None, [3.0, 4.0]] * 2, pa.list_(pa.float32(), 2)), "deep": [[[1], []]] * 6}
+    assert job(data, ops.Dedup()) == pa.table(data)[:3]
+    grouped = job(data, ops.Group(["u", "pair"], {"us": "list(u)", "deep": "last(deep)"})).to_pydict()
+    assert grouped == {
+        "u": ids[:3],
+        "pair": data["pair"][:3].tolist(),
+        "us": [[id] * 2 for id in ids[:3]],
+        "deep": data["deep"][:3],
+    }
 
 
 def test_keys_with_equal_hashes_stay_apart(job):

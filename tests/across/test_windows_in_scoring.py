@@ -106,3 +106,18 @@ def test_scoring_skips_a_dedup_and_a_global_shuffle(ingest, tmp_path):
     ingest(source, tmp_path / "out", pipeline=Pipeline([ops.Dedup("user")], shuffle={"scope": "global"}))
     report = ingest(source, tmp_path / "scored", fitted=tmp_path / "out", score=True)
     assert read_output(tmp_path / "scored") == events() and "bytes_exchanged" not in report
+
+
+def test_a_map_by_key_gives_each_answer_beside_its_request(ingest, tmp_path):
+    def ranked(frame):
+        return frame.assign(place=frame.groupby("user").cumcount()).sort_values("user")
+
+    rows = events().select(["user", "row"])
+    fitted, frame = Pipeline([ops.Map(ranked, by="user")]).fit(rows), rows.to_pandas().set_axis(range(7, 307))
+    expected = frame.assign(place=frame.groupby("user").cumcount())
+    assert fitted.transform(frame).equals(expected)
+    ingest(write_files(tmp_path / "in", {"a.parquet": rows}), tmp_path / "out", pipeline=fitted, score=True)
+    assert read_output(tmp_path / "out").to_pydict() == expected.to_dict("list")
+    careless = Pipeline([ops.Map(lambda frame: ranked(frame).reset_index(drop=True), by="user")]).fit(rows)
+    with pytest.raises(gdspipe.GdspipeError, match="scoring cannot tell which is which"):
+        careless.transform(frame)

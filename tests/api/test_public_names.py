@@ -78,7 +78,7 @@ def test_the_report_declares_the_keys_that_it_has(cpu_client, tmp_path):
     steps = [
         ops.Join(tmp_path / "a.csv", "n", prefix="same_"),
         ops.Categorify("c"),
-        ops.Group("n", {"c": "list(c)"}),
+        ops.Group("same_c", {"c": "list(c)"}),
         ops.Pack("c", 1),
     ]
     pipeline = gdspipe.Pipeline(steps, split={"fractions": {"all": 1}})

@@ -17,44 +17,23 @@ from gdspipe._job.across import pickup, routes, shares
 from gdspipe._job.across.chunks import Chunk, Depot, Slice
 from gdspipe._job.across.scatter import Scattered, ScatterSink
 from gdspipe._job.across.shares import Segment, Share
+from gdspipe._job.across.sizes import Sizes
 from gdspipe._job.observer import Observer
 from gdspipe._job.passes import Accept
 from gdspipe._job.tasks import Sink
 from gdspipe._model import Shard
+from gdspipe._pipeline.batch import Misses
 from gdspipe._pipeline.legs import Leg, legs_of
 from gdspipe._pipeline.operators.pack import Repack
 from gdspipe._pipeline.program import MixAll, Program
-from gdspipe._pipeline.steps import Misses
 from gdspipe._runtime.pickling import dumps_with_code
 from gdspipe._runtime.worker import Setup
-from gdspipe._runtime.workers import Call, Work, Workers, anywhere, least_memory
+from gdspipe._runtime.workers import Call, Work, Workers, anywhere
 from gdspipe._store import store
 
 R = TypeVar("R")
 Over = Callable[[str, Sink[Any], Sequence[Shard], Accept[Any] | None], list[Any] | Findings]
-_LEAST_SHARE_BYTES, _MOST_SHARE_BYTES = 8 << 20, 1 << 30
-_WORKING_COPIES = 12  # A window's arrays take several times as much as the narrow rows that it reads.
-_LEAST_LANES = 8  # Up to so many, the number of lanes does not change the parts.
-_MOST_RESIDENT_ON_HOST = 256 << 20
-_LEAST_BUCKETS, _MOST_BUCKETS = 1 << 10, 1 << 13
 _MOST_PARTITIONS = 100_000
-
-
-@dataclass(frozen=True)
-class Sizes:
-    """In decoded bytes."""
-
-    share: int  # the most that one is cut to
-    key: int  # the most that one key may have, and one part
-    resident: int  # of all the chunks in a worker's memory
-
-    @classmethod
-    def of(cls, workers: Workers, setup: Setup) -> "Sizes":
-        task, total = min(info.task_memory for info in workers.infos.values()), least_memory(workers)
-        share = min(max(task // _WORKING_COPIES, 1), _MOST_SHARE_BYTES)
-        if setup.engine == "gpu":  # A task that runs out of memory is tried again with the GPU to itself.
-            return cls(share, min(total // 16, 8 * _MOST_SHARE_BYTES), total // 2)
-        return cls(share, task // 2, min(total // 16, _MOST_RESIDENT_ON_HOST))
 
 
 @dataclass(frozen=True)
@@ -103,7 +82,7 @@ class Flow:
 
     @property
     def stem(self) -> tuple[int, ...]:
-        """How the parts' ordinals begin: with that of the first shard, which no other has ever had."""
+        """How the parts' ordinals begin: with that of the first shard, which is in no other part's name."""
         return self._source.shards[0].ordinal if self._source.shards else (0,)
 
     def close(self) -> None:
@@ -198,7 +177,7 @@ class Flow:
             return scattered
         if len({label for chunk in _chunks(scattered) for label in chunk.labels}) > _MOST_PARTITIONS:
             raise GdspipeError(f"--partition-by would make over {_MOST_PARTITIONS:,} folders.\nChoose coarser columns.")
-        size = min(self._sizes.key, 2 * _MOST_SHARE_BYTES) if most_rows else self._sizes.share
+        size = self._sizes.part if most_rows else self._sizes.share
 
         def counts(label: shares.Label, slices: Sequence[Slice]) -> list[int]:
             rows = shares.count_rows(slices)
@@ -215,14 +194,13 @@ class Flow:
         return None
 
     def _buckets(self) -> int:
-        """Many to a share, even if the source is compressed tenfold."""
-        wanted = 40 * sum(shard.stored_bytes for shard in self.shards) // self._sizes.share
-        return min(max(wanted, _LEAST_BUCKETS), _MOST_BUCKETS)
+        return self._sizes.buckets(sum(shard.stored_bytes for shard in self.shards))
 
     def _share_size(self, scattered: Iterable[Scattered]) -> int:
-        lanes = max(sum(member.lanes for member in self._workers.members.values()), _LEAST_LANES)
-        even = max(sum(chunk.nbytes for chunk in _chunks(scattered)) // (2 * lanes) + 1, _LEAST_SHARE_BYTES)
-        return min(self._source.shard_size or even, self._sizes.share)
+        if self._source.shard_size:
+            return min(self._source.shard_size, self._sizes.share)
+        lanes = sum(member.lanes for member in self._workers.members.values())
+        return self._sizes.even_share(sum(chunk.nbytes for chunk in _chunks(scattered)), lanes)
 
     def _scatter(self, leg: Leg | None, route: routes.Route) -> list[Scattered] | Findings:
         """The receipts, in the order of their rows. The exchange that they came from is then deleted."""

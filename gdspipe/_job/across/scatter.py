@@ -12,8 +12,8 @@ from gdspipe._job.tasks import Rows
 from gdspipe._journal import Commit
 from gdspipe._model import Shard
 from gdspipe._output.parts import PartWriter
+from gdspipe._pipeline.batch import Misses
 from gdspipe._pipeline.legs import Leg
-from gdspipe._pipeline.steps import Misses
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from gdspipe._compute.types import is_float
 from gdspipe._errors import UsageError
 from gdspipe._expr.nodes import both
 from gdspipe._pipeline import checks
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import OnColumns
 from gdspipe._pipeline.operators.numeric import DOUBLE, number_type
-from gdspipe._pipeline.steps import Batch, Pending, Step
+from gdspipe._pipeline.steps import Pending, Step
 from gdspipe._stats.ranks import Quantiles
 
 

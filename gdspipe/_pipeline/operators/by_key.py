@@ -15,9 +15,10 @@ from gdspipe._errors import UsageError
 from gdspipe._expr.aggregates import STATISTICS, bind_aggregate
 from gdspipe._frame import NOT_FITTED, ROW_KEY, Frame
 from gdspipe._pipeline import checks
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import OnColumns, Operator
-from gdspipe._pipeline.steps import Alias, Batch, Pending, Step
+from gdspipe._pipeline.steps import Alias, Pending, Step
 from gdspipe._stats.aggregates import GroupAggregates
 from gdspipe._stats.target import TargetMeans, fold_of
 

@@ -13,9 +13,10 @@ from gdspipe._compute.types import is_number
 from gdspipe._errors import UsageError
 from gdspipe._messages import listed
 from gdspipe._pipeline import checks
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import OnColumns
-from gdspipe._pipeline.steps import Batch, ColumnStep, Pending, Step
+from gdspipe._pipeline.steps import ColumnStep, Pending, Step
 from gdspipe._stats.counts import ValueCounts
 
 RESERVED_IDS = 2

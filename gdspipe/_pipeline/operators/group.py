@@ -7,15 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from gdspipe._compute import Array, Column, Compute
+from gdspipe._compute.exact_keys import sortable
 from gdspipe._compute.ranges import spread, take_values
 from gdspipe._expr import Bound
 from gdspipe._expr.aggregates import IN_ORDER, STATISTICS, Aggregate, bind_aggregate
-from gdspipe._frame import SUBSET, Frame
+from gdspipe._frame import ROW_KEY, SUBSET, Frame
 from gdspipe._pipeline import checks
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import Operator
 from gdspipe._pipeline.ordering import SortKey, argsort, bind_order, checked_order, key_numbers, sorted_rows, then_by
-from gdspipe._pipeline.steps import Batch, Step
+from gdspipe._pipeline.steps import Step
 from gdspipe._stats.aggregates import GroupAggregates
 
 FUNCTIONS = (*STATISTICS, *IN_ORDER)
@@ -40,7 +42,7 @@ def in_order(compute: Compute, aggregate: Aggregate, frame: Frame, rows: Array, 
 
 @dataclass(frozen=True)
 class Gather(Step):
-    """Groups come in the order of their first rows, and take the hidden columns of those."""
+    """Groups come in the order of their first rows."""
 
     by: tuple[str, ...]
     order: tuple[SortKey, ...]
@@ -77,7 +79,12 @@ class Gather(Step):
         for name, aggregate in self.aggregates.items():
             if name not in columns:
                 columns[name] = in_order(compute, aggregate, frame, rows, edges[:-1][groups], edges[1:][groups])
-        batch.reset(compute.take(batch.frame([*self.by, *batch.carried().schema.names]), firsts[groups]))
+        carried = {name: batch.columns[name] for name in batch.carried().schema.names}
+        batch.reset(compute.take(batch.frame([*self.by, *carried]), firsts[groups]))
+        if ROW_KEY in carried:  # The least is the same in any order of the files, and is a fitted row's if any is.
+            keys = sortable(compute, compute.values(carried[ROW_KEY], pa.uint64()))
+            least = then_by(compute, argsort(compute, keys), numbers)[edges[:-1][groups]]
+            batch.columns[ROW_KEY] = take_values(compute, carried[ROW_KEY], pa.uint64(), frame.num_rows, least)
         for field in self.writes[len(self.by) :]:
             batch.put(field, columns[field.name])
 

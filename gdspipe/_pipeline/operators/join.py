@@ -21,11 +21,12 @@ from gdspipe._frame import Frame
 from gdspipe._messages import expand
 from gdspipe._model import JsonObject
 from gdspipe._pipeline import checks, lossless
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.builder import Builder, JoinTable
 from gdspipe._pipeline.operators.base import Operator
 from gdspipe._pipeline.operators.by_key import key_columns
 from gdspipe._pipeline.spans import Span, checked_span, common_time_type, in_units
-from gdspipe._pipeline.steps import Batch, External, Step
+from gdspipe._pipeline.steps import External, Step
 from gdspipe._pipeline.timeline import Timeline
 from gdspipe._types import cast_column, decode_schema, encode_schema
 

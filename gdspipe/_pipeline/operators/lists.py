@@ -10,10 +10,11 @@ from gdspipe._errors import UsageError
 from gdspipe._expr import Bound, strings
 from gdspipe._frame import Frame
 from gdspipe._pipeline import checks
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import OnColumns
 from gdspipe._pipeline.operators.missing import Value, checked_value, constant_of
-from gdspipe._pipeline.steps import Batch, Step
+from gdspipe._pipeline.steps import Step
 
 
 @dataclass(frozen=True)

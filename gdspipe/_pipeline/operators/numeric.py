@@ -12,9 +12,10 @@ from gdspipe._compute.formula import Formula, Term
 from gdspipe._compute.types import is_float, is_number, storage, types
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._pipeline import checks
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import OnColumns
-from gdspipe._pipeline.steps import Batch, ColumnStep, Pending, Step
+from gdspipe._pipeline.steps import ColumnStep, Pending, Step
 from gdspipe._stats.moments import MeanAndStd
 from gdspipe._stats.ranks import MinAndMax
 

@@ -11,10 +11,11 @@ from gdspipe._compute.types import simplest
 from gdspipe._errors import UsageError
 from gdspipe._frame import ROW_KEY, SUBSET, Frame
 from gdspipe._pipeline import checks
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import Operator
 from gdspipe._pipeline.operators.missing import Value, checked_value, constant_of
-from gdspipe._pipeline.steps import Batch, Step
+from gdspipe._pipeline.steps import Step
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,13 @@ from gdspipe._expr.aggregates import IN_ORDER, Aggregate, bind_aggregate
 from gdspipe._expr.nodes import Numbers, both
 from gdspipe._frame import Frame
 from gdspipe._pipeline import checks
+from gdspipe._pipeline.batch import Batch
 from gdspipe._pipeline.builder import Builder
 from gdspipe._pipeline.operators.base import Operator
 from gdspipe._pipeline.operators.group import FUNCTIONS, in_order
 from gdspipe._pipeline.ordering import argsort, key_numbers
 from gdspipe._pipeline.spans import Span, checked_span, common_time_type, in_units
-from gdspipe._pipeline.steps import Batch, Step
+from gdspipe._pipeline.steps import Step
 from gdspipe._stats.sliding import over_ranges
 
 

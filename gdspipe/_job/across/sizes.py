@@ -1,0 +1,40 @@
+"""How many decoded bytes the parts of an exchange may have, on some workers."""
+
+from dataclasses import dataclass
+
+from gdspipe._runtime.worker import Setup
+from gdspipe._runtime.workers import Workers, least_memory
+
+_LEAST_SHARE_BYTES, _MOST_SHARE_BYTES = 8 << 20, 1 << 30
+_WORKING_COPIES = 12  # A window's arrays take several times as much as the narrow rows that it reads.
+_LEAST_LANES = 8  # Up to so many, the number of lanes does not change the parts.
+_MOST_RESIDENT_ON_HOST = 256 << 20
+_LEAST_BUCKETS, _MOST_BUCKETS = 1 << 10, 1 << 13
+
+
+@dataclass(frozen=True)
+class Sizes:
+    share: int  # the most that one is cut to
+    key: int  # the most that one key may have
+    resident: int  # of all the chunks in a worker's memory
+
+    @classmethod
+    def of(cls, workers: Workers, setup: Setup) -> "Sizes":
+        task, total = min(info.task_memory for info in workers.infos.values()), least_memory(workers)
+        share = min(max(task // _WORKING_COPIES, 1), _MOST_SHARE_BYTES)
+        if setup.engine == "gpu":  # A task that runs out of memory is tried again with the GPU to itself.
+            return cls(share, min(total // 16, 8 * _MOST_SHARE_BYTES), total // 2)
+        return cls(share, task // 2, min(total // 16, _MOST_RESIDENT_ON_HOST))
+
+    @property
+    def part(self) -> int:
+        """The most that `--rows-per-file` puts in one."""
+        return min(self.key, 2 * _MOST_SHARE_BYTES)
+
+    def even_share(self, total: int, lanes: int) -> int:
+        """One that gives every lane two, unless those would be too small to be worth their tasks."""
+        return min(max(total // (2 * max(lanes, _LEAST_LANES)) + 1, _LEAST_SHARE_BYTES), self.share)
+
+    def buckets(self, stored: int) -> int:
+        """Many to a share, even if so many stored bytes decode to ten times as many."""
+        return min(max(40 * stored // self.share, _LEAST_BUCKETS), _MOST_BUCKETS)
