@@ -67,12 +67,11 @@ def _play(
             results.setdefault(job, []).append((len(column), pc.mean(column).as_py()))
 
         for job in (job for job in args.jobs if job in jobs and args.seconds):
-            times = [timed(job)]
+            times = [timed(job), timed(job)]
             while len(times) < 4 and sum(times) < args.seconds:
                 times.append(timed(job))
-            warm = times[1:] or times
             print(
-                f"{job:14} {name:16} {statistics.median(warm):6.2f} s ({', '.join(f'{t:.2f}' for t in times)})",
+                f"{job:14} {name:16} {statistics.median(times[1:]):6.2f} s ({', '.join(f'{t:.2f}' for t in times)})",
                 flush=True,
             )
             note_result(job)

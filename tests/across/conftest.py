@@ -5,10 +5,11 @@ import pytest
 
 from gdspipe import Pipeline
 from gdspipe._job.across.sizes import Sizes
+from tests.compute.lane import compute  # noqa: F401
 from tests.support import read_output, write_files
 
-TIGHT = Sizes(share=6_000, key=1 << 20, resident=30_000)
-"""Some chunks stay in memory and some go to files, and a frequent key's bucket is larger than a share."""
+TIGHT = Sizes(segment=6_000, key=1 << 20, resident=30_000, file=20_000)
+"""Some chunks stay in memory and some go to files, and a frequent key's bucket is larger than a segment."""
 
 
 @pytest.fixture

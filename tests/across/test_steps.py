@@ -4,6 +4,7 @@ import decimal
 import itertools
 import uuid
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,10 @@ import pyarrow.compute
 import pytest
 
 from gdspipe import GdspipeError, Pipeline, UsageError, ops
+from gdspipe._job.across import shares
+from gdspipe._job.across.chunks import ChunkWriter, Depot
 from gdspipe._job.across.sizes import Sizes
+from gdspipe._proof.usage import Usage
 from tests.compute.lane import same
 from tests.pipeline.local import encoded, ranked
 from tests.pipeline.made_up import KINDS, column, sql
@@ -211,7 +215,7 @@ def test_a_global_shuffle_mixes_all_the_rows_in_an_order_that_only_its_seed_deci
         abs(np.corrcoef(train, range(len(train)))[0, 1]) < 0.08 and abs(np.corrcoef(train[1:], train[:-1])[0, 1]) < 0.08
     )
     assert job(data, ops.Filter("id != 3"), split=SPLIT, shuffle=shuffle | {"seed": 8}) != result
-    set_sizes(Sizes(share=20_000, key=1, resident=0))
+    set_sizes(Sizes(segment=20_000, key=1, resident=0))
     assert job(data, ops.Filter("id != 3"), split=SPLIT, shuffle=shuffle, shard_size="1GB") == result
 
 
@@ -239,7 +243,7 @@ def test_folds_and_samples_go_with_the_rows_through_an_exchange(job, memory):
 
 
 def test_one_huge_key_is_deduplicated_and_is_otherwise_a_named_error(job, set_sizes):
-    set_sizes(Sizes(share=3000, key=10_000, resident=0))
+    set_sizes(Sizes(segment=3000, key=10_000, resident=0))
     data = {"k": ["rare", *["bot"] * 4000], "id": range(4001)}
     assert job(data, ops.Dedup("k", "id DESC")).to_pydict() == {"k": ["rare", "bot"], "id": [0, 4000]}
     with pytest.raises(GdspipeError, match=r"the key k = 'bot' take more than 10\.0 kB"):
@@ -271,3 +275,15 @@ def test_a_mistake_is_found_before_anything_is_written(job, step, message):
     with pytest.raises(UsageError, match=message):
         job({"id": [1], "text": ["a"], "tags": [[1]]}, step)
     assert not job.out.exists()
+
+
+def test_small_chunks_are_merged_by_bucket_and_keep_their_order(compute, tmp_path):
+    depot = Depot(0, tmp_path, tmp_path, None, 0, file_bytes=100)
+    writer = ChunkWriter(depot, SimpleNamespace(compute=compute, usage=Usage()))
+    for first in range(0, 25, 5):
+        writer.add(compute.from_host(pa.table({"n": range(first, first + 5)})), np.array([2, 0, 3]), ())
+    chunks = writer.finish()
+    assert [chunk.counts.tolist() for chunk in chunks] == [[6, 0, 9], [4, 0, 6]]
+    (share,) = shares.by_rank(chunks, 1, 70, 1000)
+    found = [compute.to_host(depot.get(compute, segment.slices))["n"].to_pylist() for segment in share.segments()]
+    assert found == [[n for n in range(25) if n % 5 < 2], [n for n in range(25) if n % 5 >= 2]]

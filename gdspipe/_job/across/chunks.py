@@ -12,13 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from gdspipe._compute import Compute
+from gdspipe._compute.cpu import CpuCompute
 from gdspipe._engines.lane import Lane
 from gdspipe._errors import GdspipeError
 from gdspipe._frame import Frame
 from gdspipe._runtime.run_memory import run_memory
 from gdspipe._store import store
-
-_MOST_MAPPED = 500  # files, by one task. Linux allows a process about 65,000 mappings.
 
 
 class ChunkLost(Exception):
@@ -84,26 +83,26 @@ class Depot:
     shown_folder: Path  # in messages
     memory: tuple[str, str] | None  # the token of the worker's `RunMemory`, and that of this attempt at the job
     budget: int  # bytes in memory, of this exchange and the one before it
+    file_bytes: int  # Smaller chunks are merged up to this on the host, since every share opens every file.
 
     def _resident(self) -> _Resident:
         assert self.memory
         return run_memory(self.memory[0]).get("chunks", self.memory[1], _Resident)
 
-    def put(self, lane: Lane, frame: Frame, counts: np.ndarray, labels: Sequence[Hashable]) -> Chunk:
-        compute, name = lane.compute, uuid.uuid4().hex
-        size = compute.nbytes(frame)
-        compute.wait()  # Another lane will read it.
-        if not (is_resident := bool(self.memory and self._resident().put(self.number, name, frame, size, self.budget))):
-            try:
-                store.write_table(self.folder / name, compute.to_host(frame))
-            except OSError as error:
-                raise GdspipeError(
-                    f"Cannot write the rows that are being exchanged to {self.shown_folder}: {store.cause_of(error)}.\n"
-                    "They need room for up to twice the decoded data. Mend that and repeat: nothing has been lost."
-                ) from None
-            lane.usage.spilled_bytes += size
-        lane.usage.exchanged_bytes += size
-        return Chunk(name, is_resident, size, counts, labels)
+    def hold(self, frame: Frame, size: int) -> str | None:
+        """Its name, if the frame can stay in memory."""
+        name = uuid.uuid4().hex
+        return name if self.memory and self._resident().put(self.number, name, frame, size, self.budget) else None
+
+    def write(self, table: pa.Table) -> str:
+        try:
+            store.write_table(self.folder / (name := uuid.uuid4().hex), table)
+        except OSError as error:
+            raise GdspipeError(
+                f"Cannot write the rows that are being exchanged to {self.shown_folder}: {store.cause_of(error)}.\n"
+                "They need room for up to twice the decoded data. Mend that and repeat: nothing has been lost."
+            ) from None
+        return name
 
     def get(self, compute: Compute, slices: Sequence[Slice]) -> Frame:
         ranges = []
@@ -112,16 +111,52 @@ class Depot:
                 resident = self._resident()
                 ranges += [(resident.get(self.number, each.name), each.start, each.stop) for each in run]
             else:
-                table = pa.concat_tables(self._read(each, copy=len(slices) > _MOST_MAPPED) for each in run)
+                table = pa.concat_tables(self._read(each) for each in run)
                 ranges.append((compute.from_host(table), 0, len(table)))
         frame = compute.concat_ranges(ranges)
         compute.wait()  # A chunk is freed on the stream that made it.
         return frame
 
-    def _read(self, rows: Slice, *, copy: bool) -> pa.Table:
+    def _read(self, rows: Slice) -> pa.Table:
+        """The rows are copied, since a mapping also holds the pages around them in memory."""
         try:
             table = store.read_table(self.folder / rows.name).slice(rows.start, rows.rows)
         except (OSError, pa.ArrowInvalid) as error:
             problem = f"Cannot read the rows that are being exchanged in {self.shown_folder}: {error}"
             raise GdspipeError(f"{problem}.\nRepeat the command: nothing has been lost.") from None
-        return pa.Table.from_batches([pa.concat_batches(table.to_batches())]) if copy else table
+        return pa.Table.from_batches([pa.concat_batches(table.to_batches())])
+
+
+class ChunkWriter:
+    """Makes the chunks of one attempt, in the order of its rows."""
+
+    def __init__(self, depot: Depot, lane: Lane) -> None:
+        self._depot, self._lane, self._chunks = depot, lane, list[Chunk]()
+        self._waiting: list[tuple[pa.Table, np.ndarray]] = []  # on the host, each with the sizes of its buckets
+
+    def add(self, frame: Frame, counts: np.ndarray, labels: Sequence[Hashable]) -> None:
+        compute, usage = self._lane.compute, self._lane.usage
+        usage.exchanged_bytes += (size := compute.nbytes(frame))
+        compute.wait()  # Another lane may read it.
+        if name := self._depot.hold(frame, size):
+            self._flush()
+            self._chunks.append(Chunk(name, True, size, counts, labels))
+            return
+        usage.spilled_bytes += size
+        self._waiting.append((compute.to_host(frame), counts))
+        if labels or sum(table.nbytes for table, _ in self._waiting) >= self._depot.file_bytes:
+            self._flush(labels)
+
+    def finish(self) -> list[Chunk]:
+        self._flush()
+        return self._chunks
+
+    def _flush(self, labels: Sequence[Hashable] = ()) -> None:
+        if not self._waiting:
+            return
+        (tables, counts), self._waiting = zip(*self._waiting, strict=True), []
+        table = pa.concat_tables(tables)
+        if len(tables) > 1:
+            buckets = np.concatenate([np.repeat(np.arange(len(each), dtype=np.int16), each) for each in counts])
+            table = CpuCompute().take(Frame.from_arrow(table), np.argsort(buckets, kind="stable")).to_arrow()
+        self._chunks.append(Chunk(self._depot.write(table), False, table.nbytes, np.sum(counts, 0, np.int32), labels))

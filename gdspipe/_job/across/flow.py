@@ -138,7 +138,7 @@ class Flow:
         there = routes.ByKey(self._buckets(), step.across or ())
         if isinstance(scattered := self._scatter(before, there), Findings):
             return scattered
-        self._rank(scattered, there, lambda depot: pickup.WholeKeys(depot, 2 * sizes.share, step, sizes.key))
+        self._rank(scattered, there, lambda depot: pickup.WholeKeys(depot, 2 * sizes.segment, step, sizes.key))
         counts, firsts = (
             [each.rows for each in scattered],
             np.zeros(1 + max((s.id for s in scattered), default=0), np.int64),
@@ -150,14 +150,14 @@ class Flow:
         """The rows are first set down and counted. Their numbers then decide the order, and no shard does."""
         if isinstance(scattered := self._scatter(before, routes.ByLabel()), Findings):
             return scattered
-        size = self._share_size(scattered)
+        size = self._segment_size(scattered)
         self._label(scattered, pickup.Numbered, lambda label, slices: shares.counts_by_bytes(slices, size))
         return self._sort(None, routes.ByChance(self._buckets(), seed))
 
     def _pack(self, before: Leg, step: Repack) -> Findings | None:
         if isinstance(scattered := self._scatter(before, routes.AsItems(step)), Findings):
             return scattered
-        size, made = self._share_size(scattered), Counter[int]()
+        size, made = self._segment_size(scattered), Counter[int]()
 
         def counts(label: shares.Label, slices: Sequence[Slice]) -> list[int]:
             made[label[0]], self.items_dropped[before.subsets[label[0]]] = divmod(
@@ -177,7 +177,7 @@ class Flow:
             return scattered
         if len({label for chunk in _chunks(scattered) for label in chunk.labels}) > _MOST_PARTITIONS:
             raise GdspipeError(f"--partition-by would make over {_MOST_PARTITIONS:,} folders.\nChoose coarser columns.")
-        size = self._sizes.part if most_rows else self._sizes.share
+        size = self._sizes.part if most_rows else self._sizes.segment
 
         def counts(label: shares.Label, slices: Sequence[Slice]) -> list[int]:
             rows = shares.count_rows(slices)
@@ -190,7 +190,7 @@ class Flow:
     def _sort(self, leg: Leg | None, route: routes.ByRank) -> Findings | None:
         if isinstance(scattered := self._scatter(leg, route), Findings):
             return scattered
-        self._rank(scattered, route, lambda depot: pickup.InRankOrder(depot, 2 * self._sizes.share))
+        self._rank(scattered, route, lambda depot: pickup.InRankOrder(depot, 2 * self._sizes.segment))
         return None
 
     def _buckets(self) -> int:
@@ -198,16 +198,21 @@ class Flow:
 
     def _share_size(self, scattered: Iterable[Scattered]) -> int:
         if self._source.shard_size:
-            return min(self._source.shard_size, self._sizes.share)
+            return self._source.shard_size
         lanes = sum(member.lanes for member in self._workers.members.values())
         return self._sizes.even_share(sum(chunk.nbytes for chunk in _chunks(scattered)), lanes)
+
+    def _segment_size(self, scattered: Iterable[Scattered]) -> int:
+        return min(self._share_size(scattered), self._sizes.segment)
 
     def _scatter(self, leg: Leg | None, route: routes.Route) -> list[Scattered] | Findings:
         """The receipts, in the order of their rows. The exchange that they came from is then deleted."""
         (home, shown), earlier, workers = self._scratch(), self._depot, self._workers
         token = workers.open_memory() if self._may_hold and len(workers.members) == 1 else None
         number, memory = earlier.number + 1 if earlier else 0, (token, self._token) if token else None
-        self._depot = Depot(number, home / f"exchange-{self._token}-{number}", shown, memory, self._sizes.resident)
+        self._depot = Depot(
+            number, home / f"exchange-{self._token}-{number}", shown, memory, self._sizes.resident, self._sizes.file
+        )
         with store.writing(shown):
             store.make_folder(self._depot.folder)
         sink, past = ScatterSink(leg, route, self._depot, self._setup.staging), list[Scattered]()
@@ -226,7 +231,12 @@ class Flow:
         return past + scattered
 
     def _rank(self, scattered: list[Scattered], route: routes.ByRank, kind: Callable[[Depot], pickup.Pickup]) -> None:
-        self._stand_at(shares.by_rank(list(_chunks(scattered)), route.width, self._share_size(scattered)), kind)
+        self._stand_at(
+            shares.by_rank(
+                list(_chunks(scattered)), route.width, self._segment_size(scattered), self._share_size(scattered)
+            ),
+            kind,
+        )
 
     def _label(
         self,

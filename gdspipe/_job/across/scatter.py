@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gdspipe._engines.lane import Lane
 from gdspipe._frame import Frame
-from gdspipe._job.across.chunks import Chunk, Depot
+from gdspipe._job.across.chunks import Chunk, ChunkWriter, Depot
 from gdspipe._job.across.routes import ROW_BITS, Route
 from gdspipe._job.tasks import Rows
 from gdspipe._journal import Commit
@@ -40,7 +40,7 @@ class ScatterSink:
             Misses(),
             PartWriter(lane, shard, self.staging, ""),
         )
-        chunks, waiting = list[Chunk](), list[Frame]()
+        chunks, waiting = ChunkWriter(self.depot, lane), list[Frame]()
         rows = size = added = 0
 
         def scatter() -> None:
@@ -51,7 +51,8 @@ class ScatterSink:
             frame, counts, labels = self.route.arrange(compute, frame, first)
             lane.usage.seconds["transform"] += time.perf_counter() - started
             started = time.perf_counter()
-            chunks.extend([self.depot.put(lane, frame, counts, labels)] if frame.num_rows else [])
+            if frame.num_rows:
+                chunks.add(frame, counts, labels)
             lane.usage.seconds["write"] += time.perf_counter() - started
 
         reader.set_aside = rejects.set_aside
@@ -71,6 +72,7 @@ class ScatterSink:
                     scatter()
             if waiting:
                 scatter()
+            made = chunks.finish()
         read, rejected = [counts.read for counts in reader.counts], [counts.rejected for counts in reader.counts]
         commit = Commit(shard.id, rejects.outputs, read, rejected, None, {}, misses.unseen, added, misses.unmatched)
-        return Scattered(id, chunks, rows, commit, reader.left_out)
+        return Scattered(id, made, rows, commit, reader.left_out)

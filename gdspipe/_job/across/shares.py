@@ -4,7 +4,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,24 +38,27 @@ def _slice(chunk: Chunk, start: int, stop: int, rows: int) -> Slice:
     return Slice(chunk.name, chunk.is_resident, start, stop, chunk.nbytes / rows)
 
 
-def by_rank(chunks: Sequence[Chunk], width: int, size: int) -> list[Share]:
-    """Each share has a range of buckets, and about `size` bytes unless one bucket has more."""
+def by_rank(chunks: Sequence[Chunk], width: int, size: int, share_size: int) -> list[Share]:
+    """Each segment has a range of buckets, and about `size` bytes unless one bucket has more."""
     if not chunks:
         return []
     sizes = sum(chunk.counts * (chunk.nbytes / int(chunk.counts.sum())) for chunk in chunks)
     totals = np.concatenate([[0], np.cumsum(sizes)])
     wanted = np.linspace(0, totals[-1], int(np.ceil(totals[-1] / size)) + 1)[1:-1]
-    oversized = np.flatnonzero(np.diff(totals) > size)  # Each of these gets a share of its own.
+    oversized = np.flatnonzero(np.diff(totals) > size)  # Each of these gets a segment of its own.
     cuts = np.unique([0, *np.searchsorted(totals, wanted), *oversized, *oversized + 1, len(totals) - 1])
     edges = np.array([np.concatenate([[0], np.cumsum(chunk.counts)])[cuts] for chunk in chunks], np.int32)
 
-    def segments(place: int) -> list[Segment]:
+    def segment(place: int) -> Segment:
         ends = zip(chunks, edges[:, [place, place + 1, -1]].tolist(), strict=True)
         slices = [_slice(chunk, start, stop, rows) for chunk, (start, stop, rows) in ends if start < stop]
-        return [Segment(slices, ranks=(int(cuts[place]) * width, int(cuts[place + 1]) * width))]
+        return Segment(slices, ranks=(int(cuts[place]) * width, int(cuts[place + 1]) * width))
 
-    places = np.flatnonzero(np.diff(edges).any(0)).tolist()
-    return [Share(int(totals[cuts[place + 1]] - totals[cuts[place]]), partial(segments, place)) for place in places]
+    def share(places: list[int]) -> Share:
+        return Share(int(totals[cuts[places[-1] + 1]] - totals[cuts[places[0]]]), lambda: list(map(segment, places)))
+
+    filled, count = np.flatnonzero(np.diff(edges).any(0)).tolist(), max(1, share_size // size)
+    return [share(filled[start : start + count]) for start in range(0, len(filled), count)]
 
 
 def by_label(chunks: Iterable[Chunk]) -> dict[Label, list[Slice]]:
