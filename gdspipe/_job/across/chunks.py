@@ -159,4 +159,6 @@ class ChunkWriter:
         if len(tables) > 1:
             buckets = np.concatenate([np.repeat(np.arange(len(each), dtype=np.int16), each) for each in counts])
             table = CpuCompute().take(Frame.from_arrow(table), np.argsort(buckets, kind="stable")).to_arrow()
-        self._chunks.append(Chunk(self._depot.write(table), False, table.nbytes, np.sum(counts, 0, np.int32), labels))
+        self._chunks.append(
+            Chunk(self._depot.write(table), False, table.nbytes, np.add.reduce(counts, dtype=np.int32), labels)
+        )
