@@ -1,6 +1,7 @@
 """Pair the files listed now with those in the journal, by their names and by what they hold."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from gdspipe._plan.options import Options
 from gdspipe._text.packing import unpacked_name
 
 _DISTINCTIVE_BYTES = 1024  # A shorter file may start like another by chance, and reuse its inode too.
+_OUR_PART = re.compile(r"part-\d{7}(-\d{5,})+\.parquet")
 Key = Callable[[SourceFile], Hashable]
 
 
@@ -227,9 +229,10 @@ class _Pairing:
     def _ask_if_unsure(self, reused: Mapping[int, int], grown: list[tuple[int, int]]) -> None:
         """New files beside missing ones may be more data, or the same data again."""
         known, new, missing = self._known, self._unpaired(), set(self._free(self._stored))
+        lately = {id for id in missing if not known[id].gone}
+        self._ask_if_rewritten(lately, [*new.values(), *map(self._listed.__getitem__, reused)])
         if not (new and missing):
             return
-        lately = {id for id in missing if not known[id].gone}
         stems = {_stem(known[id]): id for id in missing}
         pairs = [(place, id, "starts with the same rows as") for place, id in grown]
         pairs += [(place, id, "holds other rows than the deleted") for place, id in reused.items()]
@@ -247,6 +250,21 @@ class _Pairing:
                 f"Every file that was read from {replaced[0]} is gone, and others are in their place, so these may be "
                 "the same rows again.\nSay --overwrite to read only what is there now, or --new-source more to add it."
             )
+
+    def _ask_if_rewritten(self, vanished: Iterable[int], fresh: Iterable[SourceFile]) -> None:
+        """When gdspipe rewrites an output, the rows of the parts that it deletes go to new or changed ones."""
+        if not (parts := [self._known[id] for id in sorted(vanished) if _is_our_part(self._known[id])]):
+            return
+        rewritten = {_root(file) for file in fresh if _is_our_part(file)}
+        if part := next((part for part in parts if _root(part) in rewritten), None):
+            raise UsageError(
+                f"{part.path} is gone, and other parts of that output are new or changed, so they may hold its rows "
+                "again.\nSay --overwrite to read only what is there now, or --new-source more to keep its rows too."
+            )
+
+
+def _is_our_part(file: SourceFile) -> bool:
+    return bool(_OUR_PART.fullmatch(os.path.basename(file.path)))
 
 
 def _folders(file: SourceFile) -> list[str]:

@@ -272,3 +272,22 @@ def test_statistics_are_frozen_by_the_first_success_and_not_before(data, tmp_pat
     data.put("d.csv", [40])
     data.run(**options)
     assert data.numbers() == pytest.approx([-1, 0, 1, 3])
+
+
+@pytest.mark.parametrize("layouts", [({"rows_per_file": 10}, {"rows_per_file": 20}), ({"shard_size": 128}, {})])
+def test_a_source_that_gdspipe_rewrote_into_fewer_parts_does_not_double_rows(data, cpu_client, tmp_path, layouts):
+    def copy(**options):
+        gdspipe.ingest(data.out, tmp_path / "copy", client=cpu_client, engine="cpu", **options)
+        return sorted(read_output(tmp_path / "copy").column(0).to_pylist())
+
+    data.put("a.csv", range(60))
+    data.run(**layouts[0])
+    rows = copy()
+    data.run(overwrite=True, **layouts[1])
+    with pytest.raises(UsageError, match="may hold its rows again"):
+        copy()
+    assert copy(overwrite=True) == rows
+    assert len(rows) == 60
+    data.put("b.csv", range(60, 70))
+    data.run(**layouts[1])
+    assert len(copy()) == 70
