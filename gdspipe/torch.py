@@ -4,11 +4,12 @@ import dataclasses
 import importlib.util
 import numbers
 import os
+import time
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gdspipe._model import JsonObject
 
@@ -18,16 +19,17 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("gdspipe.torch needs PyTorch: pip install 'gdspipe[torch]'", name="torch") from error
 
 from gdspipe._errors import UsageError
-from gdspipe._loader.batches import Batch, Epoch
+from gdspipe._loader.batches import Batch, Pass
 from gdspipe._loader.dataset import open_dataset
 from gdspipe._loader.decoder import CpuDecoder, Decoder
 from gdspipe._loader.fields import Selection
+from gdspipe._loader.gauge import Gauge
 from gdspipe._loader.schedule import Schedule, Settings
 from gdspipe._messages import parse_size
 
 __all__ = ["Loader"]
 
-_STATE_VERSION = 1
+_STATE_VERSION = 2  # Version 1 has no "earlier".
 
 
 class Loader:
@@ -71,7 +73,7 @@ class Loader:
         device: str | int | torch.device | None = None,
         buffer_size: str | int = "1GiB",
     ) -> None:
-        rank, world_size = _place_in_world(rank, world_size)
+        self._rank, world_size = _place_in_world(rank, world_size)
         self._settings = Settings(
             batch_size=_whole(batch_size, "batch_size", least=1),
             shuffle=_switch(shuffle, "shuffle"),
@@ -81,12 +83,12 @@ class Loader:
             buffer_size=parse_size(buffer_size, "buffer_size"),
         )
         dataset = open_dataset(Path(path), columns)
-        self._fields, self._digest = dataset.fields, dataset.digest()
-        self._schedule = Schedule(dataset.row_groups, self._settings, rank)
+        self._fields, self._groups, self._digest = dataset.fields, dataset.row_groups, dataset.digest()
+        self._whole_epoch = Schedule(self._groups, self._settings)
         self._decoder = _decoder(device)
-        self._epoch = 0
-        self._yielded = 0
-        self._resuming = False
+        self._gauge: Gauge | None = None
+        self._earlier: list[_Stint] = []  # of this epoch, on other ranks
+        self._begin(0)
         if self.device.type == "cuda" and (slow := next((g for g in dataset.row_groups if g.host_only), None)):
             way_out = "`gdspipe ingest` writes parts that the GPU decodes."
             warnings.warn(f"{slow.part.path} is decoded on the host: {slow.host_only}. {way_out}", stacklevel=2)
@@ -101,12 +103,12 @@ class Loader:
 
     def __len__(self) -> int:
         """Batches in a whole epoch, the same on every rank."""
-        return self._schedule.batches
+        return self._whole_epoch.batches
 
     def __iter__(self) -> Iterator[Batch]:
         if not self._resuming:
-            self._epoch += 0 < len(self) == self._yielded  # the last pass was whole
-            self._yielded = 0
+            was_whole = len(self) > 0 and self._yielded == self._schedule.batches
+            self._begin(self._epoch + was_whole)
         return self._iterate()
 
     def set_epoch(self, epoch: int) -> None:
@@ -116,38 +118,89 @@ class Loader:
         """
         epoch = _whole(epoch, "epoch")
         if not (self._resuming and epoch == self._epoch):
-            self._epoch, self._yielded, self._resuming = epoch, 0, False
+            self._begin(epoch)
 
     def state_dict(self) -> JsonObject:
         """The place after the last batch yielded, as plain values. Ranks in step have equal states."""
-        return {"version": _STATE_VERSION, "epoch": self._epoch, "batches": self._yielded, **self._identity()}
+        place = {
+            "epoch": self._epoch,
+            "batches": self._yielded,
+            "earlier": [stint._asdict() for stint in self._earlier],
+        }
+        return {"version": _STATE_VERSION, **place, **self._identity()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next pass yield exactly the batches that were left when `state` was taken."""
-        if not isinstance(state, Mapping) or state.get("version") != _STATE_VERSION:
+        """Make the next pass yield exactly the batches that were left when `state` was taken.
+
+        With another `world_size`, and then any `batch_size`, the ranks share the rows that were left, each once.
+        """
+        if not isinstance(state, Mapping) or state.get("version") not in range(1, _STATE_VERSION + 1):
             raise UsageError("This is not a state from Loader.state_dict(), or it is from a newer gdspipe.")
+        stints = [_stint(each) for each in (*state.get("earlier", ()), state)]
+        is_resized = stints[-1].world_size != self._settings.world_size
         for name, value in self._identity().items():
-            if state.get(name) != value:
+            if state.get(name) != value and not (is_resized and name in _Stint._fields):
                 what = "other files or columns" if name == "data" else f"{name}={state.get(name)}, not {value}"
                 raise UsageError(
                     f"The state is of a loader with {what}, so resuming would lose or repeat rows. "
                     "Make the loader as it was, or start a whole epoch with set_epoch()."
                 )
-        epoch, batches = _whole(state.get("epoch"), "The state's epoch"), _whole(state.get("batches"), "Its batches")
-        if batches > len(self):
-            raise UsageError(f"The state is at batch {batches}, but an epoch has {len(self)}.")
-        self._epoch, self._yielded, self._resuming = epoch, batches, True
+        if is_resized:
+            stints.append(_Stint(self._settings.world_size, self._settings.batch_size, 0))
+        epoch = _whole(state.get("epoch"), "The state's epoch")
+        self._schedule = self._replay(epoch, stints)
+        self._epoch, self._earlier, self._yielded, self._resuming = epoch, stints[:-1], stints[-1].batches, True
+
+    def report(self) -> JsonObject:
+        """What this rank read in its current or last pass, by which I/O path, and how long the training waited."""
+        if not self._gauge:
+            raise UsageError("The loader has read nothing yet. Call report() during or after a pass.")
+        return {"rank": self._rank, **self._gauge.summary()}
+
+    def _begin(self, epoch: int) -> None:
+        self._epoch, self._schedule, self._yielded, self._resuming = epoch, self._whole_epoch, 0, False
+        self._earlier = []
 
     def _identity(self) -> JsonObject:
         return {**dataclasses.asdict(self._settings), "data": self._digest}
 
+    def _replay(self, epoch: int, stints: list["_Stint"]) -> Schedule:
+        """The schedule of the last stint, which shares out what the others left."""
+        schedule, taken = None, 0
+        for stint in stints:
+            settings = dataclasses.replace(self._settings, world_size=stint.world_size, batch_size=stint.batch_size)
+            schedule = schedule.handed_over(epoch, taken, settings) if schedule else Schedule(self._groups, settings)
+            taken = stint.batches
+            if taken > schedule.batches:
+                raise UsageError(f"The state is at batch {taken}, but its epoch has {schedule.batches}.")
+        assert schedule
+        return schedule
+
     def _iterate(self) -> Iterator[Batch]:
-        self._resuming = False
-        epoch = Epoch(self._fields, self._decoder, self._schedule, self._epoch, self._yielded)
-        with closing(epoch.batches()) as batches:
-            for yielded, batch in enumerate(batches, self._yielded + 1):
-                self._yielded = yielded
+        self._resuming, first = False, self._yielded
+        gauge = self._gauge = Gauge(self._decoder)
+        asked = time.monotonic()
+        batches = Pass(self._fields, self._decoder, gauge).batches(self._schedule, self._epoch, self._rank, first)
+        with closing(gauge), closing(batches):
+            for batch in batches:
+                gauge.batches += 1
+                gauge.wait_seconds += time.monotonic() - asked
+                self._yielded = first + gauge.batches
                 yield batch
+                asked = time.monotonic()
+
+
+class _Stint(NamedTuple):
+    """The part of an epoch that ran on one number of ranks."""
+
+    world_size: int
+    batch_size: int
+    batches: int
+
+
+def _stint(state: Mapping[str, Any]) -> _Stint:
+    least = {"world_size": 1, "batch_size": 1, "batches": 0}
+    return _Stint(**{name: _whole(state.get(name), f"The state's {name}", least[name]) for name in least})
 
 
 def _whole(value: Any, name: str, least: int = 0) -> int:

@@ -3,8 +3,9 @@
 import bisect
 import functools
 import itertools
+import time
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -14,7 +15,9 @@ import torch
 from gdspipe._errors import DataError, GdspipeError
 from gdspipe._loader.decoder import Decoded, Decoder
 from gdspipe._loader.fields import Field
+from gdspipe._loader.gauge import Gauge
 from gdspipe._loader.schedule import Piece, Schedule, Window, permutation
+from gdspipe._proof.usage import Usage
 
 Batch = dict[str, torch.Tensor | tuple[torch.Tensor, torch.Tensor]]
 
@@ -37,45 +40,38 @@ class _Loaded:
         return _Loaded(self.values[self.places[start] : self.places[stop]], self.lengths[start:stop])
 
 
-class Epoch:
+class Pass:
     """One rank's batches of one epoch, from batch `first` on. Windows before that batch are never read."""
 
-    def __init__(self, fields: Sequence[Field], decoder: Decoder, schedule: Schedule, epoch: int, first: int) -> None:
-        self._fields, self._decoder, self._schedule = fields, decoder, schedule
-        self._numbers = range(first, schedule.batches + 1)
-        self._start, self._stop = schedule.boundary(first), schedule.boundary(schedule.batches)
-        every = schedule.windows(epoch)
-        self._windows = [window for window in every if max(window.start, self._start) < min(window.stop, self._stop)]
+    def __init__(self, fields: Sequence[Field], decoder: Decoder, gauge: Gauge) -> None:
+        self._fields, self._decoder, self._gauge = fields, decoder, gauge
 
-    def batches(self) -> Generator[Batch, None, None]:
+    def batches(self, schedule: Schedule, epoch: int, rank: int, first: int) -> Generator[Batch, None, None]:
+        windows = schedule.windows(epoch, rank, first)
+        boundary, numbers = functools.partial(schedule.boundary, rank), range(first, schedule.batches + 1)
         lanes = ThreadPoolExecutor(self._decoder.lanes, "gdspipe-decode")
         loading = ThreadPoolExecutor(_WINDOWS_AHEAD, "gdspipe-load")
         try:
-            yield from self._cut(loading.submit(self._load, window, lanes) for window in self._windows)
+            loads = (loading.submit(self._load, *each, lanes) for each in _with_cuts(windows, boundary, numbers))
+            yield from self._cut(loads, (boundary(number + 1) - boundary(number) for number in numbers[:-1]))
         finally:
             for pool in (loading, lanes):
                 pool.shutdown(wait=False, cancel_futures=True)
 
-    def _cut(self, loads: Iterator[Future[list[_Loaded]]]) -> Iterator[Batch]:
+    def _cut(self, loads: Iterator[Future[tuple[list[_Loaded], list[int]]]], sizes: Iterator[int]) -> Iterator[Batch]:
         ahead = deque(itertools.islice(loads, _WINDOWS_AHEAD))
-        ends = map(self._schedule.boundary, self._numbers[1:])
-        end = next(ends, None)
+        size, held = next(sizes, 0), 0
         stretches: list[list[_Loaded]] = []  # A batch may span windows.
-        for window in self._windows:
-            loaded = ahead.popleft().result()
+        while ahead:
+            loaded, cuts = ahead.popleft().result()
             ahead.extend(itertools.islice(loads, 1))
-            for start, stop in itertools.pairwise(self._cuts(window)):
+            for start, stop in itertools.pairwise(cuts):
                 stretches.append([field.rows(start, stop) for field in loaded])
-                if window.start + stop == end:
-                    batch, stretches, end = self._batch(stretches), [], next(ends, None)
+                held += stop - start
+                if held == size:
+                    self._gauge.rows += size
+                    batch, stretches, size, held = self._batch(stretches), [], next(sizes, 0), 0
                     yield batch
-
-    def _cuts(self, window: Window) -> list[int]:
-        """The window's rows at which a batch, or a stretch of one, begins or ends."""
-        start, stop = max(window.start, self._start), min(window.stop, self._stop)
-        boundary, numbers = self._schedule.boundary, self._numbers
-        first, last = bisect.bisect_right(numbers, start, key=boundary), bisect.bisect_left(numbers, stop, key=boundary)
-        return [row - window.start for row in (start, *map(boundary, numbers[first:last]), stop)]
 
     def _batch(self, stretches: list[list[_Loaded]]) -> Batch:
         """Copies, so that a batch that is kept or changed in place neither holds nor touches its window."""
@@ -89,30 +85,47 @@ class Epoch:
             )
         return batch
 
-    def _load(self, window: Window, lanes: ThreadPoolExecutor) -> list[_Loaded]:
+    def _load(self, window: Window, cuts: list[int], lanes: ThreadPoolExecutor) -> tuple[list[_Loaded], list[int]]:
         # `decoded` outlives the background work: PyTorch cannot defer the freeing of memory that cuDF lent it.
         decoded = list(lanes.map(self._decode, window.pieces))
         with self._decoder.background():
-            rows, device = window.stop - window.start, self._decoder.device
+            rows, device = sum(piece.stop - piece.start for piece in window.pieces), self._decoder.device
             order = None if window.seed is None else permutation(rows, window.seed, device)
             loaded = []
             for field, parts in zip(self._fields, zip(*decoded, strict=True), strict=True):
                 for piece, part in zip(window.pieces, parts, strict=True):
                     _check_range(field, part.values, piece.group.part.path)
-                join = functools.partial(_join_lists, cuts=self._cuts(window)) if field.is_ragged else _join_rows
+                join = functools.partial(_join_lists, cuts=cuts) if field.is_ragged else _join_rows
                 loaded.append(join(window.pieces, parts, order))
-        return loaded
+        return loaded, cuts
 
     def _decode(self, piece: Piece) -> list[Decoded]:
-        part = piece.group.part
+        part, started = piece.group.part, time.perf_counter()
+        usage = Usage(bytes_read=piece.group.stored_bytes, decoded_bytes=piece.group.tensor_bytes)
         try:
-            decoded = zip(self._fields, self._decoder.decode(piece.group, self._fields), strict=True)
+            decoded = zip(self._fields, self._decoder.decode(piece.group, self._fields, usage), strict=True)
+            usage.seconds["decode"] = time.perf_counter() - started
+            self._gauge.add(usage)
             rows = piece.group.rows
             return [each if f.width is None else Decoded(each.values.view(rows, f.width)) for f, each in decoded]
         except (OSError, RuntimeError, pa.ArrowException) as error:
             raise GdspipeError(f"{part.path}: row group {piece.group.index} cannot be read: {error}") from error
         finally:
             part.check_unchanged()
+
+
+def _with_cuts(
+    windows: Sequence[Window], boundary: Callable[[int], int], numbers: range
+) -> Iterator[tuple[Window, list[int]]]:
+    """Each window, with its rows at which a batch, or a stretch of one, begins or ends."""
+    start = boundary(numbers[0])
+    for window in windows:
+        stop = start + window.rows
+        inner = numbers[
+            bisect.bisect_right(numbers, start, key=boundary) : bisect.bisect_left(numbers, stop, key=boundary)
+        ]
+        yield window, [window.start + row - start for row in (start, *map(boundary, inner), stop)]
+        start = stop
 
 
 def _check_range(field: Field, values: torch.Tensor, path: str) -> None:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from gdspipe._errors import DataError, GdspipeError, UsageError
 from gdspipe._formats.hive import partition_of
-from gdspipe._formats.parquet.footer import why_not_cudf
+from gdspipe._formats.parquet.footer import bytes_after_rows, why_not_cudf
 from gdspipe._formats.parquet.host import open_parquet
 from gdspipe._loader.fields import Field, Selection, choose_fields, column_names, null_error
 from gdspipe._messages import listed
@@ -31,6 +31,7 @@ class Part:
     path: str
     size: int
     modified_ns: int
+    metadata_bytes: int  # of its footer and page indexes
 
     def check_unchanged(self) -> None:
         if store.version(self.path) != (self.size, self.modified_ns):
@@ -44,6 +45,7 @@ class RowGroup:
     part: Part
     index: int
     rows: int
+    stored_bytes: int  # of the columns to read
     tensor_bytes: int
     columns: tuple[int, ...]  # the positions in its part of those to read
     constants: Mapping[str, pa.Scalar]  # the other columns, whose values its folders name
@@ -104,7 +106,9 @@ def _footer(path: str) -> tuple[Part, pq.FileMetaData]:
     try:
         status = store.status(path)
         with open_parquet(path) as file:
-            return Part(path, status.st_size, status.st_mtime_ns), file.metadata
+            return Part(
+                path, status.st_size, status.st_mtime_ns, bytes_after_rows(file.metadata, status.st_size)
+            ), file.metadata
     except (OSError, pa.ArrowException) as error:
         raise DataError(f"{path} cannot be read as Parquet: {error}") from error
 
@@ -145,7 +149,8 @@ def _row_groups(
                 if not field.lists and chunk.statistics is not None and chunk.statistics.null_count:
                     raise null_error(path, name)
                 size += chunk.num_values * np.dtype(field.dtype).itemsize + field.lists * 8 * group.num_rows
-        groups.append(RowGroup(part, index, group.num_rows, size, columns, constants, host_only))
+        stored_bytes = sum(group.column(leaves[name]).total_compressed_size for name in types)
+        groups.append(RowGroup(part, index, group.num_rows, stored_bytes, size, columns, constants, host_only))
     return groups
 
 

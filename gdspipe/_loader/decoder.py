@@ -12,6 +12,8 @@ import torch
 from gdspipe._formats.parquet.host import open_parquet
 from gdspipe._loader.dataset import RowGroup
 from gdspipe._loader.fields import Field, column_names, null_error
+from gdspipe._proof import Evidence
+from gdspipe._proof.usage import Usage
 
 
 class Decoded(NamedTuple):
@@ -25,8 +27,11 @@ class Decoder(Protocol):
     device: torch.device
     lanes: int
 
-    def decode(self, group: RowGroup, fields: Sequence[Field]) -> list[Decoded]:
-        """One row group, complete on return. Any thread may call this."""
+    def decode(self, group: RowGroup, fields: Sequence[Field], usage: Usage) -> list[Decoded]:
+        """One row group, complete on return. Any thread may call this. `usage` learns how the bytes were read."""
+
+    def evidence(self) -> Evidence | None:
+        """This process's KvikIO and cuFile counters, if it reads through those."""
 
     def background(self) -> contextlib.AbstractContextManager[None]:
         """Tensor work inside stays out of the training's way, and is complete on leaving."""
@@ -41,7 +46,8 @@ class CpuDecoder:
     device = torch.device("cpu")
     lanes = 4
 
-    def decode(self, group: RowGroup, fields: Sequence[Field]) -> list[Decoded]:
+    def decode(self, group: RowGroup, fields: Sequence[Field], usage: Usage) -> list[Decoded]:
+        usage.host_read_bytes += group.stored_bytes
         with open_parquet(group.part.path) as file:
             names = [name for name in column_names(fields) if name not in group.constants]
             table = dict(zip(names, file.read_row_group(group.index, columns=names).select(names).columns, strict=True))
@@ -61,6 +67,9 @@ class CpuDecoder:
                 place[:] = column.to_numpy()
             decoded.append(Decoded(torch.from_numpy(by_column.T if field.matrix else by_column[0]), offsets))
         return decoded
+
+    def evidence(self) -> None:
+        """pyarrow keeps no counters: all its reads go through host memory."""
 
     def background(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()

@@ -15,7 +15,9 @@ from gdspipe._engines.gpu.parquet import decode_groups
 from gdspipe._loader.dataset import RowGroup
 from gdspipe._loader.decoder import CpuDecoder, Decoded
 from gdspipe._loader.fields import Field, null_error
+from gdspipe._proof import Evidence, Monitor
 from gdspipe._proof.settings import settle_reader_threads
+from gdspipe._proof.usage import Usage, metadata_allowance
 
 
 @functools.cache
@@ -44,11 +46,16 @@ class GpuDecoder:
             self._memory = rmm.mr.get_current_device_resource()
             for _ in range(self.lanes):
                 self._streams.put(Stream(flags=CudaStreamFlags.NON_BLOCKING))
+            plc.utils._set_up_kvikio()  # The monitor must see the mode in which cuDF will read.
+            self._monitor = Monitor(use_cufile=True)
 
-    def decode(self, group: RowGroup, fields: Sequence[Field]) -> list[Decoded]:
+    def decode(self, group: RowGroup, fields: Sequence[Field], usage: Usage) -> list[Decoded]:
+        if group.host_only:
+            usage.off_fast_path[f"decoded on the host: {group.host_only}"] += group.stored_bytes
         if group.host_only or not group.columns:
-            return self._uploaded(CpuDecoder().decode(group, fields))
+            return self._uploaded(CpuDecoder().decode(group, fields, usage))
         path = group.part.path
+        usage.metadata_bytes += metadata_allowance(group.part.metadata_bytes, [group.stored_bytes], len(group.columns))
         with self._lane() as stream:
             (table,) = decode_groups([(path, [group.index])], list(group.columns), stream, memory=self._memory)
             columns = dict(zip(table.column_names(include_children=False), table.columns, strict=True))
@@ -59,6 +66,9 @@ class GpuDecoder:
                 scalar = plc.Scalar.from_py(value.as_py(), plc.DataType.from_arrow(value.type), stream)
                 columns[name] = plc.Column.from_scalar(scalar, group.rows, stream, self._memory)
             return [self._field(field, [columns[name] for name in field.columns], stream) for field in fields]
+
+    def evidence(self) -> Evidence:
+        return self._monitor.snapshot()
 
     @contextlib.contextmanager
     def background(self) -> Iterator[None]:

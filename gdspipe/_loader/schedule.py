@@ -1,8 +1,10 @@
 """Which rows a rank reads in an epoch, and where its batches end. Every rank works this out alone, and they agree."""
 
+import bisect
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -34,69 +36,117 @@ class Piece:
 
 @dataclass(frozen=True)
 class Window:
-    """Pieces that are in memory, and shuffled, together. They make rows `start:stop` of the rank's epoch."""
+    """Pieces that are in memory, and shuffled, together. Rows `start:stop` of the result are to be yielded.
+
+    Those are all its rows, unless the epoch began on other ranks.
+    """
 
     pieces: tuple[Piece, ...]
+    seed: int | None
     start: int
     stop: int
-    seed: int | None
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
 
 
 class Schedule:
-    """One rank's share of every epoch. Shares differ by at most one row, and make equally many batches."""
+    """The ranks' shares of every epoch, or of the `rest` of one.
 
-    def __init__(self, row_groups: Sequence[RowGroup], settings: Settings, rank: int) -> None:
-        self._row_groups, self._settings, self._rank = row_groups, settings, rank
-        total = sum(group.rows for group in row_groups)
-        least, spare = divmod(total, settings.world_size)
-        self._first = rank * least + min(rank, spare)
-        self._rows = least + (rank < spare)
+    Shares differ by at most one row, and make equally many batches.
+    """
+
+    def __init__(
+        self, row_groups: Sequence[RowGroup], settings: Settings, rest: Sequence[Window] | None = None
+    ) -> None:
+        self._row_groups, self._settings, self._rest = row_groups, settings, rest
+        total = sum(each.rows for each in (row_groups if rest is None else rest))
+        self._least, self._spare = divmod(total, settings.world_size)
         per_step = settings.batch_size * settings.world_size
         self.batches = total // per_step if settings.drop_last else -(-total // per_step)
-        if self.batches > least:
+        if self.batches > self._least:
+            rows, way_out = counted(total, "row"), "Use fewer ranks, a larger batch_size or drop_last=True."
+            if rest is not None:
+                rows = f"The {rows} left in the epoch"
+                way_out = "Resume on fewer ranks, or skip the state and start the next epoch with set_epoch()."
             raise UsageError(
-                f"{counted(total, 'row')} cannot give {settings.world_size} ranks equally many batches of up to "
-                f"{counted(settings.batch_size, 'row')} without an empty batch or a repeated row. "
-                "Use fewer ranks, a larger batch_size or drop_last=True."
+                f"{rows} cannot give {settings.world_size} ranks equally many batches of up to "
+                f"{counted(settings.batch_size, 'row')} without an empty batch or a repeated row. {way_out}"
             )
 
-    def boundary(self, batch: int) -> int:
+    def boundary(self, rank: int, batch: int) -> int:
         """How many of the rank's rows come before this batch."""
         # A rank whose rows fill one batch too few keeps a row back for the last.
-        return min(batch * self._settings.batch_size, self._rows - (self.batches - batch))
+        return min(batch * self._settings.batch_size, len(self._share(rank)) - (self.batches - batch))
 
-    def windows(self, epoch: int) -> list[Window]:
-        """Under `drop_last` too these hold the rank's whole share, so that which rows are dropped is left to chance."""
+    def windows(self, epoch: int, rank: int, first: int) -> list[Window]:
+        """The rows of a rank's batches, from batch `first` on."""
+        (windows,) = self._windows(epoch, [rank])
+        return _slice(windows, range(self.boundary(rank, first), self.boundary(rank, self.batches)))
+
+    def handed_over(self, epoch: int, batches: int, settings: Settings) -> "Schedule":
+        """Share out, under other `settings`, the rows that are left once every rank has had so many batches.
+
+        Windows keep their pieces and their shuffle, so a range names what is left of one, however its rows were mixed.
+        """
+        ranks = range(self._settings.world_size if batches < self.batches else 0)
+        rest = []
+        for rank, windows in zip(ranks, self._windows(epoch, ranks), strict=True):
+            rest += _slice(windows, range(self.boundary(rank, batches), len(self._share(rank))))
+        return Schedule(self._row_groups, settings, rest)
+
+    def _share(self, rank: int) -> range:
+        first = rank * self._least + min(rank, self._spare)
+        return range(first, first + self._least + (rank < self._spare))
+
+    def _windows(self, epoch: int, ranks: Iterable[int]) -> Iterator[list[Window]]:
+        """Each rank's whole share, under `drop_last` too, so that which rows are dropped is left to chance."""
+        if self._rest is not None:
+            yield from (_slice(self._rest, self._share(rank)) for rank in ranks)
+            return
+        groups = self._row_groups
+        if self._settings.shuffle:
+            order = permutation(len(groups), _mixed_seed(self._settings.seed, epoch), torch.device("cpu"))
+            groups = [groups[index] for index in order.tolist()]
+        edges = _edges(groups)
+        for rank in ranks:
+            pieces = [Piece(groups[place], start, stop) for place, start, stop in _overlaps(edges, self._share(rank))]
+            yield self._buffered(pieces, epoch, rank)
+
+    def _buffered(self, pieces: Iterable[Piece], epoch: int, rank: int) -> list[Window]:
         settings = self._settings
         fewest = 2 if settings.shuffle else 1  # Parts mix however large their row groups are.
         runs: list[list[Piece]] = []
         size = 0
-        for piece in self._pieces(epoch):
+        for piece in pieces:
             size += piece.group.tensor_bytes
             if not runs or (size > settings.buffer_size and len(runs[-1]) >= fewest):
                 runs.append([])
                 size = piece.group.tensor_bytes
             runs[-1].append(piece)
-        windows, start = [], 0
+        windows = []
         for number, run in enumerate(runs):
-            stop = start + sum(piece.stop - piece.start for piece in run)
-            seed = _mixed_seed(settings.seed, epoch, self._rank, number) if settings.shuffle else None
-            windows.append(Window(tuple(run), start, stop, seed))
-            start = stop
+            seed = _mixed_seed(settings.seed, epoch, rank, number) if settings.shuffle else None
+            windows.append(Window(tuple(run), seed, 0, sum(piece.stop - piece.start for piece in run)))
         return windows
 
-    def _pieces(self, epoch: int) -> list[Piece]:
-        groups = self._row_groups
-        if self._settings.shuffle:
-            order = permutation(len(groups), _mixed_seed(self._settings.seed, epoch), torch.device("cpu"))
-            groups = [groups[index] for index in order.tolist()]
-        pieces, before = [], 0
-        for group in groups:
-            start, stop = max(self._first - before, 0), min(self._first + self._rows - before, group.rows)
-            if start < stop:
-                pieces.append(Piece(group, start, stop))
-            before += group.rows
-        return pieces
+
+def _edges(stretches: Sequence[RowGroup] | Sequence[Window]) -> list[int]:
+    """Where each begins when they are laid end to end, and where the last ends."""
+    return [0, *itertools.accumulate(each.rows for each in stretches)]
+
+
+def _overlaps(edges: Sequence[int], wanted: range) -> Iterator[tuple[int, int, int]]:
+    """The place of each stretch that holds some of the wanted rows, with their start and stop within it."""
+    if wanted:
+        for place in range(bisect.bisect_right(edges, wanted.start) - 1, bisect.bisect_left(edges, wanted.stop)):
+            yield place, max(wanted.start - edges[place], 0), min(wanted.stop, edges[place + 1]) - edges[place]
+
+
+def _slice(windows: Sequence[Window], wanted: range) -> list[Window]:
+    found = ((windows[place], start, stop) for place, start, stop in _overlaps(_edges(windows), wanted))
+    return [replace(window, start=window.start + start, stop=window.start + stop) for window, start, stop in found]
 
 
 def permutation(size: int, seed: int, device: torch.device) -> torch.Tensor:

@@ -1,9 +1,21 @@
 """What workers measure as they read, for the report to add up."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from gdspipe._proof.counters import Evidence
+
+SMALL_READ = 16 << 10  # KvikIO's threshold for cuFile
+_FOOTER_BYTES = 64 << 10  # cuDF's first read of a file
+
+
+def metadata_allowance(footer_bytes: int, group_bytes: Iterable[int], leaves: int) -> int:
+    """The most that one call of cuDF reads of a file in requests that are never direct.
+
+    It reads the whole footer and every page index, whichever row groups and leaf columns it decodes.
+    """
+    return _FOOTER_BYTES + footer_bytes + sum(min(size, SMALL_READ * leaves) for size in group_bytes)
 
 
 @dataclass

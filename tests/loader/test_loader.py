@@ -2,7 +2,6 @@ import gc
 import itertools
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
@@ -16,61 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gdspipe._errors import GdspipeError, UsageError
+from tests.loader.parts import COLUMNS, flat, ids, one_part, write
 
 torch = pytest.importorskip("torch", reason="needs the torch extra")
 
 from gdspipe.torch import Loader  # noqa: E402
-
-COLUMNS = {"id": "id", "dense": "I*", "sparse": ["C2", "C1"], "tags": "tags"}
-
-
-@pytest.fixture(scope="session")
-def device(engine):
-    return "cuda" if engine == "gpu" else "cpu"
-
-
-def row(number):
-    """What every column holds follows from the id, so a row that was torn apart shows."""
-    tags = [number + step for step in range(number % 4)]
-    return {"id": number, "dense": [number / 2, -number], "sparse": [number % 7, number * 3], "tags": tags}
-
-
-def write(folder, sizes, row_group_size=16):
-    folder.mkdir(parents=True, exist_ok=True)
-    start = 0
-    for index, size in enumerate(sizes):
-        rows = [row(number) for number in range(start, start + size)]
-        table = {
-            "note": pa.array([{"a": "unused", "b": None}] * size, pa.struct({"a": pa.string(), "b": pa.int8()})),
-            "id": pa.array([one["id"] for one in rows], pa.int64()),
-            "I1": pa.array([one["dense"][0] for one in rows], pa.float32()),
-            "I2": pa.array([one["dense"][1] for one in rows], pa.float32()),
-            "C1": pa.array([one["sparse"][1] for one in rows], pa.int64()),
-            "C2": pa.array([one["sparse"][0] for one in rows], pa.int32()),
-            "tags": pa.array([one["tags"] for one in rows], pa.list_(pa.int32())),
-        }
-        pq.write_table(pa.table(table), folder / f"part-{index:03}.parquet", row_group_size=row_group_size)
-        start += size
-    return folder
-
-
-def one_part(folder, write_statistics=True, **columns):
-    pq.write_table(pa.table(columns), folder / "part-0.parquet", write_statistics=write_statistics)
-    return folder
-
-
-def ids(batches):
-    """The ids of each batch, having checked every other value against them."""
-    found = []
-    for batch in batches:
-        found.append(batch["id"].tolist())
-        expected = [row(number) for number in found[-1]]
-        values, offsets = (tensor.tolist() for tensor in batch["tags"])
-        assert batch["dense"].tolist() == [one["dense"] for one in expected]
-        assert batch["sparse"].tolist() == [one["sparse"] for one in expected]
-        assert values == [tag for one in expected for tag in one["tags"]]
-        assert offsets == np.cumsum([0] + [len(one["tags"]) for one in expected]).tolist()
-    return found
 
 
 def test_parts_that_cudf_would_misread_are_decoded_on_the_host(tmp_path, device, recwarn):
@@ -82,15 +31,6 @@ def test_parts_that_cudf_would_misread_are_decoded_on_the_host(tmp_path, device,
     assert {batch["id"].device.type for batch in batches} == {device}
     warned = [one for one in recwarn if f"{second} is decoded on the host" in str(one.message)]
     assert len(warned) == (device == "cuda")
-
-
-def flat(lists):
-    return [item for one in lists for item in one]
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    return write(tmp_path_factory.mktemp("data"), [70, 0, 1, 100, 29])
 
 
 def test_unshuffled_batches_are_the_rows_in_order(data, device):
@@ -165,29 +105,6 @@ def test_drop_last_drops_other_rows_each_epoch(tmp_path):
     assert seen == set(range(15))
 
 
-@pytest.mark.parametrize("taken", [0, 1, 4, 8, 9])
-def test_a_state_resumes_exactly_on_another_rank_and_copy(data, tmp_path, device, taken):
-    def make(folder, rank):
-        loader = Loader(folder, 12, COLUMNS, rank=rank, world_size=2, device=device, buffer_size="2kB")
-        loader.set_epoch(3)
-        return loader
-
-    first = make(data, 0)
-    batches = iter(first)
-    for _ in range(taken):
-        next(batches)
-    state = json.loads(json.dumps(first.state_dict()))
-    whole = ids(make(data, 1))
-    resumed = make(shutil.copytree(data, tmp_path / "copy"), 1)
-    resumed.set_epoch(0)
-    resumed.load_state_dict(state)
-    resumed.set_epoch(3)
-    assert resumed.state_dict() == state
-    assert ids(resumed) == whole[taken:]
-    resumed.set_epoch(3)
-    assert ids(resumed) == whole
-
-
 def test_a_whole_pass_moves_to_the_next_epoch_and_a_partial_one_does_not(data):
     def order(epoch):
         other = Loader(data, 12, COLUMNS)
@@ -208,42 +125,6 @@ def test_a_whole_pass_moves_to_the_next_epoch_and_a_partial_one_does_not(data):
 def test_a_switch_given_as_text_is_refused(data, name):
     with pytest.raises(UsageError, match=name):
         Loader(data, 12, COLUMNS, **{name: "false"})
-
-
-def test_another_epoch_starts_at_its_beginning(data):
-    loader = Loader(data, 50, COLUMNS)
-    next(iter(loader))
-    loader.load_state_dict(loader.state_dict())
-    loader.set_epoch(1)
-    assert sorted(flat(ids(loader))) == list(range(200))
-
-
-def test_only_the_parts_near_the_place_are_read(tmp_path):
-    """Resuming skips what is done, and prefetching is bounded: a missing part is noticed only when it is due."""
-    loader = Loader(write(tmp_path, [10] * 8), 10, COLUMNS, shuffle=False, buffer_size=1)
-    loader.load_state_dict({**loader.state_dict(), "batches": 2})
-    for index in (0, 1):
-        (tmp_path / f"part-{index:03}.parquet").unlink()
-    (tmp_path / "part-005.parquet").rename(tmp_path / "away")
-    (tmp_path / "part-007.parquet").rename(tmp_path / "back")
-    batches = iter(loader)
-    assert ids([next(batches)]) == [list(range(20, 30))]
-    (tmp_path / "back").rename(tmp_path / "part-007.parquet")
-    assert flat(ids([next(batches), next(batches)])) == list(range(30, 50))
-    with pytest.raises(GdspipeError, match=r"part-005\.parquet changed or went away"):
-        next(batches)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [({"seed": 1}, "seed=0, not 1"), ({"rank": 0, "world_size": 2}, "world_size=1, not 2"), ({}, "other files")],
-)
-def test_a_state_of_another_loader_is_refused(data, tmp_path, change, message):
-    other = Loader(data if change else write(tmp_path, [200]), 8, COLUMNS, **change)
-    with pytest.raises(UsageError, match=message):
-        other.load_state_dict(Loader(data, 8, COLUMNS).state_dict())
-    with pytest.raises(UsageError, match="not a state"):
-        other.load_state_dict({})
 
 
 def test_leaving_early_ends_the_threads(data, device):

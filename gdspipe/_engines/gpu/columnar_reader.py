@@ -16,10 +16,9 @@ from gdspipe._engines.lane import Batch, Lane
 from gdspipe._formats import COLUMNAR
 from gdspipe._formats.columnar import Selection
 from gdspipe._frame import Frame
+from gdspipe._proof.usage import metadata_allowance
 from gdspipe._types import leaf_types
 
-SMALL_READ = 16 << 10  # KvikIO's threshold for cuFile
-_FOOTER_BYTES = 64 << 10  # cuDF's first read of a file
 _TINY_FILE_BYTES = 1 << 20  # All of such a file is allowed for, rather than opening it once more.
 _HOST_BYTES = 64 << 20
 
@@ -104,13 +103,12 @@ class ColumnarReader:
             yield from self._uploaded(frames, place, done)
 
     def _allow_metadata(self, parts: Iterable[Selection], schema: pa.Schema) -> None:
-        """For one call of cuDF, which reads the whole footer and every page index, whichever columns it decodes."""
-        small_reads = SMALL_READ * sum(len(leaf_types(dtype)) for dtype in schema.types)
+        leaves = sum(len(leaf_types(dtype)) for dtype in schema.types)
         for part in parts:
             file, groups, stored = part.source.file, part.source.contents.groups, COLUMNAR[part.source.layout.format]
             footer = file.size if file.size <= _TINY_FILE_BYTES else stored.metadata_bytes(file)
-            small = sum(min(groups[group].stored_bytes, small_reads) for group in part.groups)
-            self._usage.metadata_bytes += _FOOTER_BYTES + footer + small
+            sizes = (groups[group].stored_bytes for group in part.groups)
+            self._usage.metadata_bytes += metadata_allowance(footer, sizes, leaves)
 
     def _on_host(self, part: Selection, place: int, schema: pa.Schema, reason: str) -> Iterator[Frame]:
         stored = _total(part, "stored_bytes") * len(schema) // max(1, len(part.source.schema))

@@ -16,7 +16,7 @@ from gdspipe._compute import Compute
 from gdspipe._compute.gpu import GpuCompute
 from gdspipe._engines import cpu
 from gdspipe._engines.gpu import writer
-from gdspipe._engines.gpu.columnar_reader import SMALL_READ, ColumnarReader
+from gdspipe._engines.gpu.columnar_reader import ColumnarReader
 from gdspipe._engines.gpu.failures import naming_io_failures
 from gdspipe._engines.gpu.nodes import Unsupported
 from gdspipe._engines.gpu.text import FINE, ODD, DeviceText, Parsed, parser_for
@@ -26,7 +26,7 @@ from gdspipe._formats.columnar import Selection
 from gdspipe._formats.parquet.host import write_parquet
 from gdspipe._frame import Frame
 from gdspipe._model import Layout, Reject, Source
-from gdspipe._proof.usage import Usage
+from gdspipe._proof.usage import SMALL_READ, Usage
 from gdspipe._text import json_lines, values
 from gdspipe._text.shapes import Block, TextSchema
 

@@ -78,9 +78,4 @@ class Parquet(ColumnarFormat):
         with damage(cls.title), store.open_for_arrow(file.path) as stored:
             reader = pq.ParquetReader()
             reader.open(stored)
-        last, after = reader.metadata.row_group(reader.num_row_groups - 1), file.size
-        for chunk in map(last.column, reversed(range(last.num_columns))):
-            end = (chunk.dictionary_page_offset or chunk.data_page_offset) + chunk.total_compressed_size
-            if (after := min(after, file.size - end)) <= reader.metadata.serialized_size + 8:  # There is no index.
-                break
-        return after
+        return footer.bytes_after_rows(reader.metadata, file.size)

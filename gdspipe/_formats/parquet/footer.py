@@ -23,6 +23,18 @@ _GPU_CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD", "LZ4", "LZ4_RAW", "GZIP"}
 _WHOLE_GZIP_WRITERS = ("parquet-cpp", "parquet-mr", "parquet-rs", "DuckDB", "Polars", "cudf")
 
 
+def bytes_after_rows(metadata: pq.FileMetaData, size: int) -> int:
+    """How much of a file of this size is its footer and page indexes."""
+    if not metadata.num_row_groups:
+        return size
+    last, after = metadata.row_group(metadata.num_row_groups - 1), size
+    for chunk in map(last.column, reversed(range(last.num_columns))):
+        end = (chunk.dictionary_page_offset or chunk.data_page_offset) + chunk.total_compressed_size
+        if (after := min(after, size - end)) <= metadata.serialized_size + 8:  # There is no index.
+            break
+    return after
+
+
 def contents_of(layout: Layout, size: int, sizes: Sizes, leaves: int) -> Contents:
     """The file's bytes are shared among its groups as their uncompressed ones are."""
     total, left, groups = sum([uncompressed for _, uncompressed in sizes]), size, []
