@@ -1,9 +1,14 @@
-"""Train a small click model on what criteo.yaml wrote: python pipelines/train_criteo.py DIR"""
+"""Train a small click model on what criteo.yaml wrote: python pipelines/train_criteo.py DIR
+
+For several GPUs or hosts, start it with `torchrun` in place of `python`.
+"""
 
 import argparse
+import os
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 from torch import nn
 
 import gdspipe
@@ -25,9 +30,9 @@ class ClickModel(nn.Module):
         return self.head(torch.cat([batch["dense"], *embedded], dim=1)).flatten()
 
 
-def run_epoch(model: ClickModel, loader: gdspipe.torch.Loader, optimizer: torch.optim.Optimizer | None = None) -> float:
-    """The mean log loss. The model learns if there is an optimizer."""
-    total, rows = 0.0, 0
+def run_epoch(model: nn.Module, loader: gdspipe.torch.Loader, optimizer: torch.optim.Optimizer | None = None) -> float:
+    """The mean log loss over all ranks. The model learns if there is an optimizer."""
+    total, rows = torch.zeros((), dtype=torch.float64, device=loader.device), 0
     for batch in loader:
         labels = batch["label"].flatten()
         with torch.set_grad_enabled(optimizer is not None):
@@ -37,7 +42,10 @@ def run_epoch(model: ClickModel, loader: gdspipe.torch.Loader, optimizer: torch.
             loss.backward()
             optimizer.step()
         total, rows = total + loss.detach() * len(labels), rows + len(labels)
-    return float(total) / rows
+    sums = torch.stack([total, total.new_tensor(rows)])
+    if dist.is_initialized():
+        dist.all_reduce(sums)
+    return float(sums[0] / sums[1])
 
 
 def main() -> None:
@@ -47,16 +55,26 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=8192)
     options = parser.parse_args()
 
+    if "RANK" in os.environ:  # torchrun started this process.
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group()
     torch.manual_seed(0)
     train = gdspipe.torch.Loader(options.folder / "train", options.batch_size, columns=COLUMNS)
     valid = gdspipe.torch.Loader(options.folder / "valid", options.batch_size, columns=COLUMNS, shuffle=False)
     cardinalities = gdspipe.Pipeline.load(options.folder).cardinalities
     model = ClickModel(list(cardinalities.values())).to(train.device)
+    if dist.is_initialized():
+        model = nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.003)
     for epoch in range(options.epochs):
         train.set_epoch(epoch)
-        print(f"epoch {epoch}: train loss {run_epoch(model, train, optimizer):.4f}", end=", ")
-        print(f"valid loss {run_epoch(model, valid):.4f}")
+        losses = f"train loss {run_epoch(model, train, optimizer):.4f}, valid loss {run_epoch(model, valid):.4f}"
+        reads = "rank {rank} read {rows} rows ({io_path}) and waited {wait_seconds:.2f} s".format(**train.report())
+        print(f"epoch {epoch}: {losses}; {reads}\n", end="", flush=True)  # One write, so that ranks' lines stay whole.
+    if dist.is_initialized():
+        dist.barrier()  # Gloo aborts a process that exits while its threads still hold the last tensors.
+        dist.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def test_a_model_learns_from_the_criteo_output(ingest, tmp_path, monkeypatch, ca
     monkeypatch.setattr(sys, "argv", ["train_criteo.py", str(tmp_path / "out"), "--epochs=3", "--batch-size=32"])
     capsys.readouterr()
     runpy.run_path(str(RECIPES / "train_criteo.py"), run_name="__main__")
-    losses = [float(loss) for loss in re.findall(r"valid loss (\S+)", capsys.readouterr().out)]
+    losses = [float(loss) for loss in re.findall(r"valid loss (\S+);", capsys.readouterr().out)]
     assert len(losses) == 3 and min(losses) < 0.6  # Guessing scores 0.69.
 
 
