@@ -26,7 +26,8 @@ def main() -> None:
         )
         on_gpus = "cudf" in type(frames["train"]).__module__
         settings = {"objective": "binary:logistic", "eval_metric": "auc", "device": "cuda" if on_gpus else "cpu"}
-        result = xgboost.dask.train(client, settings, train, options.rounds, evals=[(valid, "valid")], verbose_eval=False)
+        watched = [(valid, "valid")]
+        result = xgboost.dask.train(client, settings, train, options.rounds, evals=watched, verbose_eval=False)
     result["booster"].save_model(options.save / "model.json")
     print(f"valid AUC {result['history']['valid']['auc'][-1]:.4f}")
 

@@ -30,7 +30,7 @@ def checked_value(value: Value, option: str) -> Value:
     return value if isinstance(value, str | bool) else checks.number(value, option)
 
 
-def constant_of(value: Value, dtype: pa.DataType, name: str) -> Node:
+def constant_of(value: Value, dtype: pa.DataType, name: str, way_out: str = "leave it out of `columns`") -> Node:
     """A value from an option, in the type of the column `name`."""
     if is_number(dtype):
         suits = not isinstance(value, str | bool) and (is_float(dtype) or value == math.floor(value))
@@ -41,7 +41,7 @@ def constant_of(value: Value, dtype: pa.DataType, name: str) -> Node:
             raise Refusal
         return casts.cast(constant(str(value), pa.string(), literal=True), dtype)
     except (Refusal, Fault):
-        advice = "Give a value of that type (text goes in quotes), or leave it out of `columns`."
+        advice = f"Give a value of that type (text goes in quotes), or {way_out}."
         raise UsageError(f"{name!r} is {dtype}, which cannot be filled with {value!r}. {advice}") from None
 
 

@@ -82,7 +82,7 @@ class Pack(Operator):
         item, given = builder.simple(name, pa.null()).value_type, self.separator
         if isinstance(given, str) and pa.types.is_integer(item) and given.removeprefix("-").isdecimal():
             given = int(given)  # A pipeline file gives any separator as text.
-        separator = None if given is None else constant_of(given, item, name).data
+        separator = None if given is None else constant_of(given, item, name, "`cast` its items first").data
         builder.types = {}
         writes = pa.field(name, pa.list_(item, self.length)), pa.field(ROW_KEY, pa.uint64())
         builder.add(Repack((name,), writes, self.length, separator))
