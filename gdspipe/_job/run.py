@@ -58,7 +58,8 @@ class Run:
         self._counted: dict[tuple[SourceFile, int], int] = {}  # the records of a piece, by its file and start
         self._keeping: Keeping | None = None
         self._homes: dict[int, Assignment] = {}  # by shard, the worker that keeps it decoded
-        self._may_hold = True  # whether exchanged rows may stay in a worker's memory
+        # Exchanged rows may stay in a lone worker's memory. One that is alone only while others restart is not that.
+        self._may_hold = len(workers.members) == 1
         self.history: Callable[[ScatterSink], list[Scattered]] | None = None
         self.flow: Flow  # that of the current attempt
 

@@ -52,8 +52,13 @@ def checked_step(step: Any) -> Operator:
     return step
 
 
+def _needs_no_option(name: str) -> bool:
+    kind: Any = OPERATORS.get(name)
+    return bool(kind) and not kind._bare and dataclasses.fields(kind)[0].default is not dataclasses.MISSING
+
+
 def step_from_data(step: Any) -> Operator:
-    step = {step: None} if isinstance(step, str) and step in OPERATORS else step
+    step = {step: None} if isinstance(step, str) and _needs_no_option(step) else step
     if not isinstance(step, dict) or not step:
         raise UsageError(f"A step is an operator with its options, such as `- log1p: {{columns: x}}`, not {step!r}.")
     (name, options), *others = step.items()
@@ -67,7 +72,7 @@ def step_from_data(step: Any) -> Operator:
     if kind._bare:
         return kind(options)
     fields = dataclasses.fields(kind)
-    is_optional = options in (None, "") and fields[0].default is not dataclasses.MISSING
+    is_optional = options in (None, "") and _needs_no_option(name)
     options = options if isinstance(options, dict) else {} if is_optional else {fields[0].name: options}
     checks.keys(options, [each.name for each in fields], name)
     if missing := [each.name for each in fields if each.default is dataclasses.MISSING and each.name not in options]:
