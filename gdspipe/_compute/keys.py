@@ -43,13 +43,6 @@ def key_frame(compute: Compute, frame: Frame) -> Frame:
     return Frame(schema, tuple(map(partial(as_keys, compute), frame.columns, frame.schema.types)), frame.num_rows)
 
 
-def from_keys(compute: Compute, column: Column, dtype: pa.DataType) -> Column:
-    """The inverse of `as_keys`."""
-    if dtype == key_type(dtype):
-        return column
-    return compute.column(compute.values(column, key_type(dtype)), compute.valid(column), dtype)
-
-
 def hash_rows(compute: Compute, keys: Sequence[Column]) -> Array:
     """One uint64 for each row of some key columns."""
     hashes = compute.hash(keys[0])

@@ -3,7 +3,6 @@
 import bisect
 import functools
 import itertools
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -100,11 +99,10 @@ class Pass:
         return loaded, cuts
 
     def _decode(self, piece: Piece) -> list[Decoded]:
-        part, started = piece.group.part, time.perf_counter()
+        part = piece.group.part
         usage = Usage(bytes_read=piece.group.stored_bytes, decoded_bytes=piece.group.tensor_bytes)
         try:
             decoded = zip(self._fields, self._decoder.decode(piece.group, self._fields, usage), strict=True)
-            usage.seconds["decode"] = time.perf_counter() - started
             self._gauge.add(usage)
             rows = piece.group.rows
             return [each if f.width is None else Decoded(each.values.view(rows, f.width)) for f, each in decoded]
