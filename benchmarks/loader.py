@@ -1,10 +1,12 @@
 """Time gdspipe.torch.Loader against a PyTorch DataLoader that yields whole batches from pyarrow.
 
-    python benchmarks/loader.py [--parts 32] [--rows 1000000] [--batch-size 65536]
+    python benchmarks/loader.py [--parts 32] [--rows 1000000] [--batch-size 65536] [--parts-dir]
 
 Both read the same generated Parquet (a label, 13 float32 and 26 int32 ids, as the Criteo recipe writes) from a warm
 page cache, shuffle it, and end with three tensors a batch on the device, where they are summed. Each is timed for a
 whole epoch, first batch included, after an epoch of warm-up. The sums are checked against the generator's.
+
+With --parts-dir, the loader is timed against itself instead: on the output of an ingest with that option, and without.
 """
 
 import argparse
@@ -23,6 +25,7 @@ import pyarrow.parquet as pq
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+import gdspipe
 from gdspipe.torch import Loader
 
 COLUMNS = {"dense": [f"I{n}" for n in range(1, 14)], "sparse": [f"C{n}" for n in range(1, 27)], "label": "label"}
@@ -73,12 +76,26 @@ def epoch_seconds(loader: Iterable[Batch], device: torch.device, expected: np.nd
     return seconds
 
 
+def compare_outputs(source: str, rows: int, batch_size: int, device: torch.device, expected: np.ndarray) -> None:
+    """The two take turns, so that a busy moment of the machine counts against neither."""
+    with tempfile.TemporaryDirectory() as home:
+        loaders = {}
+        for name, parts_dir in (("plain folder", None), ("--parts-dir", Path(home, "parts"))):
+            report = gdspipe.ingest(source, out := Path(home, name), parts_dir=parts_dir)
+            print(f"Ingest, {name}: {report.seconds:.2f} s on the {report.engine.upper()} engine")
+            loaders[name] = Loader(out, batch_size, COLUMNS, device=device)
+        rounds = [[rows / epoch_seconds(each, device, expected) / 1e6 for each in loaders.values()] for _ in range(7)]
+    for name, rates in zip(loaders, np.transpose(rounds), strict=True):
+        print(f"Loader, {name}: median {np.median(rates):.1f} M rows/s, from {min(rates):.1f} to {max(rates):.1f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", type=int, default=32)
     parser.add_argument("--rows", type=int, default=1_000_000, help="in each part")
     parser.add_argument("--batch-size", type=int, default=65_536)
     parser.add_argument("--device", type=torch.device, default="cuda")
+    parser.add_argument("--parts-dir", action="store_true")
     options = parser.parse_args()
     device, on_gpu = options.device, options.device.type == "cuda"
     if on_gpu and not torch.cuda.is_available():
@@ -91,6 +108,9 @@ def main() -> None:
         stored = sum(path.stat().st_size for path in paths)
         where = torch.cuda.get_device_name(device) if on_gpu else "the CPU"
         print(f"{options.parts * options.rows:,} rows, {stored / 1e9:.2f} GB stored, to {where}; {CORES} cores")
+        if options.parts_dir:
+            compare_outputs(folder, options.parts * options.rows, options.batch_size, device, sum(sums))
+            return
 
         rates = {}
         # Workers pass batches through /dev/shm, which containers often keep small. Each has about four there.

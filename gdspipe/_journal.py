@@ -7,7 +7,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -16,7 +16,7 @@ from gdspipe._text import shapes
 from gdspipe._text.shapes import Shapes
 from gdspipe._types import FieldPath, decode_schema, encode_schema
 
-VERSION = 3
+VERSION = 4
 Record = JsonObject
 
 
@@ -25,10 +25,19 @@ class Output:
     """A part, or a file of rejects."""
 
     name: str  # from the output folder
-    staged: str  # from `_gdspipe`
+    staged: str  # from `_gdspipe`; with a `host`, the absolute path there, where it stays
     size: int
     subset: str | None  # None for rejects
     rows: int
+    host: str = ""  # set for a hosted part, which lies on that host's own drive
+
+
+class Move(NamedTuple):
+    """A hosted part gives way to others that hold its rows, in order."""
+
+    shard: int
+    path: str
+    outputs: list[Output]
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,11 @@ class Commit:
     leader: int | None = None
     """Set if the rows of several shards were exchanged. This one's commit has the parts and the totals of them all."""
     items_dropped: dict[str, int] = field(default_factory=dict)  # by `pack`, by subset
+
+    @property
+    def in_folder(self) -> list[Output]:
+        """The files that belong in the output folder."""
+        return [output for output in self.outputs if not output.host]
 
 
 @dataclass
@@ -90,7 +104,7 @@ class Journal:
         self.shapes: dict[str, Shapes] = {}
         self.learned: bool | None = None  # whether the stored pipeline has statistics; None if there is none yet
         self.frozen = False
-        self.empty: list[str] = []  # the parts that stand in for subsets with no rows
+        self.empty: list[str] = []  # the files that stand in for subsets with no part in the folder
         self.owned: set[str] = set()  # names that may still lie in the folder
         self.next_file = self.next_shard = 0
 
@@ -106,6 +120,11 @@ class Journal:
     @property
     def pending(self) -> list[Shard]:
         return [shard for shard in self.live if shard.id not in self.commits]
+
+    def hosted(self, shards: Iterable[int]) -> list[tuple[int, Output]]:
+        """The hosted parts of those of these shards that are committed, each with its shard."""
+        commits = (self.commits[id] for id in shards if id in self.commits)
+        return [(commit.shard, output) for commit in commits for output in commit.outputs if output.host]
 
     def good_rows(self, shards: Iterable[Shard]) -> Counter[int]:
         """By file, the rows that these shards have read and not rejected."""
@@ -150,6 +169,10 @@ class Journal:
     def commit(self, commit: Commit) -> None:
         self._add({"record": "commit", **vars(commit), "outputs": [vars(output) for output in commit.outputs]})
 
+    def move(self, moves: Sequence[Move]) -> None:
+        if moves:
+            self._add({"record": "move", "moves": [[*move[:2], list(map(vars, move.outputs))] for move in moves]})
+
     def fitted(self, *, learned: bool) -> None:
         self._add({"record": "fitted", "learned": learned})
 
@@ -183,6 +206,11 @@ class Journal:
                 self.untyped = frozenset(map(tuple, untyped))
             case "commit":
                 self._apply_commit(record)
+            case "move":
+                for shard, path, pieces in record["moves"]:
+                    outputs = self.commits[shard].outputs
+                    place = [output.staged for output in outputs].index(path)
+                    outputs[place : place + 1] = [Output(**piece) for piece in pieces]
             case "forget":
                 del self.commits[record["shard"]]
             case "fitted":
@@ -196,7 +224,7 @@ class Journal:
             case "finish":
                 self._settle(self.retiring)
                 self.frozen, self.empty = True, record["empty"]
-                self.owned.update(self.empty, (o.name for id in self.held for o in self.commits[id].outputs))
+                self.owned.update(self.empty, (o.name for id in self.held for o in self.commits[id].in_folder))
                 self.held = set()
             case unknown:
                 raise ValueError(f"unknown record {unknown!r}")
@@ -220,7 +248,7 @@ class Journal:
             fields["added"] = max(0, sum(record["rows"].values()) + sum(record["rejected"]) - sum(record["read"]))
         self.commits[record["shard"]] = Commit(**fields)  # Older formats have fewer fields.
         if record["shard"] not in self.held:
-            self.owned.update(output.name for output in outputs)
+            self.owned.update(output.name for output in outputs if not output.host)
 
     def _settle(self, losers: set[int]) -> None:
         self._drop(list(losers))

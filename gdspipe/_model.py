@@ -6,6 +6,7 @@ Those made for every file are tuples, which are several times quicker to build a
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,11 +15,23 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 PARTITIONS = "partitions.json"  # Beside the journal, it has the types of the columns that name an output's folders.
+MANIFEST = "parts.json"  # Beside the journal, it lists the parts that lie on the hosts' own drives.
+DRIVES = "drives.json"  # Beside the journal, it lists the folders that such parts have been written to.
 METADATA_DIR = "_gdspipe"  # in an output folder
+PART_NAME = re.compile(r"part-\d{7}(-\d{5,})+(?P<token>_[0-9a-f]{16})?\.parquet")  # The token marks a hosted part.
 FOLDERS, JSON = "folders", "json"  # the families of the values in Hive folder names, and in JSON files
 StrPath = str | os.PathLike[str]
 JsonObject = dict[str, Any]
 """An object that is parsed from, or written as, JSON or YAML."""
+
+
+def part_name(ordinal: Sequence[int], number: int, folder: str) -> str:
+    stem = "-".join([f"{ordinal[0]:07d}", *(f"{place:05d}" for place in (*ordinal[1:], number))])
+    return os.path.join(folder, f"part-{stem}.parquet")
+
+
+def is_hosted_part(path: str) -> bool:
+    return bool((found := PART_NAME.fullmatch(os.path.basename(path))) and found["token"])
 
 
 @dataclass(frozen=True)

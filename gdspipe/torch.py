@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gdspipe._model import JsonObject
+from gdspipe._model import JsonObject, StrPath
 
 try:
     import torch
@@ -20,16 +20,18 @@ except ModuleNotFoundError as error:
 
 from gdspipe._errors import UsageError
 from gdspipe._loader.batches import Batch, Pass
-from gdspipe._loader.dataset import open_dataset
 from gdspipe._loader.decoder import CpuDecoder, Decoder
 from gdspipe._loader.fields import Selection
 from gdspipe._loader.gauge import Gauge
-from gdspipe._loader.schedule import Schedule, Settings
+from gdspipe._loader.hosts import Opened, open_own
+from gdspipe._loader.listing import list_parts
+from gdspipe._loader.schedule import HostSchedule, Schedule, Settings
 from gdspipe._messages import parse_size
 
 __all__ = ["Loader"]
 
 _STATE_VERSION = 2  # Version 1 has no "earlier".
+_LEAST_EVEN = 0.95  # the smallest share of rows, against the largest, that passes without a warning
 
 
 class Loader:
@@ -41,7 +43,8 @@ class Loader:
     Parameters
     ----------
     path
-        The output of `gdspipe ingest`, or a subset of it such as `out/train`. Every rank must see the same files.
+        The output of `gdspipe ingest`, or a subset of it such as `out/train`. Every rank must see that folder.
+        If it was written with `--parts-dir`, all ranks make the loader together, and each reads its own host's parts.
     batch_size
         Rows in a batch of one rank.
     columns
@@ -82,10 +85,11 @@ class Loader:
             drop_last=_switch(drop_last, "drop_last"),
             buffer_size=parse_size(buffer_size, "buffer_size"),
         )
-        dataset = open_dataset(Path(path), columns)
-        self._fields, self._groups, self._digest = dataset.fields, dataset.row_groups, dataset.digest()
-        self._whole_epoch = Schedule(self._groups, self._settings)
-        self._decoder = _decoder(device)
+        listing, self._decoder = list_parts(Path(path)), _decoder(device)
+        opened = open_own(listing, columns, self._rank, world_size, self._decoder.pci)
+        dataset, self._digest = opened.dataset, opened.digest
+        self._fields, self._groups = dataset.fields, dataset.row_groups
+        self._whole_epoch = _schedule(opened, self._settings, path)
         self._gauge: Gauge | None = None
         self._earlier: list[_Stint] = []  # of this epoch, on other ranks
         self._begin(0)
@@ -138,6 +142,11 @@ class Loader:
             raise UsageError("This is not a state from Loader.state_dict(), or it is from a newer gdspipe.")
         stints = [_stint(each) for each in (*state.get("earlier", ()), state)]
         is_resized = stints[-1].world_size != self._settings.world_size
+        if isinstance(self._whole_epoch, HostSchedule) and (is_resized or state.get("data") != self._digest):
+            raise UsageError(
+                "Each rank reads its own host's parts, so a state resumes only with the same parts and columns, and "
+                "the same ranks on each host. Restore those, or start a whole epoch with set_epoch()."
+            )
         for name, value in self._identity().items():
             if state.get(name) != value and not (is_resized and name in _Stint._fields):
                 what = "other files or columns" if name == "data" else f"{name}={state.get(name)}, not {value}"
@@ -169,7 +178,10 @@ class Loader:
         schedule, taken = None, 0
         for stint in stints:
             settings = dataclasses.replace(self._settings, world_size=stint.world_size, batch_size=stint.batch_size)
-            schedule = schedule.handed_over(epoch, taken, settings) if schedule else Schedule(self._groups, settings)
+            if schedule:
+                schedule = schedule.handed_over(epoch, taken, settings)
+            else:
+                schedule = self._whole_epoch if settings == self._settings else Schedule(self._groups, settings)
             taken = stint.batches
             if taken > schedule.batches:
                 raise UsageError(f"The state is at batch {taken}, but its epoch has {schedule.batches}.")
@@ -196,6 +208,20 @@ class _Stint(NamedTuple):
     world_size: int
     batch_size: int
     batches: int
+
+
+def _schedule(opened: Opened, settings: Settings, path: StrPath) -> Schedule:
+    if not opened.shares:
+        return Schedule(opened.dataset.row_groups, settings)
+    sizes = [share.size for share in opened.shares]
+    if min(sizes) < _LEAST_EVEN * max(sizes):
+        effect = "leaves the surplus out of each epoch" if settings.drop_last else "gives some much smaller batches"
+        warnings.warn(
+            f"The ranks have from {min(sizes):,} to {max(sizes):,} rows of {path} on their hosts, which {effect}. "
+            "Repeat the `gdspipe ingest` command with as many workers on each host as it has ranks.",
+            stacklevel=3,
+        )
+    return HostSchedule(opened.dataset.row_groups, settings, opened.shares)
 
 
 def _stint(state: Mapping[str, Any]) -> _Stint:

@@ -16,6 +16,7 @@ option = click.option
 job_options = stacked(
     click.argument("sources", metavar="SOURCE...", nargs=-1, required=True),
     option("--out", metavar="DIR", help="Write Parquet here. Repeating the command resumes it."),
+    option("--parts-dir", metavar="DIR", multiple=True, help="Put the parts here, on each host; one for each drive."),
     option("--columns", metavar="A,B", help="Read only these columns; globs are allowed."),
     option("--filter", metavar="EXPR", help="Keep the rows where this SQL condition is true."),
     option("--pipeline", metavar="FILE", help="Fit and apply this pipeline file."),

@@ -5,12 +5,15 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gdspipe._datasets.guard import FolderGuard
+from gdspipe._datasets import hosted
+from gdspipe._datasets.guard import FolderGuard, unfinished
+from gdspipe._datasets.hosted import HostedPart
 from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._model import METADATA_DIR
 from gdspipe._store import store
 
 _DATA = re.compile(r"(?i)\.(?:[cpt]sv|tab|tbl|dat|jsonl?|ndjson|parquet|parq|pq|orc|gz|zst|bz2|xz|zip)(?:\.|$)")
@@ -42,9 +45,19 @@ class Entry(NamedTuple):
     device: int | None  # set only if the file has several hard links
 
 
+class HostedEntry(NamedTuple):
+    """A part that an output's manifest lists. Only its host can say whether it is there."""
+
+    source: int
+    path: str  # that it would have in a plain output
+    real: str
+    part: HostedPart
+
+
 @dataclass
 class Listing:
     entries: list[Entry] = field(default_factory=list)
+    hosted: list[HostedEntry] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)  # files that someone might take for data
     empty: list[str] = field(default_factory=list)  # folders with nothing at all in them, as unmounted drives are
     found: set[int] = field(default_factory=set)  # the sources that exist here, if only as an empty folder
@@ -59,12 +72,17 @@ def root_of(source: str) -> str:
     return source
 
 
+def name_below(root: str, path: str) -> str:
+    return path[len(root) :].lstrip(os.sep) or os.path.basename(path)
+
+
 def list_sources(sources: dict[int, str], out: str | None) -> Listing:
     listing, guard = Listing(), FolderGuard()
     try:
         for index, source in sources.items():
             _Walk(index, source, store.resolve(out) if out else None, listing, guard).run()
-        listing.subsets = guard.check({path for entry in listing.entries for path in (entry.path, entry.real)})
+        paths = {path for entry in listing.entries for path in (entry.path, entry.real)}
+        listing.subsets = guard.check(paths | {entry.real for entry in listing.hosted})
         listing.folder_types = guard.folder_types
     except OSError as error:
         raise GdspipeError(
@@ -85,7 +103,9 @@ class _Walk:
 
     def run(self) -> None:
         pattern = [] if self._root == self._source else os.path.relpath(self._source, self._root).split(os.sep)
-        if store.exists(self._root):
+        if self._out and self._is_output(self._root, self._real_root):
+            return
+        if not self._add_hosted(self._root, self._real_root, pattern) and store.exists(self._root):
             self._visit(self._root, self._real_root, pattern, ())
         while self._linked:
             self._visit(*self._linked.popleft(), ())
@@ -130,6 +150,11 @@ class _Walk:
             self._guard.note(real, children)
             if children.keys() <= {"lost+found"}:
                 self._listing.empty.append(path)
+            if hosted.OWNER in children and real != self._real_root:
+                self._listing.skipped.append(path)
+                return
+        if (METADATA_DIR in children or not store.has_wildcards(wanted)) and self._add_hosted(path, real, pattern):
+            return
         if wanted == "**":
             self._enter(path, real, rest)
             wanted, rest = "*", pattern
@@ -147,6 +172,19 @@ class _Walk:
             else:
                 self._visit(inside + name, target, rest, children)
 
+    def _add_hosted(self, path: str, real: str, pattern: Sequence[str]) -> bool:
+        """If a manifest has parts below this path, list them in place of its files, and return True."""
+        if not (out := hosted.output_around(real)):
+            return False
+        if not store.exists(os.path.join(out, "_SUCCESS")):
+            raise unfinished(out, ours=True)
+        for names, part in (below := hosted.parts_below(out, real)):
+            if _leads_to(pattern, names):
+                self._listing.found.add(self._index)
+                entry = HostedEntry(self._index, os.path.join(path, *names), os.path.join(real, *names), part)
+                self._listing.hosted.append(entry)
+        return bool(below)
+
     def _add(self, path: str, real: str, status: os.stat_result, siblings: Collection[str]) -> None:
         name = path.rpartition(os.sep)[2]
         if path != self._source and not _is_data(name, status.st_size, siblings):
@@ -156,6 +194,16 @@ class _Walk:
         times, device = (status.st_mtime_ns, status.st_ctime_ns), status.st_dev if status.st_nlink > 1 else None
         entry = Entry(self._index, path, path if real == path else real, status.st_size, *times, status.st_ino, device)
         self._listing.entries.append(entry)
+
+
+def _leads_to(pattern: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether a glob matches this path, or a folder above it. Both are split at their separators."""
+    if not pattern:
+        return True
+    if pattern[0] == "**":
+        return any(_leads_to(pattern[1:], names[skipped:]) for skipped in range(len(names)))
+    matches = bool(names) and (names[0] == pattern[0] or fnmatch.fnmatchcase(names[0], pattern[0]))
+    return matches and _leads_to(pattern[1:], names[1:])
 
 
 def _is_hidden(name: str, folder: str) -> bool:

@@ -12,8 +12,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
+from gdspipe._datasets.hosted import OWNER
 from gdspipe._errors import GdspipeError
-from gdspipe._model import METADATA_DIR, PARTITIONS
+from gdspipe._model import METADATA_DIR, PARTITIONS, is_hosted_part
 from gdspipe._store import store
 
 _MARKERS = ("_delta_log", ".hoodie", "metadata", "_orc_acid_version", METADATA_DIR, "_temporary", "_SUCCESS")
@@ -42,6 +43,7 @@ class FolderGuard:
         for folder, names in sorted(by_folder.items()):
             above = [folder, *map(str, Path(folder).parents)]
             if any(name.startswith("part-") for name in names):
+                refuse_share(os.path.join(folder, min(names)))
                 for output in self._outputs(above):
                     subsets[output].add(os.path.relpath(store.resolve(folder), output).partition(os.sep)[0])
             for root in above if any(map(_TABLE_FILE.fullmatch, names)) else ():
@@ -67,11 +69,7 @@ class FolderGuard:
             markers = self._markers_in(folder)
             ours = METADATA_DIR in markers
             if "_SUCCESS" not in markers and (ours or ("_temporary" in markers and place <= hive_levels)):
-                raise GdspipeError(
-                    f"{folder} is the output of a {'run' if ours else 'job'} that failed or is still going: it has "
-                    f"{METADATA_DIR if ours else '_temporary'} but no _SUCCESS, so some of its rows are missing.\n"
-                    "Finish that first."
-                )
+                raise unfinished(folder, ours=ours)
             if ours:
                 yield store.resolve(folder)
 
@@ -87,6 +85,24 @@ class FolderGuard:
         if "metadata" in markers and any(store.matches(folder, "metadata/*.metadata.json*")):
             return "an Iceberg", set()
         return None, set()
+
+
+def unfinished(folder: str, *, ours: bool) -> GdspipeError:
+    return GdspipeError(
+        f"{folder} is the output of a {'run' if ours else 'job'} that failed or is still going: it has "
+        f"{METADATA_DIR if ours else '_temporary'} but no _SUCCESS, so some of its rows are missing.\n"
+        "Finish that first."
+    )
+
+
+def refuse_share(path: str) -> None:
+    """A host's folder of parts has only its share of the rows, and may have parts that no longer count."""
+    for owner in (above / OWNER for above in Path(path).parents if is_hosted_part(path)):
+        if store.exists(owner):
+            raise GdspipeError(
+                f"{owner.parent} holds only this host's share of the output {os.fsdecode(store.read(owner)).strip()}.\n"
+                f"Name that folder instead. If it is lost, delete {owner} to read these files as they are."
+            )
 
 
 def _appended_files(table: str) -> set[str]:

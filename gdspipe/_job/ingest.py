@@ -14,12 +14,13 @@ from gdspipe._formats.reading import Findings
 from gdspipe._frame import Frame
 from gdspipe._job.across.pickup import ShareReader
 from gdspipe._job.commit import Committer, Receipt, transform
+from gdspipe._job.hosted.balancing import Balancer
 from gdspipe._job.run import Run
 from gdspipe._job.start import started
 from gdspipe._job.tasks import Rows, Sink
 from gdspipe._journal import Commit
-from gdspipe._model import PARTITIONS, Shard
-from gdspipe._output.folder import part_name
+from gdspipe._model import PARTITIONS, Shard, part_name
+from gdspipe._output.drives import Drives
 from gdspipe._output.parts import PartWriter
 from gdspipe._pipeline.batch import Misses
 from gdspipe._pipeline.legs import Transform
@@ -38,9 +39,10 @@ class PartSink:
     program: Transform | None
     staging: str | None
     codec: str
+    drives: Drives | None
 
     def consume(self, lane: Lane, shard: Shard, reader: Rows) -> Receipt:
-        parts = PartWriter(lane, shard, self.staging, self.codec)
+        parts = PartWriter(lane, shard, self.staging, self.codec, self.drives)
         size = lane.part_bytes if self.staging else 0
         reader.set_aside, origins = parts.set_aside, bool(self.staging) and len(shard.pieces) > 1
         with parts.attempt():
@@ -60,9 +62,10 @@ class LaidOutSink:
     seed: int | None  # of a shuffle within each part
     staging: str | None
     codec: str
+    drives: Drives | None
 
     def consume(self, lane: Lane, shard: Shard, reader: ShareReader) -> Receipt:
-        parts, rows = PartWriter(lane, shard, self.staging, self.codec), Counter[str]()
+        parts, rows = PartWriter(lane, shard, self.staging, self.codec, self.drives), Counter[str]()
         with parts.attempt():
             for segment, frame in reader.by_segment():
                 subset, folders = self.subsets[segment.label[0]], map(folder_name, self.partition_by, segment.label[1:])
@@ -82,10 +85,13 @@ def ingest(options: Options, client: Client | None, watcher: Watcher) -> Report:
 
 
 def _write(run: Run, committer: Committer, plan: Plan, program: Program | None) -> Report | Findings:
-    folder, observer = run.folder, run.observer
+    folder, keeper, observer = run.folder, run.keeper, run.observer
     if run.journal.pending and (findings := _write_parts(run, committer, plan, program)):
         return findings
     rows = committer.totals(plan)
+    if keeper and keeper.drives:
+        moved = Balancer(keeper, run.journal, run.workers, observer).run()
+        rows |= {"rows_by_host": keeper.rows_by_host(), "bytes_moved": moved}
     if folder:
         folder.finish(plan.binding.schema, plan.binding.subsets)
     observer.notice(*committer.final_notices(plan, rows, program))
@@ -100,10 +106,11 @@ def _write(run: Run, committer: Committer, plan: Plan, program: Program | None) 
     for key, counts in vars(misses).items():
         report |= {key: {name: missed / (sought or 1) for name, (missed, sought) in counts.items()}} if counts else {}
     report |= observer.tally.summary() | {"notices": list(observer.notices)}
-    if folder:
-        documents = stored.documents(report, observer.tally.timeline, run.survey.hosts)
+    if folder and keeper:
+        documents = stored.documents(report, observer.tally.timeline, run.survey.hosts) | keeper.documents()
         types = {name: type_name(plan.binding.schema.field(name).type) for name in plan.binding.partition_by}
         folder.succeed(documents | ({PARTITIONS: types} if types else {}))
+        keeper.sweep()
     return report
 
 
@@ -113,13 +120,14 @@ def _write_parts(run: Run, committer: Committer, plan: Plan, program: Program | 
     leg = flow.advance(program) if program and is_staged else None
     if isinstance(leg, Findings):
         return leg
-    sink: Sink[Receipt] = PartSink(leg or program, staging, options.compression)
+    target = staging, options.compression, run.keeper.drives if run.keeper else None
+    sink: Sink[Receipt] = PartSink(leg or program, *target)
     if options.lays_out:
         if findings := flow.lay_out(leg, binding.partition_by, options.rows_per_file):
             return findings
         schema = pa.schema([field for field in binding.schema if field.name not in binding.partition_by])
         seed = program.shuffle_seed if program else None
-        sink = LaidOutSink(schema, binding.subsets, binding.partition_by, flow.stem, seed, staging, options.compression)
+        sink = LaidOutSink(schema, binding.subsets, binding.partition_by, flow.stem, seed, *target)
     if not (findings := committer.over(plan, "ingest" if run.folder else "scan", sink, flow.shards)):
         committer.commit_all()
     return findings

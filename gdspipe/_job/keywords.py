@@ -60,6 +60,7 @@ class IngestOptions(PipelineOptions, total=False):
     compression: Literal["snappy", "zstd", "lz4", "gzip", "none"] | None
     partition_by: str | Iterable[str] | None
     rows_per_file: int | None
+    parts_dir: str | os.PathLike[str] | Iterable[StrPath] | None
     new_source: Literal["more", "moved"] | None
     overwrite: bool | None
     scheduler: str | None

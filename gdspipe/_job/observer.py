@@ -1,7 +1,7 @@
 """Follow a run: its progress, totals and notices, the dashboard, and the verdict on the I/O path."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from gdspipe._dashboard.publisher import Publisher
 from gdspipe._errors import GdspipeError
@@ -53,9 +53,12 @@ class Observer:
                 self.notices[text] = None
                 self._watcher.notice(text)
 
-    def start_pass(self, stage: str, shards: Sequence[Shard]) -> None:
-        self._progress, self._last_paths = Progress(stage, sum(shard.stored_bytes for shard in shards)), {}
+    def start_pass(self, stage: str, size: int) -> None:
+        self._progress, self._last_paths = Progress(stage, size), {}
         self.tick()
+
+    def advance(self, size: int) -> None:
+        self._progress.done_bytes += size
 
     def tick(self) -> None:
         progress = self._progress
@@ -70,7 +73,7 @@ class Observer:
         worker = self.tally.add(name, finished.assignment, done.usage, done.before, done.after, progress.stage)
         self._last_paths[reader.host, name] = path
         self.judge(worker, path, unfinished=2 * reader.lanes)  # So many may be running, or on their way here.
-        progress.done_bytes += shard.stored_bytes
+        self.advance(shard.stored_bytes)
         progress.rows += 0 if progress.stage in PREPARING else done.rows
 
     def end_pass(self) -> None:

@@ -50,7 +50,7 @@ def check_options(
     for name in ("workers", "rows_per_file"):
         if given.get(name, 1) < 1:
             raise UsageError(f"{flag(name)} takes a whole number above zero, not {given[name]!r}.")
-    if out is None and (layout := sorted(given.keys() & {"partition_by", "rows_per_file"})):
+    if out is None and (layout := sorted(given.keys() & {"partition_by", "rows_per_file", "parts_dir"})):
         raise UsageError(f"{flag(layout[0])} lays out the parts, so it needs --out.")
     if not (paths := _paths(sources)):
         raise UsageError("Name at least one SOURCE.")
@@ -64,6 +64,7 @@ def check_options(
     return Options(
         sources=paths,
         history=history,
+        parts_dirs=_parts_dirs(given["parts_dir"], out) if out is not None and "parts_dir" in given else (),
         partition_by=_names(given.get("partition_by"), "--partition-by") or (),
         rows_per_file=int(given["rows_per_file"]) if "rows_per_file" in given else None,
         out=None if out is None else Path(store.absolute(out)),
@@ -84,6 +85,15 @@ def check_options(
 def _paths(sources: Sources) -> tuple[str, ...]:
     paths = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
     return tuple(dict.fromkeys(map(store.absolute, paths)))
+
+
+def _parts_dirs(given: Sources, out: StrPath) -> tuple[str, ...]:
+    if not (folders := _paths(given)):
+        raise UsageError("parts_dir= takes a folder, or a list of at least one.")
+    for folder in folders:
+        if Path(store.resolve(folder)).is_relative_to(store.resolve(store.absolute(out))):
+            raise UsageError(f"--parts-dir {folder} lies in --out.\nName a folder on each host's own drive.")
+    return folders
 
 
 def _pipeline(pipeline: Spec | StrPath | None, fitted: StrPath | None, tables: str | None) -> Spec | None:

@@ -72,7 +72,7 @@ def run_pass(
 
     items = {shard.id: item(shard) for shard in shards}
     work = Work(f"gdspipe-{stage.name}", items, call_for, stage.affinity, observer.tick)
-    observer.start_pass(stage.name, shards)
+    observer.start_pass(stage.name, sum(item.size for item in items.values()))
     with contextlib.closing(workers.dispatch(work)) as results:
         for done in results:
             shard, result = by_id[done.key], done.result

@@ -46,6 +46,8 @@ def _why_not(journal: Journal, options: Options) -> str | None:
         name = changed[0]
         if name == "map_settings":
             return f"when a value that its ops.Map reads was different, and this would mix two results.\n{_WAYS_OUT}"
+        if name == "parts_dir":
+            return f"{'with' if name in before else 'without'} --parts-dir, and one output cannot be both.\n{_WAYS_OUT}"
         detail = "" if name == "pipeline" else f" (then {before.get(name, 'unset')!r}, now {now.get(name, 'unset')!r})"
         return f"with another {flag(name)}{detail}, and this would change its rows.\n{_WAYS_OUT}"
     if set(journal.sources) != set(options.sources) and not options.new_source:

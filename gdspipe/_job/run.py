@@ -20,6 +20,7 @@ from gdspipe._job.across.flow import Flow, Source
 from gdspipe._job.across.scatter import Scattered, ScatterSink
 from gdspipe._job.fast_path import check_fast_path
 from gdspipe._job.fitting import Fitter, all_see, fitter_on
+from gdspipe._job.hosted.keeper import Keeper
 from gdspipe._job.identity import identify
 from gdspipe._job.inspection import first_catalog, inspected
 from gdspipe._job.observer import Observer
@@ -53,6 +54,7 @@ _MOST_KEPT_ON_HOST = 256 << 20
 class Run:
     def __init__(self, options: Options, workers: Workers, observer: Observer, folder: Folder | None = None) -> None:
         self.options, self.workers, self.observer, self.folder = options, workers, observer, folder
+        self.keeper = Keeper(options, workers, folder) if folder else None
         self.cleanup = contextlib.ExitStack()  # Whoever has started the run closes this.
         self._journal = Journal()  # Without a folder, it is kept in memory.
         self._counted: dict[tuple[SourceFile, int], int] = {}  # the records of a piece, by its file and start
@@ -66,6 +68,10 @@ class Run:
     @property
     def journal(self) -> Journal:
         return self.folder.journal if self.folder else self._journal
+
+    def damaged(self) -> dict[int, str]:
+        """The committed shards that have lost a part, each with one such part."""
+        return self.folder.damaged() | self.keeper.damaged() if self.folder and self.keeper else {}
 
     def compare(self, survey: Survey, journal: Journal, damaged: Mapping[int, str], fit: Fit | None) -> Planner:
         """Find out how the listed files stand to the `journal` that this run goes on from."""
@@ -82,7 +88,7 @@ class Run:
             journal.mark("undo")
             if self.folder:
                 self.folder.reconcile()
-                damaged = self.folder.damaged()
+                damaged = self.damaged()
             self._planner = Planner(self.options, self.snapshot, journal, damaged, fit)
         self._resumed_fit = fit
         return self._planner
@@ -102,17 +108,21 @@ class Run:
             self.journal.begin(self.options.deciding_rows, self.options.sources)
 
     def _record(self, plan: Plan) -> None:
-        journal, folder, update = self.journal, self.folder, plan.update
+        journal, folder, keeper, update = self.journal, self.folder, self.keeper, plan.update
         self.observer.notice(*plan.notices)
         for shard in update.forget:
             journal.forget(shard)
-        commits = [trimmed(folder, old, new, self.options.compression) for old, new in update.trims] if folder else []
+        trims, codec = update.trims, self.options.compression
+        commits = (
+            [trimmed(folder, old, new, codec, keeper.rewritten) for old, new in trims] if folder and keeper else []
+        )
         if update.restart:
             journal.mark("restart")
         journal.change(replace(update.change, commits=commits, hold=bool(folder and folder.shows_complete_output)))
         journal.fix_schema(update.schema, plan.source.shapes, plan.source.untyped)
-        if folder:
+        if folder and keeper:
             folder.reconcile()
+            keeper.sweep()
 
     def execute(self, plan: Plan, finish: Callable[[Plan, Program | None], T | Findings]) -> T:
         """Fit, and then call `finish` for the last pass. Plan again whenever a pass shows that a sample misled."""

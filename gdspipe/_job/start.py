@@ -6,6 +6,7 @@ import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
+from gdspipe._datasets import hosted
 from gdspipe._datasets.files import root_of
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._job.history import add_history
@@ -46,7 +47,8 @@ def started(
         stack.enter_context(observer.published(session.client))
         if folder and (notice := local_lock_notice(folder.path, mount_of(str(folder.path)).options)):
             observer.notice(notice)
-        run, damaged = Run(options, session, observer, folder), resumed.damaged() if resumed else {}
+        run = Run(options, session, observer, folder)
+        damaged = run.damaged() if resumed else {}
         stack.enter_context(run.cleanup)
         with _seldom_collecting():
             journal = resumed.journal if resumed else Journal()
@@ -54,13 +56,15 @@ def started(
             plan = first_plan(run, journal, damaged, fit, keeps_rows=keeps_rows)
             if options.history:
                 add_history(run)
+            if run.keeper:
+                run.keeper.prepare(observer.notice)
             if folder and not resumed:
                 folder.start_afresh()
             elif folder and not folder.is_overwriting and folder.unfinished_overwrite().options is not None:
                 observer.notice("A run with --overwrite did not finish. It is dropped, and the earlier output goes on.")
                 folder.abandon_overwrite()
             if parts := [damaged[shard] for shard in plan.update.forget]:
-                observer.notice(f"Parts were removed or changed, and are written again: {listed(parts, 3)}.")
+                observer.notice(f"Parts were lost, removed or changed, and are written again: {listed(parts, 3)}.")
             run.begin(plan)
         yield run, plan, session
 
@@ -128,6 +132,8 @@ def _local_sizes(sources: Sequence[str]) -> Iterator[int]:
     """Estimate the sizes of the files. The real listing needs the cluster, whose kind depends on these."""
     for source in sources:
         root = root_of(source)
+        if out := hosted.output_around(root):
+            yield from (part.size for _, part in hosted.parts_below(out, root))
         for match in [root] if root == source or "**" in source else store.matches(root, os.path.relpath(source, root)):
             for path in store.visible_files(match) if store.is_folder(match) else [match]:
                 with contextlib.suppress(OSError):

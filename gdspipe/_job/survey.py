@@ -6,14 +6,15 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gdspipe._datasets.files import Entry, Listing, list_sources, root_of
+from gdspipe._datasets.files import Entry, Listing, list_sources, name_below, root_of
 from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._job.hosted.sources import HostedFile, hosted_files
 from gdspipe._messages import counted, listed
 from gdspipe._model import Copy, SourceFile
 from gdspipe._placement import Route, Routes
 from gdspipe._plan.matching import Snapshot
 from gdspipe._plan.options import Options
-from gdspipe._runtime.workers import Call, Item, Workers, call_all
+from gdspipe._runtime.workers import Call, Item, Workers, call_all, on_host
 from gdspipe._store import store
 from gdspipe._topology import Host, Storage, read_host
 
@@ -55,6 +56,7 @@ def _look(sources: Sequence[str], out: str | None, assigned: set[int]) -> _View:
 
 def list_files(workers: Workers, options: Options) -> Survey:
     views = _views(workers, options)
+    hosted = _add_hosted(workers, dict(views))
     hosts, storages, files, routes = {name: view.host for name, view in views}, {}, [], []
     sharers: dict[tuple[int, str], set[str]] = defaultdict(set)
     known: dict[Routes, Routes] = {}
@@ -92,7 +94,12 @@ def list_files(workers: Workers, options: Options) -> Survey:
     notices = list(_require_files(options, views, copies))
 
     joined: dict[tuple[int, ...], Routes] = {}  # by identity, since hashing routes for every file is slow
-    for path in sorted(copies, key=lambda path: (first_source[path], path.replace(os.sep, "\0"))):
+
+    def source_order(path: str) -> tuple[int, str]:
+        return first_source[path], (hosted[path].listed_path if path in hosted else path).replace(os.sep, "\0")
+
+    # The pieces of a cut part have one listed path, and keep the order of their manifest.
+    for path in sorted({**hosted, **copies}, key=source_order):
         for first, *others in _as_files(path, list(copies[path].values()), options.same_path):
             entry, stamps, reach = first.entry, first.stamps, first.routes
             if others:
@@ -100,7 +107,7 @@ def list_files(workers: Workers, options: Options) -> Survey:
                 if (key := tuple(id(copy.routes) for copy in (first, *others))) not in joined:
                     joined[key] = tuple(route for copy in (first, *others) for route in copy.routes)
                 reach = joined[key]
-            name = path[len(first.view.roots[entry.source]) :].lstrip(os.sep) or os.path.basename(path)
+            name = hosted[path].name if path in hosted else name_below(first.view.roots[entry.source], path)
             files.append(SourceFile(path, name, entry.size, stamps))
             routes.append(reach)
     if skipped := sorted({path for _, view in views for path in view.listing.skipped}):
@@ -113,6 +120,17 @@ def list_files(workers: Workers, options: Options) -> Survey:
     snapshot = Snapshot(files, routes, list(hosts), max(1, lanes), gpus)
     folder_types = {name: dtype for _, view in views for name, dtype in view.listing.folder_types.items()}
     return Survey(snapshot, hosts, storages, split_outputs, notices, folder_types)
+
+
+def _add_hosted(workers: Workers, views: Mapping[str, _View]) -> dict[str, HostedFile]:
+    """Add each part that a manifest lists to the view of the host that has it. Returns them by path."""
+    entries = ((entry, view.roots[entry.source]) for view in views.values() for entry in view.listing.hosted)
+    files = {file.entry.path: file for file in hosted_files(workers, entries)}
+    for file in files.values():
+        view = views[file.host]
+        view.listing.entries.append(file.entry)
+        view.points.append(view.host.locate(file.entry.real).mount.point)
+    return files
 
 
 @dataclass(slots=True)
@@ -155,7 +173,7 @@ def _views(workers: Workers, options: Options) -> list[tuple[str, _View]]:
 
 def _ask(workers: Workers, options: Options, assigned: Mapping[str, set[int]]) -> dict[str, _View]:
     out = str(options.out) if options.out else None
-    item = {host: Item(1, (Route(host, "", ()),), lambda: list(options.sources)) for host in assigned}
+    item = {host: on_host(host, options.sources) for host in assigned}
     work: list[tuple[Item, Call]] = [(item[h], (_look, (options.sources, out, mine))) for h, mine in assigned.items()]
     return dict(zip(assigned, call_all(workers, "gdspipe-list", work), strict=True))
 
@@ -164,6 +182,9 @@ def _require_files(options: Options, views: list[tuple[str, _View]], copies: Map
     """An empty SOURCE, or a host without one, looks like a drive that is not mounted. Yields notices."""
     where = f" on {listed(name for name, _ in views)}" if len(views) > 1 else f" on {views[0][0]}"
     filled = {name: {entry.source for entry in view.listing.entries} for name, view in views}
+    hosted = {entry.part.path for _, view in views for entry in view.listing.hosted}
+    plain = {entry.source for _, view in views for entry in view.listing.entries if entry.path not in hosted}
+    by_manifest = {entry.source for _, view in views for entry in view.listing.hosted} - plain
     for index, source in enumerate(options.sources):
         holders = [view for name, view in views if index in filled[name]]
         if not any(index in view.listing.found for _, view in views):
@@ -173,8 +194,8 @@ def _require_files(options: Options, views: list[tuple[str, _View]], copies: Map
             raise GdspipeError(
                 f"{source}: no data files{where}.\nNames that start with _ or ., and the output folder, are skipped."
             )
-        if any(view.shared[index] for view in holders) or source in copies:  # All of it is known to be there.
-            continue
+        if any(view.shared[index] for view in holders) or source in copies or index in by_manifest:
+            continue  # All of it is known to be there.
         if not (bare := [(name, view) for name, view in views if index not in filled[name]]):
             continue
         fact = f"{source} has no data files on {listed(name for name, _ in bare)}"

@@ -1,27 +1,22 @@
-"""The row groups of a folder of parts, from their footers alone."""
+"""The row groups of some parts, from their footers alone."""
 
 import functools
 import hashlib
-import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gdspipe._errors import DataError, GdspipeError, UsageError
+from gdspipe._errors import DataError, GdspipeError
 from gdspipe._formats.hive import partition_of
 from gdspipe._formats.parquet.footer import bytes_after_rows, why_not_cudf
 from gdspipe._formats.parquet.host import open_parquet
 from gdspipe._loader.fields import Field, Selection, choose_fields, column_names, null_error
-from gdspipe._messages import listed
-from gdspipe._model import METADATA_DIR, PARTITIONS
 from gdspipe._store import store
-from gdspipe._types import parse_type
 
 
 @dataclass(frozen=True)
@@ -66,40 +61,14 @@ class Dataset:
         return hashlib.sha256(repr(layout).encode()).hexdigest()[:16]
 
 
-def open_dataset(folder: Path, selection: Selection | None) -> Dataset:
+def open_dataset(paths: Sequence[str], in_folders: pa.Schema, selection: Selection | None) -> Dataset:
     """Find what faults the footers show now: mid-epoch, an error in one rank leaves the others waiting."""
-    paths, in_folders = _list_parts(folder)
     schema = pa.schema([*_footer(paths[0])[1].schema.to_arrow_schema(), *in_folders])
     fields = choose_fields(selection, schema)
     types = {name: schema.field(name).type for name in column_names(fields)}
     with ThreadPoolExecutor(8) as pool:
         parts = pool.map(functools.partial(_row_groups, fields=fields, types=types, in_folders=in_folders.names), paths)
         return Dataset(fields, tuple(group for groups in parts for group in groups))
-
-
-def _list_parts(folder: Path) -> tuple[list[str], pa.Schema]:
-    """The parts, and the columns that their Hive folders hold, if gdspipe partitioned them."""
-    try:
-        folder = Path(store.resolve(folder))
-        entries = sorted(folder / name for name in store.children(folder) if name[0] not in "_.")
-    except OSError as error:
-        raise UsageError(f"{folder}: {error.strerror}. The loader takes a folder of Parquet parts.") from error
-    top = next(place for place in (folder, *folder.parents) if "=" not in place.name)
-    output = next((place for place in (folder, top, top.parent) if store.is_folder(place / METADATA_DIR)), None)
-    if output and not store.exists(output / "_SUCCESS"):
-        raise GdspipeError(
-            f"{output} is unfinished: it has no _SUCCESS, so rows may be missing. "
-            "Wait for the run that is writing it, or repeat its `gdspipe ingest` command."
-        )
-    is_partitioned = output and store.exists(described := output / METADATA_DIR / PARTITIONS)
-    below = [path for entry in entries if is_partitioned and "=" in entry.name for path in store.visible_files(entry)]
-    paths = sorted(below) or [str(entry) for entry in entries]
-    if paths := [path for path in paths if path.endswith(".parquet")]:
-        types = json.loads(store.read(described)) if is_partitioned and (below or "=" in folder.name) else {}
-        return paths, pa.schema({name: parse_type(dtype) for name, dtype in types.items()})
-    subsets = [str(entry) for entry in entries if store.is_folder(entry)]
-    way_out = f"Name one of its folders: {listed(subsets)}." if subsets else "Name the output of `gdspipe ingest`."
-    raise UsageError(f"{folder} holds no .parquet file. {way_out}")
 
 
 def _footer(path: str) -> tuple[Part, pq.FileMetaData]:

@@ -25,6 +25,7 @@ class Decoded(NamedTuple):
 
 class Decoder(Protocol):
     device: torch.device
+    pci: str | None  # the address of its GPU
     lanes: int
 
     def decode(self, group: RowGroup, fields: Sequence[Field], usage: Usage) -> list[Decoded]:
@@ -44,6 +45,7 @@ class CpuDecoder:
     """Decodes with pyarrow, which has threads of its own for the columns."""
 
     device = torch.device("cpu")
+    pci: str | None = None
     lanes = 4
 
     def decode(self, group: RowGroup, fields: Sequence[Field], usage: Usage) -> list[Decoded]:

@@ -11,6 +11,7 @@ import rmm
 import torch
 from rmm.pylibrmm.stream import CudaStreamFlags, Stream
 
+from gdspipe._engines.gpu.device import pci_address
 from gdspipe._engines.gpu.parquet import decode_groups
 from gdspipe._loader.dataset import RowGroup
 from gdspipe._loader.decoder import CpuDecoder, Decoded
@@ -38,6 +39,7 @@ class GpuDecoder:
         self.device = device
         self._streams: queue.SimpleQueue[Stream] = queue.SimpleQueue()
         with torch.cuda.device(device):
+            self.pci: str | None = pci_address()
             self._background = torch.cuda.Stream(device)
             # RMM's default is plain cudaMalloc and cudaFree, which would stall the training at every buffer.
             if type(rmm.mr.get_current_device_resource()) is rmm.mr.CudaMemoryResource:

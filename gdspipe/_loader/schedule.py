@@ -5,12 +5,16 @@ import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import torch
 
 from gdspipe._errors import UsageError
 from gdspipe._loader.dataset import RowGroup
+from gdspipe._loader.shares import Share
 from gdspipe._messages import counted
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -105,14 +109,16 @@ class Schedule:
         if self._rest is not None:
             yield from (_slice(self._rest, self._share(rank)) for rank in ranks)
             return
-        groups = self._row_groups
-        if self._settings.shuffle:
-            order = permutation(len(groups), _mixed_seed(self._settings.seed, epoch), torch.device("cpu"))
-            groups = [groups[index] for index in order.tolist()]
+        groups = self._shuffled(self._row_groups, epoch)
         edges = _edges(groups)
         for rank in ranks:
-            pieces = [Piece(groups[place], start, stop) for place, start, stop in _overlaps(edges, self._share(rank))]
-            yield self._buffered(pieces, epoch, rank)
+            yield self._buffered(_pieces(groups, edges, self._share(rank)), epoch, rank)
+
+    def _shuffled(self, things: Sequence[T], *numbers: int) -> Sequence[T]:
+        if not self._settings.shuffle:
+            return things
+        order = permutation(len(things), _mixed_seed(self._settings.seed, *numbers), torch.device("cpu"))
+        return [things[index] for index in order.tolist()]
 
     def _buffered(self, pieces: Iterable[Piece], epoch: int, rank: int) -> list[Window]:
         settings = self._settings
@@ -130,6 +136,42 @@ class Schedule:
             seed = _mixed_seed(settings.seed, epoch, rank, number) if settings.shuffle else None
             windows.append(Window(tuple(run), seed, 0, sum(piece.stop - piece.start for piece in run)))
         return windows
+
+
+class HostSchedule(Schedule):
+    """The schedule of ranks that each read their own host's parts. It has the windows of this host's ranks only.
+
+    The largest share sets the number of batches, and a smaller share has its batches scaled down.
+    """
+
+    def __init__(self, row_groups: Sequence[RowGroup], settings: Settings, shares: Sequence[Share]) -> None:
+        self._row_groups, self._settings, self._shares = row_groups, settings, shares
+        self._sizes, size = [share.size for share in shares], settings.batch_size
+        self._least, self._most = min(self._sizes), max(self._sizes)
+        self.batches = self._least // size if settings.drop_last else -(-self._most // size)
+        if self.batches > self._least:
+            raise UsageError(
+                f"The ranks have from {self._least:,} to {self._most:,} rows, which cannot make equally many batches "
+                f"of up to {counted(size, 'row')} without an empty one. Use a larger batch_size or drop_last=True."
+            )
+
+    def boundary(self, rank: int, batch: int) -> int:
+        rows, full = self._sizes[rank], batch * self._settings.batch_size
+        if self._settings.drop_last:
+            return full
+        return max(batch, min(full * rows // self._most, rows - (self.batches - batch))) if batch else 0
+
+    def _windows(self, epoch: int, ranks: Iterable[int]) -> Iterator[list[Window]]:
+        for rank in ranks:
+            share, pieces = self._shares[rank], list[Piece]()
+            for paths, rows in zip(map(set, share.pools), share.rows, strict=True):
+                groups = self._shuffled([group for group in self._row_groups if group.part.path in paths], epoch)
+                pieces += _pieces(groups, _edges(groups), rows)
+            yield self._buffered(self._shuffled(pieces, epoch, rank), epoch, rank)  # This mixes the drives.
+
+
+def _pieces(groups: Sequence[RowGroup], edges: Sequence[int], rows: range) -> list[Piece]:
+    return [Piece(groups[place], start, stop) for place, start, stop in _overlaps(edges, rows)]
 
 
 def _edges(stretches: Sequence[RowGroup] | Sequence[Window]) -> list[int]:

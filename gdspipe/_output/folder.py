@@ -2,6 +2,8 @@
 
 Once a folder holds a complete output, readers see nothing else until a later run is complete too. That run's parts wait
 in `held`. A run with `--overwrite` keeps a journal, fit and `held` of its own in `next`.
+
+Hosted parts are not in the folder, and are never renamed. Readers find them by a manifest, which `succeed` replaces.
 """
 
 import contextlib
@@ -19,17 +21,17 @@ from gdspipe._errors import GdspipeError
 from gdspipe._formats.parquet.host import write_parquet
 from gdspipe._journal import Change, Commit, Journal, Output
 from gdspipe._messages import listed
-from gdspipe._model import METADATA_DIR, PARTITIONS, JsonObject
+from gdspipe._model import MANIFEST, METADATA_DIR, PARTITIONS, JsonObject, part_name
 from gdspipe._output.journal_file import JOURNAL, JournalFile
 from gdspipe._store import store
 from gdspipe._store.log import locked
 
 REJECTS = f"{METADATA_DIR}/rejects"
-
-
-def part_name(ordinal: Sequence[int], number: int, folder: str) -> str:
-    stem = "-".join([f"{ordinal[0]:07d}", *(f"{place:05d}" for place in (*ordinal[1:], number))])
-    return os.path.join(folder, f"part-{stem}.parquet")
+# Without a file that is not Parquet, other programs would read a subset whose parts are hosted as an empty table.
+_SIGNPOST = "PARTS-ARE-ON-EACH-HOST.txt"
+_SIGNPOST_TEXT = b"""The parts lie on each host's own drives, where gdspipe and its Loader find them.
+To gather them in one place, give this folder as SOURCE to `gdspipe ingest`.
+"""
 
 
 def rejects_name(ordinal: Sequence[int]) -> str:
@@ -57,6 +59,11 @@ class Folder:
     @property
     def is_overwriting(self) -> bool:
         return self._outgoing is not None
+
+    @property
+    def journals(self) -> list[Journal]:
+        """This run's, and that of any output which it is to overwrite."""
+        return [self.journal, *filter(None, [self._outgoing])]
 
     @property
     def shows_complete_output(self) -> bool:
@@ -161,7 +168,7 @@ class Folder:
             self.journal.mark("restart")
         self.reconcile()
         store.sync(self.path)
-        for name in ("report.json", "timeline.json", PARTITIONS, JOURNAL):
+        for name in ("report.json", "timeline.json", PARTITIONS, MANIFEST, JOURNAL):
             store.delete(self.metadata_dir / name)
         store.sync(self.metadata_dir)
         self._use(self.metadata_dir)
@@ -188,16 +195,16 @@ class Folder:
                 store.sync(self.path)
 
     def commit(self, commit: Commit) -> None:
-        self._require_free([output.name for output in commit.outputs])
+        self._require_free([output.name for output in commit.in_folder])
         with store.writing(self.path):
             store.sync(self.staging)
             self.journal.commit(commit)
-            for output in commit.outputs:
+            for output in commit.in_folder:
                 self._move(output, held=commit.shard in self.journal.held)
 
     def commit_all(self, commits: list[Commit]) -> None:
         """In one record, so that a crash leaves all of them or none."""
-        self._require_free([output.name for commit in commits for output in commit.outputs])
+        self._require_free([output.name for commit in commits for output in commit.in_folder])
         with store.writing(self.path):
             store.sync(self.staging)
             self.journal.change(Change(commits=commits))
@@ -220,7 +227,7 @@ class Folder:
     def reconcile(self) -> None:
         """Make the files what the journal says. Safe to repeat, so it also completes what a crash cut short."""
         journal = self.journal
-        outputs = [(o, c.shard in journal.held) for c in journal.commits.values() for o in c.outputs]
+        outputs = [(o, c.shard in journal.held) for c in journal.commits.values() for o in c.in_folder]
         for name in journal.owned - {output.name for output, held in outputs if not held} - set(journal.empty):
             store.delete(self.path / name)
             for folder in Path(name).parents[:-1]:
@@ -244,7 +251,7 @@ class Folder:
         found = {}
         for commit in self.journal.commits.values():
             held = commit.shard in self.journal.held
-            for output in commit.outputs:
+            for output in commit.in_folder:
                 path = self.place(output, held=held)
                 if output.subset is not None and (store.version(path) or [None])[0] != output.size:
                     found[commit.shard] = str(path)
@@ -262,38 +269,42 @@ class Folder:
     def finish(self, schema: pa.Schema, subsets: Sequence[str]) -> None:
         """Show the parts that were held, retire what they replace, and give each subset with no rows one empty part."""
         journal = self.journal
-        filled = {output.subset for shard in journal.live for output in journal.commits[shard.id].outputs}
+        outputs = [output for shard in journal.live for output in journal.commits[shard.id].outputs]
+        filled, hosted = {each.subset for each in outputs}, {each.subset for each in outputs if each.host}
         empty = [part_name((0,), 0, subset) for subset in subsets if subset not in filled]
-        self._require_free(
-            [*empty, *(output.name for id in journal.held - journal.retiring for output in journal.commits[id].outputs)]
-        )
+        signposts = [os.path.join(subset, _SIGNPOST) for subset in subsets if subset in hosted]
+        held = (output.name for id in journal.held - journal.retiring for output in journal.commits[id].in_folder)
+        self._require_free([*empty, *signposts, *held])
         with store.writing(self.path):
             if journal.held and store.exists(self._file.home / "held"):
                 store.sync(self._file.home / "held")
             if journal.held or journal.retiring:
                 self.unfinish()
-            journal.finish(empty)
+            journal.finish(empty + signposts)
             if self._outgoing:
                 self._promote()
             self.reconcile()
             for name in empty:
                 with self._replacing(self.path / name) as file:
                     write_parquet(schema.empty_table(), file, "snappy")
-            names = [
-                output.name
-                for commit in journal.commits.values()
-                for output in commit.outputs
-                if output.subset is not None
-            ]
+            for name in signposts:
+                with self._replacing(self.path / name) as file:
+                    file.write(_SIGNPOST_TEXT)
+            names = [output.name for output in outputs if output.subset is not None and not output.host]
             for folder in {*map(Path, subsets), *(folder for name in names for folder in Path(name).parents)}:
                 store.sync(self.path / folder)
 
-    def succeed(self, documents: Mapping[str, JsonObject]) -> None:
+    def put(self, documents: Mapping[str, JsonObject]) -> None:
+        """Store each beside the journal, under its name."""
         with store.writing(self.path):
             for name, document in documents.items():
                 with self._replacing(self.metadata_dir / name) as file:
                     file.write(json.dumps(document).encode() + b"\n")
             store.sync(self.metadata_dir)
+
+    def succeed(self, documents: Mapping[str, JsonObject]) -> None:
+        self.put(documents)
+        with store.writing(self.path):
             with self._replacing(self.path / "_SUCCESS"):
                 pass
             store.sync(self.path)

@@ -1,4 +1,4 @@
-"""One attempt's staged files. Attempts overlap, so each has names of its own, and none makes a folder."""
+"""One attempt's files. Attempts overlap, so each has names of its own, and none makes a folder in the output."""
 
 import contextlib
 import json
@@ -15,15 +15,17 @@ from gdspipe._compute import Column
 from gdspipe._engines.lane import Lane
 from gdspipe._frame import ORIGIN, Frame
 from gdspipe._journal import Output
-from gdspipe._model import Reject, Shard
-from gdspipe._output.folder import part_name, rejects_name
+from gdspipe._model import Reject, Shard, part_name
+from gdspipe._output.drives import Drives, written
+from gdspipe._output.folder import rejects_name
 from gdspipe._store import store
 
 
 class PartWriter:
-    """Writes each frame as a part. With no staging folder it writes nothing."""
+    """Writes each frame as a part, on the `drives` or else in the staging folder. With neither, it writes nothing."""
 
-    def __init__(self, lane: Lane, shard: Shard, staging: str | None, codec: str) -> None:
+    def __init__(self, lane: Lane, shard: Shard, staging: str | None, codec: str, drives: Drives | None = None) -> None:
+        self._drives = drives
         self._lane, self._shard, self._staging, self._codec = lane, shard, staging, codec
         self._paths: list[str] = []
         self._open = contextlib.ExitStack()
@@ -56,9 +58,16 @@ class PartWriter:
             frame = frame.without(ORIGIN)
         else:
             self.origins = None
-        with self._writing(), self._create() as file:
-            self._lane.write(frame, file, self._codec)
-            self._keep(file, name or part_name(self._shard.ordinal, number, subset), subset, frame.num_rows)
+        name = name or part_name(self._shard.ordinal, number, subset)
+        if self._drives:
+            with self._drives.create(name) as file:
+                self._paths.append(file.name)
+                self._lane.write(frame, file, self._codec)
+                self.outputs.append(written(Output(name, "", 0, subset, frame.num_rows), file))
+        else:
+            with self._writing(), self._create() as file:
+                self._lane.write(frame, file, self._codec)
+                self._keep(file, name, subset, frame.num_rows)
         self._lane.usage.seconds["write"] += time.perf_counter() - started
 
     def _trace(self, subset: str, origins: Column) -> None:

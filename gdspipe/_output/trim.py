@@ -2,41 +2,42 @@
 
 import itertools
 import uuid
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from gdspipe._formats.parquet.host import open_parquet, write_parquet
 from gdspipe._journal import Commit, Output
-from gdspipe._model import Shard
-from gdspipe._output.folder import Folder, part_name, rejects_name
+from gdspipe._model import Shard, part_name
+from gdspipe._output.folder import Folder, rejects_name
 from gdspipe._store import store
 
 
-def trimmed(folder: Folder, old: Shard, new: Shard, codec: str) -> Commit:
-    """Stage the rows of `new`'s pieces, which are some of `old`'s, from the parts that `old` wrote."""
+def trimmed(
+    folder: Folder, old: Shard, new: Shard, codec: str, on_host: Callable[[Output, np.ndarray], Output]
+) -> Commit:
+    """Stage the rows of `new`'s pieces, which are some of `old`'s, from the parts that `old` wrote.
+
+    `on_host` makes a new hosted part, of the rows of an old one that a mask picks.
+    """
     commit = folder.journal.commits[old.id]
     assert commit.written is not None
     keep = np.isin([piece.file for piece in old.pieces], [piece.file for piece in new.pieces])
     masks = {subset: np.repeat(keep, counts) for subset, counts in commit.written.items()}
     outputs: list[Output] = []
     for output in commit.outputs:
-        path = folder.place(output, held=old.id in folder.journal.held)
-        staged = folder.staging / f"{uuid.uuid4().hex}.tmp"
-        with store.writing(folder.path), store.create(staged) as file:
-            if output.subset is None:  # Users may delete rejects once they have read them.
-                every = store.read(path).splitlines(keepends=True) if store.exists(path) else []
-                lines = list(itertools.compress(every, np.repeat(keep, commit.rejected)))
-                file.writelines(lines)
-                name, rows = rejects_name(new.ordinal), len(lines)
-            else:
-                mask, masks[output.subset] = np.split(masks[output.subset], [output.rows])
-                with open_parquet(path) as part:
-                    write_parquet(part.read().filter(mask), file, codec)
-                number = sum(other.subset == output.subset for other in outputs)
-                name, rows = part_name(new.ordinal, number, output.subset), int(mask.sum())
-            if rows:
-                relative = str(staged.relative_to(folder.metadata_dir))
-                outputs.append(Output(name, relative, file.tell(), output.subset, rows))
+        if output.subset is None:
+            name, mask = rejects_name(new.ordinal), np.repeat(keep, commit.rejected)
+        else:
+            mask, masks[output.subset] = np.split(masks[output.subset], [output.rows])
+            name = part_name(new.ordinal, sum(other.subset == output.subset for other in outputs), output.subset)
+        if mask.any() and output.host:
+            outputs.append(on_host(replace(output, name=name), mask))
+        elif mask.any():
+            path = folder.place(output, held=old.id in folder.journal.held)
+            outputs += _staged(folder, path, replace(output, name=name), mask, codec)
     store.sync(folder.staging)
 
     def kept(counts: list[int]) -> list[int]:
@@ -45,3 +46,16 @@ def trimmed(folder: Folder, old: Shard, new: Shard, codec: str) -> Commit:
     written = {subset: kept(counts) for subset, counts in commit.written.items()}
     totals = {subset: sum(counts) for subset, counts in written.items()}
     return Commit(new.id, outputs, kept(commit.read), kept(commit.rejected), written, totals, {})
+
+
+def _staged(folder: Folder, path: Path, output: Output, mask: np.ndarray, codec: str) -> list[Output]:
+    if output.subset is None and not store.exists(path):  # Users may delete rejects once they have read them.
+        return []
+    with store.writing(folder.path), store.create(staged := folder.staging / f"{uuid.uuid4().hex}.tmp") as file:
+        if output.subset is None:
+            file.writelines(itertools.compress(store.read(path).splitlines(keepends=True), mask))
+        else:
+            with open_parquet(path) as part:
+                write_parquet(part.read().filter(mask), file, codec)
+        relative = str(staged.relative_to(folder.metadata_dir))
+        return [replace(output, staged=relative, size=file.tell(), rows=int(mask.sum()))]

@@ -1,7 +1,6 @@
 """Pair the files listed now with those in the journal, by their names and by what they hold."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,13 +9,12 @@ from gdspipe import _formats
 from gdspipe._errors import UsageError
 from gdspipe._formats.hive import partition_of
 from gdspipe._journal import Journal
-from gdspipe._model import SourceFile
+from gdspipe._model import PART_NAME, SourceFile, is_hosted_part
 from gdspipe._placement import Routes
 from gdspipe._plan.options import Options
 from gdspipe._text.packing import unpacked_name
 
 _DISTINCTIVE_BYTES = 1024  # A shorter file may start like another by chance, and reuse its inode too.
-_OUR_PART = re.compile(r"part-\d{7}(-\d{5,})+\.parquet")
 Key = Callable[[SourceFile], Hashable]
 
 
@@ -230,7 +228,9 @@ class _Pairing:
         """New files beside missing ones may be more data, or the same data again."""
         known, new, missing = self._known, self._unpaired(), set(self._free(self._stored))
         lately = {id for id in missing if not known[id].gone}
-        self._ask_if_rewritten(lately, [*new.values(), *map(self._listed.__getitem__, reused)])
+        # A hosted output is listed whole, so a part that is out of sight with its host has been written again.
+        hosted = (id for id in self._free(known) if is_hosted_part(known[id].path) and not known[id].gone)
+        self._ask_if_rewritten(lately.union(hosted), [*new.values(), *map(self._listed.__getitem__, reused)])
         if not (new and missing):
             return
         stems = {_stem(known[id]): id for id in missing}
@@ -255,8 +255,8 @@ class _Pairing:
         """When gdspipe rewrites an output, the rows of the parts that it deletes go to new or changed ones."""
         if not (parts := [self._known[id] for id in sorted(vanished) if _is_our_part(self._known[id])]):
             return
-        rewritten = {_root(file) for file in fresh if _is_our_part(file)}
-        if part := next((part for part in parts if _root(part) in rewritten), None):
+        rewritten = {_output_of(file) for file in fresh if _is_our_part(file)}
+        if part := next((part for part in parts if _output_of(part) in rewritten), None):
             raise UsageError(
                 f"{part.path} is gone, and other parts of that output are new or changed, so they may hold its rows "
                 "again.\nSay --overwrite to read only what is there now, or --new-source more to keep its rows too."
@@ -264,7 +264,12 @@ class _Pairing:
 
 
 def _is_our_part(file: SourceFile) -> bool:
-    return bool(_OUR_PART.fullmatch(os.path.basename(file.path)))
+    return bool(PART_NAME.fullmatch(os.path.basename(file.path)))
+
+
+def _output_of(part: SourceFile) -> str:
+    """Hosted parts move between drives and hosts, so their paths do not tell their outputs apart."""
+    return "" if is_hosted_part(part.path) else _root(part)
 
 
 def _folders(file: SourceFile) -> list[str]:

@@ -18,6 +18,7 @@ from gdspipe._placement import Affinity
 class Options:
     sources: tuple[str, ...]
     out: Path | None = None
+    parts_dirs: tuple[str, ...] = ()
     read: ReadOptions = field(default_factory=ReadOptions)
     columns: tuple[str, ...] | None = None
     filter: _expr.Expression | None = None
@@ -57,6 +58,7 @@ class Options:
         """The options that a repeated command may not change, as the journal has them. Unset ones are left out."""
         found = dataclasses.asdict(self.read) | {"columns": self.columns, "filter": self.filter and self.filter.text}
         found |= {"partition_by": self.partition_by, "rows_per_file": self.rows_per_file}
+        found |= {"parts_dir": bool(self.parts_dirs) or None}
         if self.pipeline:
             found |= {**self.pipeline.fingerprints(), "score": self.pipeline.definition.scoring or None}
         return json.loads(json.dumps({name: value for name, value in found.items() if value not in (None, ())}))

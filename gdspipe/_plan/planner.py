@@ -288,13 +288,14 @@ def _refuse_resplitting(
 
 def _refuse_losses(journal: Journal, match: Match, damaged: Mapping[int, str], present: Collection[str]) -> None:
     """Rows must not go missing with a part, a file or a host. `present` are the hosts in the cluster."""
-    for shard, part in damaged.items():
-        for piece in journal.shards[shard].pieces:
-            if piece.file in match.absent:
-                raise GdspipeError(
-                    f"{part} was removed or changed, and its source {journal.files[piece.file].path} is gone.\n"
-                    "Restore either, or start afresh with --overwrite."
-                )
+    lost = [(part, p.file) for id, part in damaged.items() for p in journal.shards[id].pieces if p.file in match.absent]
+    if lost:
+        sources = dict.fromkeys(journal.files[id].path for _, id in lost)
+        raise GdspipeError(
+            f"{lost[0][0]} was lost, removed or changed, and such parts cannot be written again without sources that "
+            f"are gone or out of reach: {listed(sources, 20)}.\n"
+            "Restore the parts or the sources (--workers waits for a host), or start afresh with --overwrite."
+        )
     away = [journal.files[id] for id in sorted(match.away & journal.unfinished_files)]
     if away:
         hosts = sorted({copy.host for file in away for copy in file.copies})

@@ -39,7 +39,8 @@ class Report(JsonObject):
     """What `gdspipe ingest --json` prints, as a dict whose keys are attributes too.
 
     Some are there only where they apply: `subsets` with a split, `unseen` with `categorify`, `unmatched` with a join,
-    `items_dropped` with `pack`, and `bytes_exchanged` and `bytes_spilled` if this run exchanged rows.
+    `items_dropped` with `pack`, `rows_by_host` and `bytes_moved` with `parts_dir`, and `bytes_exchanged` and
+    `bytes_spilled` if this run exchanged rows.
     """
 
     version: int
@@ -56,6 +57,8 @@ class Report(JsonObject):
     unseen: dict[str, float]
     unmatched: dict[str, float]
     items_dropped: dict[str, int]
+    rows_by_host: dict[str, int]
+    bytes_moved: int
     bytes_exchanged: int
     bytes_spilled: int
     seconds: float

@@ -107,6 +107,9 @@ def print_report(console: Console, report: JsonObject) -> None:
         say(f"I/O paths: {', '.join(paths)}.")
     if "subsets" in report:
         say(f"Subsets: {', '.join(f'{name} {rows:,}' for name, rows in report['subsets'].items())}.")
+    if "rows_by_host" in report:
+        hosts = listed((f"{name} {rows:,}" for name, rows in report["rows_by_host"].items()), 8)
+        say(f"Rows on each host: {hosts}. This run moved {show_size(report['bytes_moved'])} to even them out.")
     for key, what in (("unseen", "Rare or unseen values"), ("unmatched", "Rows that a join did not match")):
         if missed := sorted(((share, name) for name, share in report.get(key, {}).items() if share), reverse=True):
             say(f"{what}: {listed((f'{name} {share:.1%}' for share, name in missed), 8)}.")

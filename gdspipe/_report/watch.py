@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from gdspipe._messages import printable
 
-PREPARING = ("count", "fit", "exchange", "write")
-"""The passes whose rows are not counted as read. The last two come after an exchange, and read no source."""
+PREPARING = ("count", "fit", "exchange", "write", "cut", "balance")
+"""The passes whose rows are not counted as read. Only the first two read the source."""
 
 
 @dataclass

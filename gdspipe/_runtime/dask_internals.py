@@ -4,6 +4,7 @@ Each function has a test, and pyproject.toml caps Dask at the newest version tha
 """
 
 import contextlib
+import pickle
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -38,6 +39,19 @@ async def fetch(client: distributed.Client, key: str) -> list[Any]:
     """A task's result in a list, which is empty if its worker is gone. `Client.gather` would wait for a retry."""
     reply = await client.scheduler.gather(keys=[key])
     return [reply["data"][key]] if reply["status"] == "OK" else []
+
+
+def on_peer(address: str, timeout: float, function: Callable[..., Any], *arguments: Any) -> Any:
+    """From a task, call a function on another worker. Its result comes straight here, over Dask's own connections."""
+    worker = distributed.get_worker()
+
+    async def ask() -> Any:
+        return await worker.rpc(address).run(function=pickle.dumps(function), args=pickle.dumps(arguments))
+
+    reply = distributed.utils.sync(worker.loop, ask, callback_timeout=timeout)
+    if reply["status"] != "OK":
+        raise OSError(reply["exception_text"])
+    return reply["result"]
 
 
 def unpin(client: distributed.Client, futures: Iterable[distributed.Future]) -> None:

@@ -99,7 +99,7 @@ def describe(setup: Setup) -> WorkerInfo:
     total = limit or psutil.virtual_memory().total
     each = min(1 << 30, total // (4 * threads))
     if setup.engine != "cpu":
-        reason = None if _device.cache_info().currsize else why_no_gpu()
+        reason = None if gpu_address() else why_no_gpu()
         if not (reason or owns_gpu or setup.engine == "gpu"):
             reason = "it was not started for a GPU (`gdspipe worker` and `dask cuda worker` start such workers)"
         if not reason:
@@ -132,6 +132,11 @@ def _device() -> Device:
             f"GPU {pci} is out of memory, or of hardware queues.\nStop what else uses it (nvidia-smi "
             f"lists that), or use --engine cpu. {tuning.QUEUES}=8 lets more processes share a GPU."
         ) from None
+
+
+def gpu_address() -> str | None:
+    """The PCI address of this process's GPU, if it has used one."""
+    return _device().pci if _device.cache_info().currsize else None
 
 
 def _configured(setup: Setup) -> Device:

@@ -1,7 +1,7 @@
 """What a job needs of its workers. `Session` has them on a Dask cluster, and `InProcess` is this thread alone."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -111,10 +111,10 @@ def call_all(workers: Workers, label: str, work: list[tuple[Item, Call]]) -> lis
 def threads_a_shard(workers: Workers, shards: int) -> int:
     """How many cores each shard can have to itself, when there are so many to read."""
     members = list(workers.members.values())
-    on_host, each = Counter(member.reader.host for member in members), -(-shards // max(1, len(members)))
+    neighbours, each = Counter(member.reader.host for member in members), -(-shards // max(1, len(members)))
 
     def share(member: Member) -> int:
-        cores = member.info.host_cores // on_host[member.reader.host] if member.reader.gpu else member.lanes
+        cores = member.info.host_cores // neighbours[member.reader.host] if member.reader.gpu else member.lanes
         return cores // max(1, min(member.lanes, each))
 
     return max(1, min(map(share, members), default=1))
@@ -123,6 +123,10 @@ def threads_a_shard(workers: Workers, shards: int) -> int:
 def least_memory(workers: Workers) -> int:
     """The bytes that the smallest worker has, on the engine's device."""
     return min(info.total_memory for info in workers.infos.values())
+
+
+def on_host(host: str, paths: Sequence[str], size: int = 1) -> Item:
+    return Item(size, (Route(host, "", ()),), lambda: list(paths))
 
 
 def anywhere(workers: Workers, what: str) -> Item:

@@ -102,7 +102,7 @@ class Flow:
             return pickup.run_share, (packed, self.shards[id], self._shares[id].segments())
 
         items = {shard.id: replace(item, size=shard.stored_bytes) for shard in shards}
-        observer.start_pass(name, shards)
+        observer.start_pass(name, sum(shard.stored_bytes for shard in shards))
         with contextlib.closing(
             self._workers.dispatch(Work(f"gdspipe-{name}", items, call_for, tick=observer.tick))
         ) as all_done:
