@@ -82,9 +82,8 @@ def measure(home: Path, parts: dict[str, int], rows: int) -> None:
     surplus = size * (parts["a"] / sum(parts.values()) - 0.5)
     print(f"Data held {parts['a']}:{parts['b']}, {size / 1e6:.0f} MB of parts, ingested in {report['seconds']:.1f} s.")
     print(f"  The ingest sent {(ingested - before) / 1e6:.2f} MB, and three epochs {(sent() - ingested) / 1e6:.2f} MB.")
-    print(
-        f"  That is {crossed / size:.2%} of the output{f', and {crossed / surplus:.3f}x the surplus' if surplus else ''}."
-    )
+    against_surplus = f", and {crossed / surplus:.3f}x the surplus" if surplus else ""
+    print(f"  That is {crossed / size:.2%} of the output{against_surplus}.")
 
 
 def main() -> None:

@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from gdspipe._runtime import dask_internals
 from tests.runtime.hosts import until
 
@@ -29,6 +31,13 @@ def test_a_result_is_fetched_or_known_to_be_missing(cpu_client):
     future.result()
     assert cpu_client.sync(dask_internals.fetch, cpu_client, future.key) == [(3, 1)]
     assert cpu_client.sync(dask_internals.fetch, cpu_client, "no-such-task") == []
+
+
+def test_a_task_calls_a_function_on_a_worker(cpu_client):
+    (address,) = cpu_client.nthreads()
+    assert cpu_client.submit(dask_internals.on_peer, address, 10, divmod, 7, 2).result() == (3, 1)
+    with pytest.raises(OSError, match="by zero"):
+        cpu_client.submit(dask_internals.on_peer, address, 10, divmod, 7, 0).result()
 
 
 def test_a_task_is_unpinned(cpu_client):
