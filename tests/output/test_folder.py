@@ -123,7 +123,7 @@ def test_a_lost_part_whose_source_is_gone_is_an_error(data):
     data.run(shard_size=8)
     data.remove("a.csv")
     data.parts()[0].unlink()
-    with pytest.raises(GdspipeError, match=r"a\.csv is gone"):
+    with pytest.raises(GdspipeError, match=r"gone or out of reach: .*a\.csv"):
         data.run()
     assert not (data.out / "_SUCCESS").exists()
 
