@@ -29,7 +29,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gdspipe._placement import Assignment, Placer, Reader, Route
-from gdspipe._topology import read_host, tier
+from gdspipe._topology import Sysroot, read_host, tier
 
 LANES = 4
 LANE_BYTES_PER_SECOND = 5e9
@@ -71,7 +71,7 @@ class Outcome:
 
 def captured(sysroot: Path) -> Machine:
     """A host with those of its drives whose distances are known, less the system's."""
-    host = read_host(sysroot)
+    host = read_host(Sysroot(sysroot))
     drives = {storage.drive: storage for storage in map(host.locate, host.mounts) if storage.distances}
     if len(drives) > 1:
         drives.pop(host.locate("/").drive, None)

@@ -10,7 +10,7 @@ spec:
       restartPolicy: OnFailure  # Repeating the command resumes it. This also covers a scheduler that is not up yet.
       containers:
         - name: client
-          image: &image registry.example.com/gdspipe:latest  # EDIT: any image with gdspipe[cu12] or gdspipe[cu13]
+          image: &image registry.example.com/gdspipe:latest  # EDIT: the image of the Dockerfile beside this file
           command: [gdspipe, ingest]
           args:
             - /mnt/nvme/clicks  # EDIT

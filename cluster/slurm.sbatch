@@ -26,12 +26,20 @@ if [[ $PROTOCOL == tls ]]; then
     export DASK_DISTRIBUTED__COMM__TLS__{SCHEDULER,CLIENT}__KEY="$TLS_DIR/key.pem"
 fi
 
+export DASK_LOGGING__DISTRIBUTED=${DASK_LOGGING__DISTRIBUTED:-warning}
 scratch=$(mktemp -d)
-stop() { # The workers first, so that they leave in good order.
-    for job in $(jobs -p | tac); do
-        kill "$job" 2>/dev/null || continue
-        wait "$job" || true
+mkfifo "$scratch/said"
+stop() { # A scheduler that closes sends its workers home, so only those that are stuck need a signal.
+    if [[ ${relay-} ]] && kill "$relay" 2>/dev/null; then
+        cat <&3 >/dev/null & # As they leave, they may complain that the scheduler has gone.
+    fi
+    kill %1 2>/dev/null || true
+    for _ in {1..100}; do
+        [[ $(jobs -rp) ]] || break
+        sleep 0.1
     done
+    jobs -rp | xargs -r kill 2>/dev/null || true
+    wait
     rm -r "$scratch"
 }
 trap stop EXIT
@@ -44,9 +52,23 @@ done
 
 # One task a node, with all its cores and GPUs: gdspipe pins each worker beside its own GPU.
 # A failed node ends the run unless both the job and this step have --no-kill.
+# shellcheck disable=SC2016 # Each node expands its own HOSTNAME.
 srun --ntasks="$SLURM_JOB_NUM_NODES" --ntasks-per-node=1 --cpu-bind=none --kill-on-bad-exit=0 --wait=0 --no-kill \
-    gdspipe worker "$address" "${network[@]}" "${keys[@]}" \
-    --workers "$WORKERS_PER_HOST" --engine "$ENGINE" --io "$IO" >&2 &
+    bash -c 'gdspipe worker "$@" || echo "Workers failed on $HOSTNAME."' worker "$address" "${network[@]}" "${keys[@]}" \
+    --workers "$WORKERS_PER_HOST" --engine "$ENGINE" --io "$IO" &>"$scratch/said" &
+
+# Give up at once if a host's workers cannot start. If one is only slow, the ingest waits for it.
+exec 3<"$scratch/said"
+joined=0
+while ((joined < SLURM_JOB_NUM_NODES)) && read -r -t 30 -u 3 line; do
+    echo "$line" >&2
+    case $line in
+    "Joined the scheduler"*) joined=$((joined + 1)) ;;
+    "Workers failed"*) exit 1 ;;
+    esac
+done
+cat <&3 >&2 &
+relay=$!
 
 gdspipe ingest --scheduler "$address" --workers $((SLURM_JOB_NUM_NODES * WORKERS_PER_HOST)) \
     --engine "$ENGINE" --io "$IO" "$@"

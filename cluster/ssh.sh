@@ -21,12 +21,20 @@ if [[ $PROTOCOL == tls ]]; then
     export DASK_DISTRIBUTED__COMM__TLS__{SCHEDULER,CLIENT}__KEY="$TLS_DIR/key.pem"
 fi
 
+export DASK_LOGGING__DISTRIBUTED=${DASK_LOGGING__DISTRIBUTED:-warning}
 scratch=$(mktemp -d)
-stop() { # The workers first, so that they leave in good order.
-    for job in $(jobs -p | tac); do
-        kill "$job" 2>/dev/null || continue
-        wait "$job" || true
+mkfifo "$scratch/said"
+stop() { # A scheduler that closes sends its workers home, so only those that are stuck need a signal.
+    if [[ ${relay-} ]] && kill "$relay" 2>/dev/null; then
+        cat <&3 >/dev/null & # As they leave, they may complain that the scheduler has gone.
+    fi
+    kill %1 2>/dev/null || true
+    for _ in {1..100}; do
+        [[ $(jobs -rp) ]] || break
+        sleep 0.1
     done
+    jobs -rp | xargs -r kill 2>/dev/null || true
+    wait
     rm -r "$scratch"
 }
 trap stop EXIT
@@ -42,7 +50,24 @@ worker=("$(command -v gdspipe)" worker "$address" "${network[@]}" "${keys[@]}")
 worker+=(--workers "$WORKERS_PER_HOST" --engine "$ENGINE" --io "$IO")
 for host in "${hosts[@]}"; do
     # With a terminal (-tt), the workers are hung up on when the connection ends.
-    ssh -tt -o BatchMode=yes "$host" "exec ${worker[*]@Q}" </dev/null >&2 &
+    {
+        ssh -tt -o BatchMode=yes -o LogLevel=ERROR "$host" "exec ${worker[*]@Q}" </dev/null &
+        trap 'kill $!' TERM
+        wait $! || echo "Workers failed on $host."
+    } &>"$scratch/said" &
 done
+
+# Give up at once if a host's workers cannot start. If one is only slow, the ingest waits for it.
+exec 3<"$scratch/said"
+joined=0
+while ((joined < ${#hosts[@]})) && read -r -t 30 -u 3 line; do
+    echo "$line" >&2
+    case $line in
+    "Joined the scheduler"*) joined=$((joined + 1)) ;;
+    "Workers failed"*) exit 1 ;;
+    esac
+done
+cat <&3 >&2 &
+relay=$!
 
 gdspipe ingest --scheduler "$address" --workers $((${#hosts[@]} * WORKERS_PER_HOST)) --engine "$ENGINE" --io "$IO" "$@"

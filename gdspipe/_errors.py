@@ -27,6 +27,16 @@ def plain_os_errors() -> Iterator[None]:
         raise GdspipeError(f"{error.filename}: {error.strerror}.\nCheck that path, and who may use it.") from error
 
 
+def describe_failure(error: BaseException) -> tuple[str, str]:
+    """Whether a run that raised this has `failed` or was `interrupted`, and the message to keep."""
+    cause: BaseException | None = error
+    while cause:  # Libraries turn a KeyboardInterrupt into other errors.
+        if isinstance(cause, KeyboardInterrupt | SystemExit):
+            return "interrupted", "Interrupted."
+        cause = cause.__context__
+    return "failed", str(error) if isinstance(error, GdspipeError) else f"{type(error).__name__}: {error}"
+
+
 def bad_file(path: str, fault: str) -> str:
     return f"{path}: {fault}.\nMend it or leave it out, or set it aside with --on-error quarantine."
 

@@ -68,3 +68,8 @@ class Frame:
             return Frame(self.schema.append(field), (*self.columns, column), self.num_rows)
         columns = (*self.columns[:place], column, *self.columns[place + 1 :])
         return Frame(self.schema.set(place, field), columns, self.num_rows)
+
+
+def empty_table(schema: pa.Schema) -> pa.Table:
+    """Arrow's `Schema.empty_table` fails for an extension type inside a list or a struct."""
+    return pa.table([pa.nulls(0, field.type) for field in schema], schema=schema)

@@ -30,10 +30,11 @@ class Output:
     subset: str | None  # None for rejects
     rows: int
     host: str = ""  # set for a hosted part, which lies on that host's own drive
+    checksum: str = ""  # Parts of formats 1 to 3 have none.
 
 
 class Move(NamedTuple):
-    """A hosted part gives way to others that hold its rows, in order."""
+    """The part that was staged at `path` gives way to others that hold its rows, in order."""
 
     shard: int
     path: str
@@ -104,7 +105,9 @@ class Journal:
         self.shapes: dict[str, Shapes] = {}
         self.learned: bool | None = None  # whether the stored pipeline has statistics; None if there is none yet
         self.frozen = False
+        self.finished_schema: pa.Schema | None = None  # `schema` has more columns while a run is adding some.
         self.empty: list[str] = []  # the files that stand in for subsets with no part in the folder
+        self.empty_checksum = ""  # of each of those that is Parquet
         self.owned: set[str] = set()  # names that may still lie in the folder
         self.next_file = self.next_shard = 0
 
@@ -171,7 +174,7 @@ class Journal:
 
     def move(self, moves: Sequence[Move]) -> None:
         if moves:
-            self._add({"record": "move", "moves": [[*move[:2], list(map(vars, move.outputs))] for move in moves]})
+            self._add({"record": "move", "moves": _as_data(moves)})
 
     def fitted(self, *, learned: bool) -> None:
         self._add({"record": "fitted", "learned": learned})
@@ -180,8 +183,8 @@ class Journal:
         """`restart` forgets every commit and the fit; `undo` puts retiring shards back."""
         self._add({"record": what})
 
-    def finish(self, empty: list[str]) -> None:
-        self._add({"record": "finish", "empty": empty})
+    def finish(self, empty: list[str], empty_checksum: str, moves: Sequence[Move]) -> None:
+        self._add({"record": "finish", "empty": empty, "empty_checksum": empty_checksum, "moves": _as_data(moves)})
 
     def forget(self, shard: int) -> None:
         self._add({"record": "forget", "shard": shard})
@@ -207,10 +210,7 @@ class Journal:
             case "commit":
                 self._apply_commit(record)
             case "move":
-                for shard, path, pieces in record["moves"]:
-                    outputs = self.commits[shard].outputs
-                    place = [output.staged for output in outputs].index(path)
-                    outputs[place : place + 1] = [Output(**piece) for piece in pieces]
+                self._apply_moves(record["moves"])
             case "forget":
                 del self.commits[record["shard"]]
             case "fitted":
@@ -223,7 +223,9 @@ class Journal:
                 self._settle(self.replacing)
             case "finish":
                 self._settle(self.retiring)
-                self.frozen, self.empty = True, record["empty"]
+                self._apply_moves(record.get("moves", ()))
+                self.frozen, self.finished_schema = True, self.schema
+                self.empty, self.empty_checksum = record["empty"], record.get("empty_checksum", "")
                 self.owned.update(self.empty, (o.name for id in self.held for o in self.commits[id].in_folder))
                 self.held = set()
             case unknown:
@@ -250,6 +252,12 @@ class Journal:
         if record["shard"] not in self.held:
             self.owned.update(output.name for output in outputs if not output.host)
 
+    def _apply_moves(self, moves: Iterable[Any]) -> None:
+        for shard, path, pieces in moves:
+            outputs = self.commits[shard].outputs
+            place = [output.staged for output in outputs].index(path)
+            outputs[place : place + 1] = [Output(**piece) for piece in pieces]
+
     def _settle(self, losers: set[int]) -> None:
         self._drop(list(losers))
         self.retiring, self.replacing = set(), set()
@@ -260,6 +268,10 @@ class Journal:
             self.commits.pop(shard, None)
             self.replacing.discard(shard)
             self.held.discard(shard)
+
+
+def _as_data(moves: Iterable[Move]) -> list[Any]:
+    return [[shard, path, list(map(vars, outputs))] for shard, path, outputs in moves]
 
 
 def _file(*fields: Any) -> SourceFile:

@@ -1,5 +1,6 @@
 """Sizes, counts and names as people type and read them."""
 
+import datetime
 import difflib
 import fnmatch
 import re
@@ -26,6 +27,28 @@ def show_size(size: float) -> str:
     from rich.filesize import decimal  # `gdspipe --help` does not wait for rich to load
 
     return decimal(round(size))
+
+
+def show_rate(bytes_per_second: float) -> str:
+    """Three digits, in the unit that suits them."""
+    value, units = float(f"{bytes_per_second:.3g}"), ["B", "kB", "MB", "GB"]
+    while value >= 1000 and len(units) > 1:
+        value, units = value / 1000, units[1:]
+    return f"{value:.{0 if value >= 100 or units[0] == 'B' else 1 if value >= 10 else 2}f} {units[0]}/s"
+
+
+def show_duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds < 59.5 else show_clock(seconds)
+
+
+def show_clock(seconds: float) -> str:
+    """Hours, minutes and seconds."""
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def show_moment(timestamp: str) -> str:
+    return f"{datetime.datetime.fromisoformat(timestamp):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def counted(number: int, noun: str) -> str:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 PARTITIONS = "partitions.json"  # Beside the journal, it has the types of the columns that name an output's folders.
 MANIFEST = "parts.json"  # Beside the journal, it lists the parts that lie on the hosts' own drives.
 DRIVES = "drives.json"  # Beside the journal, it lists the folders that such parts have been written to.
+LOCK, RUNS = "lock", "runs"  # beside the journal: the file that a run locks, and the folder of the history
 METADATA_DIR = "_gdspipe"  # in an output folder
 PART_NAME = re.compile(r"part-\d{7}(-\d{5,})+(?P<token>_[0-9a-f]{16})?\.parquet")  # The token marks a hosted part.
 FOLDERS, JSON = "folders", "json"  # the families of the values in Hive folder names, and in JSON files

@@ -16,7 +16,7 @@ import traceback
 
 import click
 
-from gdspipe._cli._common import debug_option
+from gdspipe._cli._common import debug_option, print_json
 from gdspipe._errors import GdspipeError, UsageError, plain_os_errors
 from gdspipe._messages import printable
 from gdspipe._version import VERSION
@@ -48,19 +48,26 @@ def run(args: list[str]) -> int:
             return cli.main(args, prog_name="gdspipe", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
-        return error.exit_code
+        return _failed(args, error.format_message(), error.exit_code)
     except BrokenPipeError:
         return 1
     except (Exception, KeyboardInterrupt) as error:
         if _interrupted.is_set() or isinstance(error, click.Abort | KeyboardInterrupt):
             click.echo("Interrupted.", err=True)
-            return 130
+            return _failed(args, "Interrupted.", 130)
         if "--debug" in args:
             traceback.print_exc()
         known = isinstance(error, GdspipeError)
         message = error if known else f"{type(error).__name__}: {error}\nRepeat with --debug to see where."
         click.echo(f"Error: {printable(message)}", err=True)
-        return 2 if isinstance(error, UsageError) else 1
+        return _failed(args, str(message), 2 if isinstance(error, UsageError) else 1)
+
+
+def _failed(args: list[str], message: str, status: int) -> int:
+    if "--json" in args:
+        with contextlib.suppress(BrokenPipeError):
+            print_json({"error": {"message": message}})
+    return status
 
 
 def _interrupt(*_: object) -> None:

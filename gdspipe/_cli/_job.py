@@ -28,6 +28,7 @@ job_options = stacked(
     option("--compression", metavar="snappy|zstd|lz4|gzip|none", help="The output's codec. [default: snappy]"),
     option("--tables", metavar="stored|current", help="Which to join, if a table has changed since the fit."),
     option("--new-source", metavar="more|moved", help="Whether new files are more data, or the same again."),
+    option("--new-columns", metavar="fail|ignore|add", help="What a later file's new column does. [default: fail]"),
     option("--allow-empty", is_flag=True, help="Go on if a SOURCE, or a host, has no files."),
     option("--overwrite", is_flag=True, help="Start afresh in a DIR that gdspipe wrote."),
     scheduler_options,

@@ -17,31 +17,36 @@ from gdspipe._errors import GdspipeError, UsageError
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also write one offline page with the timeline, throughput and topology.",
 )
+@click.option("--history", "all_runs", is_flag=True, help="List every run on the folder, failed ones too.")
 @output_options
-def command(folder: Path, page: Path | None, as_json: bool) -> None:
+def command(folder: Path, page: Path | None, all_runs: bool, as_json: bool) -> None:
     """Show the last finished run of an output folder again."""
     import jinja2
 
     from gdspipe._model import METADATA_DIR
-    from gdspipe._report import stored
+    from gdspipe._report import history, stored
     from gdspipe._report.html import report_page
-    from gdspipe._report.terminal import print_report
+    from gdspipe._report.terminal import print_history, print_report
 
+    if all_runs and page:
+        raise UsageError("Give --history or --html, not both.")
+    if all_runs:
+        runs = history.read_history(folder)
+        return print_json({"runs": runs}) if as_json else print_history(console(), runs)
     report = stored.load(folder, "report.json")
     if page and _among_data(page, folder):
         raise UsageError(f"Readers would take {page} for part of the data.\nWrite it elsewhere, or start it with _.")
-    if not (folder / "_SUCCESS").exists():
-        notice("The last run did not finish, or is still going: this is the report of an earlier one.")
+    if later := history.later_failure(folder):
+        notice(later)
     try:
         if page:
             timeline = stored.load(folder, "timeline.json")
-            _write(page, report_page(folder.resolve().name, report, timeline["shards"], timeline["hosts"]))
+            _write(page, report_page(folder.resolve().name, report, timeline["shards"], timeline["hosts"], later))
         if as_json:
-            print_json(report)
-            return
+            return print_json(report)
         for text in report["notices"]:
             notice(text)
-        print_report(console(), report)
+        return print_report(console(), report)
     except (KeyError, TypeError, jinja2.UndefinedError) as error:
         raise stored.damaged(folder / METADATA_DIR, f"its report is incomplete ({error})") from error
 

@@ -10,29 +10,31 @@ import click
 from gdspipe._cli._common import console, notice, output_options, print_json, scheduler_options, stacked
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._model import JsonObject
+from gdspipe._topology import Sysroot
+from gdspipe._topology.capture import open_sysroot
 
 Result = TypeVar("Result")
 
 host_options = stacked(
     click.option(
         "--sysroot",
-        metavar="DIR",
-        type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-        help="Read a capture's sys, proc, etc and run in place of this host's.",
+        metavar="FILE|DIR",
+        type=click.Path(exists=True, resolve_path=True, path_type=Path),
+        help="Describe the host of a `doctor --capture` file, or of a copy of its sys, proc, etc and run.",
     ),
     scheduler_options,
 )
 
 
-async def _in_thread(ask: Callable[[Sequence[str], None], Any], paths: Sequence[str]) -> Any:
+async def _in_thread(ask: Callable[[Sequence[str], Sysroot], Any], paths: Sequence[str]) -> Any:
     """A slow answer must not stop a worker's heartbeat, or a job running there would count it as lost."""
     import asyncio
 
-    return await asyncio.to_thread(ask, paths, None)
+    return await asyncio.to_thread(ask, paths, Sysroot())
 
 
 def ask_hosts(
-    ask: Callable[[Sequence[str], Path | None], Result],
+    ask: Callable[[Sequence[str], Sysroot], Result],
     paths: Sequence[str],
     sysroot: Path | None,
     scheduler: str | None,
@@ -48,14 +50,13 @@ def ask_hosts(
         with connect(scheduler, scheduler_file) as client:
             answers: JsonObject = on_hosts(client, _in_thread, ask, paths)
         return list(answers.items())
-    if sysroot and not (sysroot / "sys").is_dir():
-        raise UsageError(f"{sysroot} is no capture of a host: it has no sys folder.")
+    root = open_sysroot(sysroot) if sysroot else Sysroot()
     for path in paths:
         if sysroot and not path.startswith("/"):
             raise UsageError(f"With --sysroot, a path is an absolute one of that host, not {path!r}.")
         if not sysroot and not os.path.exists(path):
             raise GdspipeError(f"There is no {path} on this host, or you may not look there.")
-    return [(None, ask(paths, sysroot))]
+    return [(None, ask(paths, root))]
 
 
 @click.command("topo")

@@ -1,3 +1,5 @@
+import os
+import sys
 from typing import Any
 
 import click
@@ -23,6 +25,8 @@ _FILE = click.Path(exists=True, dir_okay=False)
 @debug_option
 def command(**given: Any) -> None:
     """Start this host's workers, tuned and pinned, for a stock `dask scheduler`."""
+    if "--debug" not in sys.argv:  # Dask reads this as it is imported, here and in each worker.
+        os.environ.setdefault("DASK_LOGGING__DISTRIBUTED", "warning")
     from gdspipe._runtime.launch import serve
 
     serve(say=lambda text: click.echo(text, err=True), **given)

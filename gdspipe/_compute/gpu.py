@@ -27,7 +27,7 @@ from gdspipe._compute.gpu_library import (
 from gdspipe._compute.host_index import slot_count
 from gdspipe._compute.protocol import Reducer, on_host
 from gdspipe._compute.types import is_plain, simplest, storage
-from gdspipe._frame import Frame
+from gdspipe._frame import Frame, empty_table
 
 _BOOL, _INT32 = plc.DataType(plc.TypeId.BOOL8), plc.DataType(plc.TypeId.INT32)
 _Operator = plc.binaryop.BinaryOperator
@@ -284,7 +284,7 @@ class GpuCompute(Columnwise):
     def count(self, frame: Frame) -> Frame:
         keys, schema = frame.columns[0], pa.schema([frame.schema.field(0), ("count", pa.int64())])
         if keys.null_count() == frame.num_rows:
-            return self.from_host(schema.empty_table())
+            return self.from_host(empty_table(schema))
         summing = len(frame.columns) > 1
         aggregation = plc.aggregation.sum() if summing else plc.aggregation.count(plc.types.NullPolicy.INCLUDE)
         request = plc.groupby.GroupByRequest(frame.columns[-1], [aggregation])

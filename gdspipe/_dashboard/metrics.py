@@ -26,6 +26,7 @@ class _Collector(Collector):
     def collect(self) -> Iterator[Metric]:
         if not self.board:
             return
+        runs = self.board.runs()  # This first counts those whose client has gone.
         for measure, (name, meaning, labels) in _COUNTERS.items():
             counter = CounterMetricFamily(name, meaning, labels=labels)
             for values, total in self.board.totals[measure].items():
@@ -35,7 +36,11 @@ class _Collector(Collector):
         for worker, path in self.board.io_paths.items():
             paths.add_metric([*map(printable, worker), path], 1)
         yield paths
-        running = [run["progress"] for run in self.board.shown() if run["state"] == "running"]
+        active = GaugeMetricFamily("gdspipe_active_runs", "Runs that have not ended", labels=("state",))
+        for state in ("running", "waiting", "silent"):
+            active.add_metric([state], sum(run["state"] == state for run in runs))
+        yield active
+        running = [run["progress"] for run in runs if run["state"] in ("running", "waiting")]
         left = sum(progress["total_bytes"] - progress["done_bytes"] for progress in running)
         yield GaugeMetricFamily("gdspipe_remaining_bytes", "Stored bytes left in the running passes", left)
 

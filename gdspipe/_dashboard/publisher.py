@@ -3,19 +3,18 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import queue
 import time
 import uuid
-from collections.abc import Sequence
 from typing import Any
 
 import distributed
 
 from gdspipe._dashboard.board import Board, Page
 from gdspipe._model import JsonObject
-from gdspipe._report.tally import Tally
 from gdspipe._runtime import dask_internals
 
-_INTERVAL = 0.5
+_BEAT_SECONDS = 1
 
 
 def receive(run: JsonObject, spans: list[JsonObject], dask_scheduler: Any) -> None:
@@ -30,31 +29,43 @@ def receive(run: JsonObject, spans: list[JsonObject], dask_scheduler: Any) -> No
     board.update(run, spans)
 
 
+async def _let_viewers_see(dask_scheduler: Any) -> None:
+    await dask_scheduler.extensions["gdspipe"].seen()
+
+
 class Publisher:
-    def __init__(self, client: distributed.Client, tally: Tally, sources: Sequence[str], engine: str) -> None:
-        self._client, self._tally = client, tally
-        self._run = {"id": uuid.uuid4().hex, "client": client.id, "sources": list(sources), "engine": engine}
-        self._in_order = asyncio.Lock()
+    """Sends from the client's own thread. While the run's thread is busy it repeats itself, to show that it lives."""
+
+    def __init__(self, client: distributed.Client, about: JsonObject, started: float) -> None:
+        self._client, self._started = client, started
+        self._about = about | {"id": uuid.uuid4().hex, "client": client.id}
+        self._offers: queue.SimpleQueue[tuple[JsonObject, list[JsonObject]]] = queue.SimpleQueue()
+        self._offered = asyncio.Event()
         self._sending: concurrent.futures.Future[None] | None = None
-        self._sent_at, self._spans_sent = 0.0, 0
 
-    @property
-    def due(self) -> bool:
-        """A slow scheduler gets fewer updates, not a queue of them."""
-        return time.monotonic() - self._sent_at >= _INTERVAL and not (self._sending and not self._sending.done())
-
-    def send(self, **status: Any) -> None:
-        spans = self._tally.timeline[self._spans_sent :]
-        self._sent_at, self._spans_sent = time.monotonic(), self._spans_sent + len(spans)
+    def offer(self, run: JsonObject, spans: list[JsonObject]) -> None:
+        """A slow scheduler gets fewer updates, not a queue of them. The last is the one that is not `running`."""
         if self._client.status == "running":
-            update = self._deliver(self._run | self._tally.summary() | status, spans)
-            self._sending = asyncio.run_coroutine_threadsafe(update, self._client.loop.asyncio_loop)
+            self._offers.put((run, spans))
+            self._client.loop.add_callback(self._offered.set)
+            self._sending = self._sending or dask_internals.in_background(self._client, self._send())
 
-    async def _deliver(self, run: JsonObject, spans: list[JsonObject]) -> None:
-        async with self._in_order:
+    async def _send(self) -> None:
+        run = {"state": "running"}
+        while run["state"] == "running" and self._client.status == "running":
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._offered.wait(), _BEAT_SECONDS)
+            self._offered.clear()
+            spans = []
+            while not self._offers.empty():
+                run, more = self._offers.get()
+                spans += more
+            update = run | self._about | {"now": time.monotonic() - self._started}
             with contextlib.suppress(Exception):  # A fault of the dashboard must never fail the run.
-                await dask_internals.on_scheduler(self._client, receive, run, spans)
+                await dask_internals.on_scheduler(self._client, receive, update, spans)
 
-    def flush(self) -> None:
-        """For a client that is about to close."""
-        concurrent.futures.wait([self._sending] if self._sending else [], timeout=1)
+    def flush(self, *, until_seen: bool) -> None:
+        """For a client that is about to close. If its scheduler goes too, an open page gets a moment to see the end."""
+        if self._sending and concurrent.futures.wait([self._sending], timeout=1).done and until_seen:
+            seen = dask_internals.on_scheduler(self._client, _let_viewers_see)
+            concurrent.futures.wait([dask_internals.in_background(self._client, seen)], timeout=2)

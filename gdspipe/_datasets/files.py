@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gdspipe._datasets import hosted
+from gdspipe._datasets.findings import refuse_damaged
 from gdspipe._datasets.guard import FolderGuard, unfinished
 from gdspipe._datasets.hosted import HostedPart
 from gdspipe._errors import GdspipeError, UsageError
@@ -178,6 +179,7 @@ class _Walk:
             return False
         if not store.exists(os.path.join(out, "_SUCCESS")):
             raise unfinished(out, ours=True)
+        refuse_damaged(out)
         for names, part in (below := hosted.parts_below(out, real)):
             if _leads_to(pattern, names):
                 self._listing.found.add(self._index)

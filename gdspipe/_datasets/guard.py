@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
+from gdspipe._datasets.findings import refuse_damaged
 from gdspipe._datasets.hosted import OWNER
 from gdspipe._errors import GdspipeError
 from gdspipe._model import METADATA_DIR, PARTITIONS, is_hosted_part
@@ -71,6 +72,7 @@ class FolderGuard:
             if "_SUCCESS" not in markers and (ours or ("_temporary" in markers and place <= hive_levels)):
                 raise unfinished(folder, ours=ours)
             if ours:
+                refuse_damaged(folder)
                 yield store.resolve(folder)
 
     def _table_at(self, folder: str) -> tuple[str | None, set[str]]:

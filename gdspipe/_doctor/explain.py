@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from gdspipe._doctor.machine import GPU_CLASS_FIX, IOMMU_FIX, acs_warning
-from gdspipe._doctor.model import Finding, Findings, blocker, by_severity, info, known_blocker, warning
+from gdspipe._doctor.model import Finding, Findings, blocker, by_importance, info, known_blocker, warning
 from gdspipe._doctor.system import parse_version
 from gdspipe._errors import GdspipeError
 from gdspipe._proof.causes import ASK_DOCTOR, CAUSES
@@ -22,9 +22,9 @@ def explain(file: Path) -> tuple[Finding, ...]:
     except OSError as error:
         raise GdspipeError(f"Cannot read {file}: {error.strerror}.") from error
     if "DRIVER CONFIGURATION" in text:
-        return by_severity([*_gdscheck_storage(text), *_gdscheck_settings(text), *_gdscheck_platform(text)])
+        return by_importance([*_gdscheck_storage(text), *_gdscheck_settings(text), *_gdscheck_platform(text)])
     if _LOG_LINE.search(text) or parse_log(text) or not text.strip():
-        return by_severity(_log(text))
+        return by_importance(_log(text))
     raise GdspipeError(f"{file} is neither the output of `gdscheck -p` nor a cufile.log.")
 
 

@@ -4,7 +4,7 @@ import re
 
 from gdspipe._doctor.model import Case, Findings, blocker, info, known_blocker, undecided, warning
 from gdspipe._doctor.routes import on_grace
-from gdspipe._doctor.system import installed, show_version
+from gdspipe._doctor.system import show_version
 from gdspipe._messages import listed
 from gdspipe._proof.causes import CAUSES
 from gdspipe._topology.pci import PCI_ADDRESS
@@ -87,7 +87,7 @@ def acs(case: Case) -> Findings:
 def udev(case: Case) -> Findings:
     root, mount = case.system.root, case.storage.mount
     entry = f"/run/udev/data/b{mount.device}"
-    if not root.live and not root.exists("/run"):
+    if not root.has_facts and not root.exists("/run"):
         yield undecided("no-udev", "The capture has no /run, so udev cannot be checked.", "Capture /run/udev too.")
     elif not root.exists("/run/udev"):
         yield known_blocker("no-udev", "/run/udev is missing, as in most containers, so KvikIO never enters cuFile.")
@@ -114,7 +114,7 @@ def versions(case: Case) -> Findings:
         "nvidia-fs": system.nvidia_fs,
         "OFED": system.ofed,
         "libcufile": show_version(system.libcufile),
-        "KvikIO": show_version(installed("kvikio-cu13", "kvikio-cu12", "kvikio")) if system.root.live else "",
+        "KvikIO": show_version(system.kvikio),
     }
     if text := ", ".join(f"{name} {version}" for name, version in known.items() if version):
         yield info("versions", text)

@@ -10,6 +10,7 @@ from gdspipe._topology import Disk, Gpu, Host, Storage
 
 Severity = Literal["blocker", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("blocker", "warning", "info")
+_FIRST = ("no-gpu", "wsl", "gpu-class", "no-cuda-driver", "filesystem", "block-device", "device-mapper", "raid-level")
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Finding:
     evidence: str
     fix: str = ""  # sentences, with each command on an indented line of its own
     undecided: bool = False  # something that the verdict depends on could not be seen
+    is_corruption: bool = False  # a read gave wrong bytes
 
     def to_json(self) -> dict[str, str]:
         return {"id": self.id, "severity": self.severity, "evidence": self.evidence, "fix": self.fix}
@@ -48,8 +50,14 @@ def known_blocker(cause: str, evidence: str) -> Finding:
     return blocker(cause, evidence, CAUSES[cause].fix)
 
 
-def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    return tuple(sorted(dict.fromkeys(findings), key=lambda finding: SEVERITIES.index(finding.severity)))
+def by_importance(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Blockers, then what leaves the verdict open, then the rest. No other fix helps while one of `_FIRST` stands."""
+
+    def rank(finding: Finding) -> tuple[int, bool, int]:
+        place = _FIRST.index(finding.id) if finding.id in _FIRST else len(_FIRST)
+        return SEVERITIES.index(finding.severity), not finding.undecided, -1 if finding.is_corruption else place
+
+    return tuple(sorted(dict.fromkeys(findings), key=rank))
 
 
 @dataclass(frozen=True)

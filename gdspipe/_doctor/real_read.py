@@ -18,6 +18,7 @@ from gdspipe._doctor.settings import kvikio_size
 from gdspipe._messages import show_size
 from gdspipe._model import JsonObject
 from gdspipe._proof import Evidence, fallback_cause, io_path
+from gdspipe._proof.settings import users_variables
 
 _ID = "real-read"
 _TIMEOUT_SECONDS = 60
@@ -67,7 +68,7 @@ def real_read(case: Case, base: str, timeout: float = _TIMEOUT_SECONDS) -> Findi
     if not case.sample or size <= least:  # the unaligned read is a little shorter
         rule = f"KvikIO reads anything under {show_size(least)} through host memory"
         return undecided(_ID, f"No real read was tried: {rule}, and no larger file was found.", "Name a larger file.")
-    variables = dict(case.system.variables)
+    variables = users_variables()
     nearest = case.gpus[0].uuid if len(case.gpus) < len(case.host.gpus) else ""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES", nearest or None)) is not None:
         variables["CUDA_VISIBLE_DEVICES"] = visible
@@ -90,6 +91,7 @@ def judge_both(what: str, results: JsonObject) -> Finding:
         findings.append(judge(read, evidence, result["refusal"], result["intact"]))
     aligned, unaligned = findings
     worse = aligned if aligned.severity == "blocker" or unaligned.severity == "info" else unaligned
+    worse = unaligned if unaligned.is_corruption else worse
     return dataclasses.replace(worse, evidence=f"{aligned.evidence} {unaligned.evidence}")
 
 
@@ -112,7 +114,7 @@ def judge(read: str, evidence: Evidence, refusal: str, intact: bool) -> Finding:
         return blocker(_ID, f"{read} was refused: {refusal}", cause)
     if not intact:
         fix = "Unless the file was being written, use --io compat until you know why; suspect the IOMMU and ACS first."
-        return blocker(_ID, f"{read} gave OTHER BYTES than a plain read.", fix)
+        return Finding(_ID, "blocker", f"{read} gave OTHER BYTES than a plain read.", fix, is_corruption=True)
     path = io_path(evidence)
     counts = f"KvikIO handed {show_size(evidence.cufile_bytes)} to cuFile"
     if evidence.direct_reads is not None:

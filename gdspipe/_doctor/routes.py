@@ -141,7 +141,7 @@ def _nvidia_fs_obstacles(case: Case, route: Route) -> Findings:
             f"/proc/driver/nvidia-fs/modules lacks {route.modules[0]}, and {ofed}.",
             route.patch,
         )
-    elif system.root.live and not system.root.exists("/dev/nvidia-fs0"):
+    elif system.root.has_facts and not system.root.exists("/dev/nvidia-fs0"):
         fix = "Give the container its devices:\n  docker run $(printf -- '--device %s ' /dev/nvidia-fs*) ..."
         yield blocker("nvidia-fs-devices", "nvidia-fs is loaded, but /dev/nvidia-fs0 is missing here.", fix)
 

@@ -58,6 +58,14 @@ def _entries(section: JsonObject, prefix: str = "") -> Iterator[tuple[str, Any]]
             yield prefix + name, value
 
 
+def without_secrets(settings: JsonObject) -> JsonObject:
+    """The value of a key that libcufile does not read could be anything, so only its name is kept."""
+    kept: JsonObject = {}
+    for key, value in _entries(settings):
+        kept = with_setting(kept, key, value if key in _KEYS and key != "properties.rdma_dc_key" else "(hidden)")
+    return kept
+
+
 def kvikio_size(case: Case, variable: str) -> int:
     value = case.system.variables.get(variable, "")
     return int(value) if value.isdecimal() else _KVIKIO_SIZES[variable]
@@ -149,7 +157,7 @@ def suggested_config(case: Case) -> Findings:
 
 
 def kvikio_compat_mode(case: Case) -> Findings:
-    if not case.system.root.live:
+    if not case.system.root.has_facts:
         return
     mode = case.system.variables.get("KVIKIO_COMPAT_MODE")
     fix = "Before Python starts:\n  export KVIKIO_COMPAT_MODE=AUTO"

@@ -202,4 +202,5 @@ def inode_flags(case: Case) -> Findings:
 
 CHECKS = [filesystem, ext4_journal_mode, block_device, device_mapper, raid_level, protection_information]
 CHECKS += [fabrics_transport, controller_state, nfs_transport, cluster_transport, userspace_rdma]
-CHECKS += [distance, direct_open, inode_flags]
+CHECKS += [distance]
+FILE_CHECKS = [direct_open, inode_flags]  # These open a file, so they need the host itself.

@@ -14,6 +14,9 @@ from gdspipe._proof.settings import SYSTEM_CONFIG, parse_config, users_variables
 from gdspipe._topology import Sysroot
 
 Version = tuple[int, ...]
+_VARIABLES = {f"KVIKIO_{name}" for name in ("COMPAT_MODE", "GDS_THRESHOLD", "TASK_SIZE")}
+_VARIABLES |= {f"CUFILE_{name}" for name in ("ENV_PATH_JSON", "FORCE_COMPAT_MODE", "USE_PCIP2PDMA")}
+_VARIABLES |= {f"CUFILE_{name}" for name in ("LOGFILE", "LOG_LEVEL", "ALLOW_COMPAT_MODE")}
 
 
 def parse_version(text: str) -> Version:
@@ -35,6 +38,13 @@ def installed(*distributions: str) -> Version:
     return ()
 
 
+def _libcufile_version() -> Version:
+    """That which KvikIO would load: a wheel's, else conda's, else the toolkit's."""
+    folders = (f"{sys.prefix}/lib", f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/lib64")
+    files = (file for folder in folders for file in glob.glob(f"{glob.escape(folder)}/libcufile.so.1.*"))
+    return installed("nvidia-cufile", "nvidia-cufile-cu12") or parse_version(os.path.basename(next(files, "")))
+
+
 @dataclass(frozen=True)
 class Config:
     """cufile.json."""
@@ -51,8 +61,8 @@ class System:
 
     @cached_property
     def variables(self) -> dict[str, str]:
-        """The environment. A capture has none, and this process's says nothing about it."""
-        return users_variables() if self.root.live else {}
+        """Those of the environment that a check looks at. No others, since a capture keeps them."""
+        return self.root.fact("variables", lambda: {k: v for k, v in users_variables().items() if k in _VARIABLES}, {})
 
     @cached_property
     def kernel(self) -> str:
@@ -75,7 +85,7 @@ class System:
     @cached_property
     def is_arm(self) -> bool:
         signs = [self.root.text("/proc/sys/kernel/arch"), self.driver_banner, self.kernel]
-        return "aarch64" in (platform.machine() if self.root.live else " ".join(signs))
+        return "aarch64" in (self.root.fact("machine", platform.machine, "") or " ".join(signs))
 
     @cached_property
     def registry(self) -> dict[str, str]:
@@ -112,17 +122,17 @@ class System:
 
     @cached_property
     def libcufile(self) -> Version:
-        """The version that KvikIO would load: a wheel's, else conda's, else the toolkit's. Empty when unknown."""
-        if not self.root.live:
-            return ()
-        folders = (f"{sys.prefix}/lib", f"{self.variables.get('CUDA_HOME', '/usr/local/cuda')}/lib64")
-        files = (file for folder in folders for file in glob.glob(f"{glob.escape(folder)}/libcufile.so.1.*"))
-        return installed("nvidia-cufile", "nvidia-cufile-cu12") or parse_version(os.path.basename(next(files, "")))
+        """Empty when unknown."""
+        return tuple(self.root.fact("libcufile", _libcufile_version, ()))
+
+    @cached_property
+    def kvikio(self) -> Version:
+        return tuple(self.root.fact("kvikio", lambda: installed("kvikio-cu13", "kvikio-cu12", "kvikio"), ()))
 
     @cached_property
     def config(self) -> Config:
         path = os.path.abspath(self.variables.get("CUFILE_ENV_PATH_JSON", SYSTEM_CONFIG))
-        text = self.root.read(path, strip=False)
+        text = self.root.content(path)
         if text is None:
             return Config(path, False, {}, "it cannot be read" if self.root.exists(path) else "")
         try:

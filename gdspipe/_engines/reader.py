@@ -20,7 +20,7 @@ from gdspipe._compute.types import always_fits
 from gdspipe._engines.kept import Decoded, Recording
 from gdspipe._engines.lane import BadData, Batch, DamagedFile, Lane, PlanOutdated
 from gdspipe._engines.row_keys import RowKeys, Run, key_column, with_marks
-from gdspipe._engines.text_reader import TextReader, line_number
+from gdspipe._engines.text_reader import TextReader, line_number, stored_bytes
 from gdspipe._engines.unpacking import Unpacker
 from gdspipe._errors import DataError, GdspipeError, bad_file
 from gdspipe._formats.columnar import ColumnarFormat
@@ -28,6 +28,7 @@ from gdspipe._formats.hive import folder_values
 from gdspipe._formats.reading import Findings, Reading
 from gdspipe._frame import ORIGIN, ROW_KEY, Frame
 from gdspipe._model import Reject, Source, SourceFile
+from gdspipe._proof.usage import SoFar
 from gdspipe._store import store
 from gdspipe._text import shapes
 
@@ -44,9 +45,9 @@ class Counts:
 
 class ShardReader:
     def __init__(
-        self, lane: Lane, reading: Reading, sources: Sequence[Source], progress: Callable[[int], None], threads: int
+        self, lane: Lane, reading: Reading, sources: Sequence[Source], progress: Callable[[SoFar], None], threads: int
     ) -> None:
-        """`progress` is told the number of rows so far, after each batch. `threads` may unpack text."""
+        """`progress` is told how far it has come, around each batch. `threads` may unpack text."""
         self._lane, self._reading, self._sources, self._progress = lane, reading, sources, progress
         self.set_aside: Callable[[str, Reject], None] = lambda path, reject: None  # A sink may keep the bad rows.
         self._unpacker = Unpacker(sources, threads)
@@ -54,6 +55,7 @@ class ShardReader:
         self.earlier: Decoded | None = None  # If an earlier pass has kept the batches, they are not decoded again.
         self.recording: Recording | None = None
         self._at = 0
+        self._unread_bytes, self._share = 0, 0.0  # The lane's usage counts a piece's bytes as soon as it is opened.
         self.counts = [Counts() for _ in sources]
         self.left_out: Counter[str] = Counter()  # lines that are not data, by what they are
         self._amended: dict[int, SourceFile] = {}
@@ -63,7 +65,7 @@ class ShardReader:
         compute, reading, usage = self._lane.compute, self._reading, self._lane.usage
         batches = self._replayed(self.earlier) if self.earlier else self._recorded(self._gathered(self._checked()))
         kept = [*reading.kept, *[ROW_KEY] * reading.row_keys, *[ORIGIN] * origins]
-        total = 0
+        self._progress(so_far := SoFar())
         while True:
             started, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_THREAD)
             batch = next(batches, None)
@@ -84,9 +86,18 @@ class ShardReader:
             if frame.schema.names != kept:
                 frame = frame.select(kept)
             frame = frame if mask is None else compute.filter(frame, mask)
-            self._progress(total := total + frame.num_rows)
+            self._progress(so_far := SoFar(so_far.rows + sum(rows), self._bytes_so_far, so_far.share))
             yield frame
             del frame, mask
+            self._progress(so_far := so_far._replace(share=self._share))
+
+    @property
+    def _bytes_so_far(self) -> int:
+        return self._lane.usage.bytes_read - self._unread_bytes
+
+    def _reached(self, first: int, pieces: int, size: int, share: float) -> None:
+        """Note that this share has been read of some pieces, which have `size` bytes in all."""
+        self._unread_bytes, self._share = round(size * (1 - share)), (first + pieces * share) / len(self._sources)
 
     def close(self) -> None:
         self._unpacker.close()
@@ -95,13 +106,14 @@ class ShardReader:
         """The shard's records, bad ones included."""
         for batch in self._recorded(self._gathered(self._checked())) if self.recording else self._checked():
             del batch
-            self._progress(0)  # It also ends a task that nobody waits for.
+            self._progress(SoFar(self.counts[self._at].read, self._bytes_so_far, self._share))
         return sum(counts.read for counts in self.counts)
 
     def _replayed(self, earlier: Decoded) -> Iterator[Batch]:
         self.counts, self.left_out = [Counts(read) for read in earlier.rows_read], earlier.left_out
         compute, shift = self._lane.compute, np.uint64(self._sources[0].first_row - earlier.first_row)
         for frame, first, rows in earlier.batches:
+            self._share += frame.num_rows / max(1, sum(earlier.rows_read))
             if shift:  # It was decoded before the rows ahead of it in its file had been counted.
                 keys = compute.values(frame.column(ROW_KEY), pa.uint64()) + shift
                 frame = frame.with_column(ROW_KEY, pa.uint64(), compute.column(keys, None, pa.uint64()))
@@ -199,6 +211,7 @@ class ShardReader:
                 self._reject(Reject(None, source.contents.fault, None))
             keys = RowKeys(source) if self._reading.row_keys else None
             for frame, block in self._text.blocks(source) if source.contents.layout else ():
+                self._reached(self._at, 1, stored_bytes(source), self._text.share_read)
                 self.left_out += block.left_out
                 for reject in block.rejects:
                     self._reject(reject)
@@ -219,8 +232,12 @@ class ShardReader:
         untyped = {name for name, dtype in zip(schema.names, schema.types, strict=True) if pa.types.is_null(dtype)}
         names = [name for name in names if name not in untyped]
         keys = [RowKeys(selection.source, selection) for selection in run] if reading.row_keys else []
+        size, seen = sum(selection.stored_bytes for selection in run), 0
+        expected = sum(each.source.contents.groups[group].rows for each in run for group in each.groups)
         try:
             for frame, first, rows in self._lane.read_columnar(run, names):
+                seen += frame.num_rows
+                self._reached(places[0], len(places), size, min(1.0, seen / max(1, expected)))
                 if frame.num_rows and self._rows_wanted:
                     frame = self._without_markers(frame) if reading.options.null else frame
                     runs = [each for own, count in zip(keys[first:], rows, strict=False) for each in own.take(count)]

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -40,14 +40,15 @@ class TextReader:
     def __init__(self, lane: Lane, reading: Reading, unpacker: Unpacker) -> None:
         self._lane, self._schemas, self._unpacker = lane, dict(reading.text), unpacker
         self.outgrown: dict[str, Shapes] = {}
+        self.share_read = 0.0  # of the piece that is open
 
     def blocks(self, source: Source) -> Iterator[tuple[Frame, Block]]:
         """Frames, and blocks whose rejects have offsets in the file."""
         layout = source.layout
         position, stop = _bounds(source)
-        self._lane.usage.bytes_read += (source.piece.stop or source.file.size) - source.piece.start
+        self._lane.usage.bytes_read += (stored := stored_bytes(source))
         size, can_read_more, head = self._block_bytes(layout), True, None
-        with self._opened(source, position, stop) as window:
+        with self._opened(source, position, stop) as (window, stored_position):
             while True:
                 chunk, ended = window.peek(size)
                 if not len(chunk):
@@ -74,6 +75,8 @@ class TextReader:
                 self._check_assumptions(source, block)
                 block.rejects = list(_located(block, chunk, position, layout))
                 position += window.advance(block.consumed)
+                reached = stored_position() if stored_position else position - source.piece.start
+                self.share_read = min(1.0, reached / stored)
                 del chunk
                 yield self._as_typed(frame, layout), block
                 if ended:
@@ -81,17 +84,20 @@ class TextReader:
                 size, can_read_more = SLOW_BYTES if block.paused else self._block_bytes(layout), True
 
     @contextlib.contextmanager
-    def _opened(self, source: Source, start: int, stop: int | None) -> Iterator[Window]:
+    def _opened(
+        self, source: Source, start: int, stop: int | None
+    ) -> Iterator[tuple[Window, Callable[[], int] | None]]:
+        """A stream also tells its place in the stored file."""
         if stop is not None:
             with self._lane.open_text(source, start, stop) as window:
-                yield window
+                yield window, None
             return
         if self._lane.compute.engine == "gpu":
             usage, size = self._lane.usage, source.file.size
             usage.host_read_bytes += size
             usage.off_fast_path["unpacked on the host: compressed, transcoded or a JSON array"] += size
-        with self._unpacker.opened(source) as read:
-            yield StreamWindow(read, source.layout)
+        with self._unpacker.opened(source) as (read, position):
+            yield StreamWindow(read, source.layout), position
 
     def _as_typed(self, frame: Frame, layout: Layout) -> Frame:
         """Put back the long separators inside quoted text, and undo backslash escapes."""
@@ -131,6 +137,10 @@ class TextReader:
         strays = layout.dialect and layout.dialect.stray_quotes and any(QUOTE_ADVICE in reason for reason in reasons)
         if strays and _never_quotes(file, layout, source.contents.start):
             raise _read_again(source, quoting="none", uncut=False, multiline=False)
+
+
+def stored_bytes(source: Source) -> int:
+    return (source.piece.stop or source.file.size) - source.piece.start
 
 
 def _read_again(source: Source, **how: Any) -> PlanOutdated:

@@ -12,7 +12,7 @@ from gdspipe._model import JSON, Contents, Layout, ReadOptions, SourceFile
 from gdspipe._store import store
 from gdspipe._text import delimited, dialect, encodings, json_lines, packing, shapes, stream, totals
 from gdspipe._text.cut_points import record_starts
-from gdspipe._text.packing import Read
+from gdspipe._text.packing import Inflated, Read
 from gdspipe._text.records import after_last_line_end
 from gdspipe._text.shapes import Shapes
 
@@ -47,15 +47,15 @@ class TextEvidence:
 
 
 @contextlib.contextmanager
-def open_inflated(path: str, compression: str | None, start: int = 0, threads: int = 1) -> Iterator[Read]:
+def open_inflated(path: str, compression: str | None, start: int = 0, threads: int = 1) -> Iterator[Inflated]:
     """A file's uncompressed bytes, from `start`."""
     with store.open_file(path) as file, packing.inflated(file, compression, start, threads) as read:
         yield read
 
 
 @contextlib.contextmanager
-def open_text(path: str, layout: Layout, start: int, threads: int = 1) -> Iterator[Read]:
-    with open_inflated(path, layout.compression, start, threads) as read:
+def open_text(path: str, layout: Layout, start: int) -> Iterator[Read]:
+    with open_inflated(path, layout.compression, start) as read:
         yield stream.as_records(read, layout)
 
 

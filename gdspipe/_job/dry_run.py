@@ -4,14 +4,18 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from gdspipe import _formats
+from gdspipe._datasets.findings import read_findings
+from gdspipe._job.connecting import open_session
+from gdspipe._job.hosted.locating import damaged_hosted
 from gdspipe._job.observer import Observer
 from gdspipe._job.pipelines import resumed_fit
 from gdspipe._job.resuming import starts_afresh
 from gdspipe._job.run import Run
-from gdspipe._job.start import first_plan, open_session
+from gdspipe._job.start import first_plan, mending_notices
 from gdspipe._job.survey import Survey
 from gdspipe._journal import Journal
 from gdspipe._model import METADATA_DIR, JsonObject
+from gdspipe._output.folder import damaged_parts
 from gdspipe._output.journal_file import JournalFile
 from gdspipe._placement import Route
 from gdspipe._plan.options import Options
@@ -21,15 +25,18 @@ from gdspipe._topology import tier
 
 
 def dry_run(options: Options, watcher: Watcher) -> JsonObject:
-    journal = JournalFile(options.out / METADATA_DIR, options.out).journal if options.out else Journal()
-    journal = Journal() if starts_afresh(journal, options) else journal
+    file = JournalFile(options.out / METADATA_DIR, options.out) if options.out else None
+    journal = file.journal if file and not starts_afresh(file.journal, options) else Journal()
     journal.persist = lambda record: None
     fit = resumed_fit(options, journal, options.out / METADATA_DIR / "fitted") if options.out else None
-    with open_session(options, None, None, watcher, dry=True) as session:
-        observer = Observer(options, session, watcher)
-        session.send_notices_to(observer.notice)
+    observer, damaged = Observer(options, watcher), dict[int, str]()
+    with open_session(options, None, None, observer, dry=True) as session:
+        if file and options.out and journal is file.journal:
+            damaged = damaged_parts(options.out, file) | damaged_hosted(session, journal, read_findings(options.out))
+            damaged = {shard: path for shard, path in damaged.items() if shard not in journal.retiring}
         run = Run(options, session, observer)
-        run.begin(plan := first_plan(run, journal, {}, fit, keeps_rows=False))
+        run.begin(plan := first_plan(run, journal, damaged, fit, keeps_rows=False))
+    observer.notice(*mending_notices(plan, damaged))
     catalog, binding, shards = plan.catalog, plan.binding, journal.live
     observer.notice(*plan.guesses())
     if session.setup.engine == "gpu" and binding.why_not_on_gpu:

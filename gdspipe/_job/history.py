@@ -42,6 +42,7 @@ def add_history(scoring: Run) -> None:
             leg = replace(sink.leg, program=replace(sink.leg.program, fills=True), unsplit_subset=HISTORY)
             return run.over(plan, "read", replace(sink, leg=leg, staging=None), run.journal.live)
 
+        run.passes_after = max(0, scoring.observer.pace.passes_left - 1)
         scattered = run.execute(plans[-1], finish)
         if rejected := sum(sum(each.commit.rejected) for each in scattered):
             scoring.observer.notice(f"Bad rows of --history were left out: {rejected:,}.")

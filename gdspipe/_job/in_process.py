@@ -7,6 +7,7 @@ import pyarrow as pa
 from gdspipe._engines.lane import Lane
 from gdspipe._engines.reader import ShardReader
 from gdspipe._formats.reading import Findings
+from gdspipe._frame import empty_table
 from gdspipe._job.observer import Observer
 from gdspipe._job.run import Run
 from gdspipe._job.saving import save_fit
@@ -36,8 +37,9 @@ class _Silent(Watcher):
 
 
 def _started(options: Options, watcher: Watcher, tables: JoinTables) -> tuple[Run, Plan]:
-    workers = InProcess()
-    run = Run(options, workers, Observer(options, workers, watcher))
+    workers, observer = InProcess(), Observer(options, watcher)
+    observer.begin(workers)
+    run = Run(options, workers, observer)
     run.compare(list_files(workers, options), Journal(), {}, None)
     run.begin(first := run.first_plan(tables))
     return run, first
@@ -61,7 +63,7 @@ def read_here(options: Options) -> tuple[pa.Table, list[Reject], Plan]:
     def collect(plan: Plan, program: Program | None) -> tuple[pa.Table, list[Reject], Plan] | Findings:
         if isinstance(shards := run.over(plan, "read", TableSink(), run.journal.live), Findings):
             return shards
-        tables = [plan.binding.schema.empty_table(), *(table for some, _ in shards for table in some)]
+        tables = [empty_table(plan.binding.schema), *(table for some, _ in shards for table in some)]
         return pa.concat_tables(tables), [reject for _, some in shards for reject in some], plan
 
     return run.execute(first, collect)

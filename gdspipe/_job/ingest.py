@@ -18,6 +18,7 @@ from gdspipe._job.hosted.balancing import Balancer
 from gdspipe._job.run import Run
 from gdspipe._job.start import started
 from gdspipe._job.tasks import Rows, Sink
+from gdspipe._job.widening import widened_parts
 from gdspipe._journal import Commit
 from gdspipe._model import PARTITIONS, Shard, part_name
 from gdspipe._output.drives import Drives
@@ -93,7 +94,9 @@ def _write(run: Run, committer: Committer, plan: Plan, program: Program | None) 
         moved = Balancer(keeper, run.journal, run.workers, observer).run()
         rows |= {"rows_by_host": keeper.rows_by_host(), "bytes_moved": moved}
     if folder:
-        folder.finish(plan.binding.schema, plan.binding.subsets)
+        rewritten = widened_parts(run, plan.binding.part_schema)
+        observer.phase("finish")
+        folder.finish(plan.binding.schema, plan.binding.subsets, rewritten)
     observer.notice(*committer.final_notices(plan, rows, program))
 
     shards, misses = run.journal.live, Misses()
@@ -101,13 +104,16 @@ def _write(run: Run, committer: Committer, plan: Plan, program: Program | None) 
     for commit in (run.journal.commits[shard.id] for shard in shards):
         misses.add(Misses(commit.unseen if commit.shard in committer.receipts else {}, commit.unmatched))
     files = len({piece.file for shard in shards for piece in shard.pieces})
-    report = Report(version=1, engine=run.workers.setup.engine, files=files, shards=len(shards))
+    report = Report(version=1, engine=run.workers.setup.engine, started=observer.started)
+    report |= {"sources": list(run.options.sources), "files": files, "shards": len(shards)}
     report |= {"shards_reused": len(shards) - len(fresh)} | rows
     for key, counts in vars(misses).items():
         report |= {key: {name: missed / (sought or 1) for name, (missed, sought) in counts.items()}} if counts else {}
     report |= observer.tally.summary() | {"notices": list(observer.notices)}
+    observer.report = report
     if folder and keeper:
-        documents = stored.documents(report, observer.tally.timeline, run.survey.hosts) | keeper.documents()
+        documents = stored.documents(folder.path, report, observer.tally.timeline, run.survey.hosts)
+        documents |= keeper.documents()
         types = {name: type_name(plan.binding.schema.field(name).type) for name in plan.binding.partition_by}
         folder.succeed(documents | ({PARTITIONS: types} if types else {}))
         keeper.sweep()
@@ -125,9 +131,8 @@ def _write_parts(run: Run, committer: Committer, plan: Plan, program: Program | 
     if options.lays_out:
         if findings := flow.lay_out(leg, binding.partition_by, options.rows_per_file):
             return findings
-        schema = pa.schema([field for field in binding.schema if field.name not in binding.partition_by])
         seed = program.shuffle_seed if program else None
-        sink = LaidOutSink(schema, binding.subsets, binding.partition_by, flow.stem, seed, *target)
+        sink = LaidOutSink(binding.part_schema, binding.subsets, binding.partition_by, flow.stem, seed, *target)
     if not (findings := committer.over(plan, "ingest" if run.folder else "scan", sink, flow.shards)):
         committer.commit_all()
     return findings

@@ -62,6 +62,7 @@ class IngestOptions(PipelineOptions, total=False):
     rows_per_file: int | None
     parts_dir: str | os.PathLike[str] | Iterable[StrPath] | None
     new_source: Literal["more", "moved"] | None
+    new_columns: Literal["fail", "ignore", "add"] | None
     overwrite: bool | None
     scheduler: str | None
     scheduler_file: StrPath | None

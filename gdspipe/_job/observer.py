@@ -1,84 +1,123 @@
 """Follow a run: its progress, totals and notices, the dashboard, and the verdict on the I/O path."""
 
 import contextlib
+import dataclasses
+import time
 from collections.abc import Iterator
 
 from gdspipe._dashboard.publisher import Publisher
-from gdspipe._errors import GdspipeError
-from gdspipe._model import Shard
+from gdspipe._errors import GdspipeError, describe_failure
+from gdspipe._model import JsonObject, Shard
+from gdspipe._placement import Assignment
 from gdspipe._plan.options import Options
+from gdspipe._proof.usage import SoFar
+from gdspipe._report.history import timestamp
+from gdspipe._report.pace import Pace, Place, Task
 from gdspipe._report.tally import Tally
-from gdspipe._report.watch import PREPARING, Progress, Watcher
+from gdspipe._report.watch import Watcher
 from gdspipe._report.workers import WorkerTally
 from gdspipe._runtime.cluster import Client
-from gdspipe._runtime.workers import Finished, Workers
+from gdspipe._runtime.workers import Finished, Member, Workers
+
+_TICK_SECONDS = 0.45  # Workers' heartbeats bring news every half second.
+_PATIENCE_SECONDS = 3  # A shorter wait is not worth a word.
 
 
 class Observer:
-    def __init__(self, options: Options, workers: Workers, watcher: Watcher) -> None:
-        self._options, self._workers, self._watcher = options, workers, watcher
-        self.tally = Tally()
+    def __init__(self, options: Options, watcher: Watcher) -> None:
+        self._options, self.watcher = options, watcher
+        self.started, self.tally, self.pace = timestamp(), Tally(), Pace()
         self.notices: dict[str, None] = {}
         self.fallback: str | None = None
-        for member in workers.members.values():
-            self.tally.register(member.info.name, member.reader.host, member.reader.gpu)
-        self._progress = Progress("listing", 0)
+        self.report: JsonObject | None = None  # once the run has one
+        self.workers: Workers | None = None
         self._publisher: Publisher | None = None
         self._last_paths: dict[tuple[str, str], str] = {}  # by worker
+        self._next_tick = self._last_unhindered = time.monotonic()
+        self._announced: str | None = None
+
+    def begin(self, workers: Workers) -> None:
+        """The workers are there, and the report's clock starts."""
+        self.workers, self.tally = workers, Tally()
+        for member in workers.members.values():
+            self.tally.register(member.info.name, member.reader.host, member.reader.gpu)
+        self.phase("plan")
 
     @contextlib.contextmanager
-    def published(self, client: Client) -> Iterator[None]:
-        """Show the run on the dashboard, from its start to however it ends."""
-        self._publisher = Publisher(client, self.tally, self._options.sources, self._workers.setup.engine)
-        self._publish("running")
+    def published(self, client: Client, *, closes_client: bool, closes_scheduler: bool = False) -> Iterator[None]:
+        """Show the run on the dashboard, however it ends."""
+        options, ending = self._options, {"state": "finished"}
+        about = {"started": self.started, "sources": list(options.sources), "out": options.out and str(options.out)}
+        publisher = self._publisher = Publisher(client, about, self.pace.started)
         try:
+            self._refresh()
             yield
         except BaseException as error:
-            self._publish("failed", str(error) or "Interrupted.")
+            ending = dict(zip(("state", "error"), describe_failure(error), strict=True))
             raise
-        else:
-            self._publish("finished")
         finally:
-            if self._options.scheduler or self._options.scheduler_file:
-                self._publisher.flush()
-
-    def _publish(self, state: str, error: str | None = None) -> None:
-        news = {"progress": dict(vars(self._progress)), "notices": list(self.notices), "fallback": self.fallback}
-        if self._publisher:
-            self._publisher.send(state=state, error=error, **news)
+            publisher.offer(*self._news(ending))
+            self._publisher = None
+            if closes_client:
+                publisher.flush(until_seen=closes_scheduler)
 
     def notice(self, *texts: str) -> None:
         for text in texts:
             if text not in self.notices:
                 self.notices[text] = None
-                self._watcher.notice(text)
+                self.watcher.notice(text)
 
-    def start_pass(self, stage: str, size: int) -> None:
-        self._progress, self._last_paths = Progress(stage, size), {}
+    def phase(self, name: str) -> None:
+        self.pace.start_phase(name)
         self.tick()
 
-    def advance(self, size: int) -> None:
-        self._progress.done_bytes += size
+    def start_pass(self, stage: str, size: int, rows_before: int | None = None) -> None:
+        self.pace.start_pass(stage, size, rows_before)
+        self._last_paths = {}
+        self.tick()
 
     def tick(self) -> None:
-        progress = self._progress
-        progress.rows_in_flight = self._workers.rows_in_flight if progress.done_bytes < progress.total_bytes else 0
-        self._watcher.progress(progress)
-        if self._publisher and self._publisher.due:
-            self._publish("running")
+        if time.monotonic() >= self._next_tick:
+            self._refresh()
+
+    def _refresh(self) -> None:
+        self._next_tick = time.monotonic() + _TICK_SECONDS
+        run, spans = self._news({"state": "running"})
+        if self._publisher:
+            self._publisher.offer(run, spans)
+        if (what := self._progress.waiting_for) and what != self._announced:
+            self.watcher.waits(what)
+        self._announced = what
+        self.watcher.progress(self._progress)
+
+    def _news(self, state: JsonObject) -> tuple[JsonObject, list[JsonObject]]:
+        pace, workers, now = self.pace, self.workers, time.monotonic()
+        underway = workers.underway() if workers else ()
+        tasks = {
+            where.shard: Task(_place(where, member), size, so_far) for where, member, size, so_far in underway if so_far
+        }
+        spans, waiting_for = pace.update(tasks), workers.waiting_for() if workers else None
+        self._last_unhindered = self._last_unhindered if waiting_for else now
+        self._progress = pace.progress(waiting_for if now - self._last_unhindered > _PATIENCE_SECONDS else None)
+        run = {"engine": workers.setup.engine if workers and workers.hosts else None, "error": None} | state
+        run |= {"progress": dataclasses.asdict(self._progress), "unfinished": pace.unfinished()}
+        run |= {"reading_since": pace.reading_since, "fallback": self.fallback, "notices": list(self.notices)}
+        figures = {"rows_read": self._progress.rows, "shards_reused": pace.shards_reused} | self.tally.summary()
+        return figures | (self.report or {}) | run, spans
 
     def shard_done(self, shard: Shard, path: str, finished: Finished) -> None:
-        done, progress = finished.result, self._progress
-        name, reader = finished.member.info.name, finished.member.reader
-        worker = self.tally.add(name, finished.assignment, done.usage, done.before, done.after, progress.stage)
-        self._last_paths[reader.host, name] = path
-        self.judge(worker, path, unfinished=2 * reader.lanes)  # So many may be running, or on their way here.
-        self.advance(shard.stored_bytes)
-        progress.rows += 0 if progress.stage in PREPARING else done.rows
+        done, where, member = finished.result, finished.assignment, finished.member
+        worker = self.tally.add(member.info.name, where, done.usage, done.before, done.after, self.pace.phase)
+        self._last_paths[worker.host, worker.name] = path
+        self.judge(worker, path, unfinished=2 * member.reader.lanes)  # So many may be running, or on their way here.
+        whole = SoFar(done.rows, done.usage.bytes_read, 1)
+        self.pace.finish(where.shard, Task(_place(where, member), shard.stored_bytes, whole))
 
     def end_pass(self) -> None:
         for key, path in self._last_paths.items():
             self.judge(self.tally.workers[key], path, unfinished=0)
+        if self.pace.phase == "fit":
+            self.phase("merge")
 
     def judge(self, worker: WorkerTally, path: str, unfinished: int) -> None:
         """A fallback ends a run with `--io gds`, and is announced once with `--io auto`."""
@@ -92,3 +131,7 @@ class Observer:
             )
         if cause:
             self.notice(cause)
+
+
+def _place(where: Assignment, member: Member) -> Place:
+    return Place(member.reader.host, member.info.name, where.route.drive)

@@ -22,7 +22,7 @@ from gdspipe._text import dates
 from gdspipe._types import parse_type
 
 _AS_GIVEN = {"scheduler", "engine", "io", "affinity", "same_path", "allow_empty", "tables"}
-_AS_GIVEN |= {"compression", "new_source", "overwrite"}
+_AS_GIVEN |= {"compression", "new_source", "new_columns", "overwrite"}
 _DELIMITERS = {"\\t": "\t", "tab": "\t", "space": " ", "\\x01": "\1", "\\001": "\1"}  # those that are hard to type
 
 

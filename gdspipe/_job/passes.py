@@ -32,13 +32,15 @@ def run_pass(
     shards: Sequence[Shard],
     accept: Accept[R],
     homes: dict[int, Assignment],
+    rows_before: int,
 ) -> Findings | None:
     """Give `accept` each shard that ends well, and return what the others found. Raise the first certain error.
 
     Text is cut at line ends, on the guess that none is inside quotes. A shard's error or wider type therefore counts
     only once the shards before it in its file have ended outside quotes.
 
-    `homes` says which worker holds each decoded shard, and is brought up to date.
+    `homes` says which worker holds each decoded shard, and is brought up to date. `rows_before` are those of the
+    committed shards that this pass leaves out.
     """
     by_id = {shard.id: shard for shard in shards}
     open_starts: dict[int, set[int]] = defaultdict(set)
@@ -71,8 +73,8 @@ def run_pass(
         return Item(shard.stored_bytes, plan.routes[shard.pieces[0].file], paths, homes.pop(shard.id, None))
 
     items = {shard.id: item(shard) for shard in shards}
-    work = Work(f"gdspipe-{stage.name}", items, call_for, stage.affinity, observer.tick)
-    observer.start_pass(stage.name, sum(item.size for item in items.values()))
+    work = Work(f"gdspipe-{stage.name}", items, call_for, stage.affinity)
+    observer.start_pass(stage.name, sum(item.size for item in items.values()), rows_before)
     with contextlib.closing(workers.dispatch(work)) as results:
         for done in results:
             shard, result = by_id[done.key], done.result

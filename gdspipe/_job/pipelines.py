@@ -15,7 +15,7 @@ from gdspipe._pipeline import checks, yaml_file
 from gdspipe._pipeline.builder import JoinTable, statistic_key
 from gdspipe._pipeline.operators.join import Join
 from gdspipe._pipeline.spec import Function, Spec
-from gdspipe._pipeline.storage import MANIFEST, CurrentTable, Fit, read_manifest
+from gdspipe._pipeline.storage import MANIFEST, CurrentTable, Fit, read_manifest, require_intact
 from gdspipe._plan.options import Options
 from gdspipe._store import store
 from gdspipe._types import decode_schema
@@ -26,6 +26,7 @@ def load_pipeline(path: StrPath, functions: Sequence[Function], tables: str | No
         return Spec(yaml_file.read(Path(path)))
     for folder in (Path(path, METADATA_DIR, "fitted"), Path(path)):
         if store.exists(folder / MANIFEST):
+            require_intact(folder)
             spec = Spec.stored(folder, functions)
             return replace(spec, fit=spec.fit and _with_chosen_tables(spec.fit, spec, tables, beside_definition=False))
     raise UsageError(f"{path} holds no fitted pipeline. Give the --out folder of a run that had a pipeline.")
@@ -35,6 +36,7 @@ def resumed_fit(options: Options, journal: Journal, folder: Path) -> Fit | None:
     """The fit that a resumed output holds in `folder`. A pipeline that came fitted has its tables already."""
     if not options.pipeline or journal.learned is None:
         return None
+    require_intact(folder)
     fit = read_manifest(folder)[0]
     if options.pipeline.fit:
         return replace(fit, current=options.pipeline.fit.current)

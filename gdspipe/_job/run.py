@@ -16,7 +16,7 @@ from gdspipe._engines.row_keys import needs_counting
 from gdspipe._errors import UsageError
 from gdspipe._formats.reading import Findings
 from gdspipe._job.across.chunks import ChunkLost
-from gdspipe._job.across.flow import Flow, Source
+from gdspipe._job.across.flow import Flow, Source, count_scatters
 from gdspipe._job.across.scatter import Scattered, ScatterSink
 from gdspipe._job.fast_path import check_fast_path
 from gdspipe._job.fitting import Fitter, all_see, fitter_on
@@ -35,6 +35,7 @@ from gdspipe._model import Piece, Shard, SourceFile
 from gdspipe._output.folder import Folder
 from gdspipe._output.trim import trimmed
 from gdspipe._pipeline.builder import JoinTables
+from gdspipe._pipeline.fitting import count_passes
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.storage import Fit, SourceFacts
 from gdspipe._placement import Assignment
@@ -63,6 +64,7 @@ class Run:
         # Exchanged rows may stay in a lone worker's memory. One that is alone only while others restart is not that.
         self._may_hold = len(workers.members) == 1
         self.history: Callable[[ScatterSink], list[Scattered]] | None = None
+        self.passes_after = 0  # those of another run, which this one is a part of
         self.flow: Flow  # that of the current attempt
 
     @property
@@ -141,6 +143,7 @@ class Run:
             check_fast_path(plan, self.options.io, self.observer)
         self._keeping, self._homes = None, {}
         plan = replace(plan, fitted_files=self._fitted_files(plan))
+        self._expect_passes(plan.binding.program)
         first_rows = self._first_rows(plan) if plan.binding.reading.row_keys else {}
         if isinstance(first_rows, Findings):
             return first_rows
@@ -157,6 +160,15 @@ class Run:
         finally:
             self.flow.close()
         return self._attempt(plan, finish)
+
+    def _expect_passes(self, program: Program | None) -> None:
+        journal, passes = self.journal, 1 + self.options.lays_out + bool(self.history) + self.passes_after
+        if program:
+            is_fitted = program.fit or journal.learned is not None
+            passes += count_scatters(program) + (0 if is_fitted else count_passes(program.chain.steps))
+        sizes = {shard.id: shard.stored_bytes for shard in journal.live}
+        reused = [size for id, size in sizes.items() if id in journal.commits]
+        self.observer.pace.expect(passes, len(reused), sum(reused) / max(1, sum(sizes.values())))
 
     def _stop_keeping(self) -> None:
         """The next pass over the source is the last."""
@@ -191,7 +203,9 @@ class Run:
             if accept:
                 accept(shard, receipt, address)
 
-        findings = run_pass(self.workers, self.observer, plan, stage, shards, keep, self._homes)
+        others = {shard.id for shard in self.journal.live} - {shard.id for shard in shards}
+        rows_before = sum(sum(commit.read) for id, commit in self.journal.commits.items() if id in others)
+        findings = run_pass(self.workers, self.observer, plan, stage, shards, keep, self._homes, rows_before)
         return findings or [receipts[shard.id] for shard in shards]
 
     def _keeping_budget(self, setup: Setup) -> int:
@@ -238,6 +252,7 @@ class Run:
         room = self._keeping_budget(setup := self._setup(plan)) * len(self.workers.members)
         if wanted and 2 * sum(shard.stored_bytes for shard in wanted) <= room:
             self._keeping = self._start_keeping(setup)  # They are likely to fit, so they are decoded now, and only now.
+        self.observer.pace.passes_left += bool(wanted)
         if wanted and isinstance(outcome := self.over(plan, "count", RowCounter(), wanted, accept), Findings):
             return outcome
         rows, first_rows = Counter[int](), {}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gdspipe._errors import UsageError
 from gdspipe._model import StrPath
+from gdspipe._pipeline.checksums import add_checksums
 from gdspipe._pipeline.program import Program
 from gdspipe._store import store
 
@@ -25,6 +26,7 @@ def save_fit(program: Program, folder: Path) -> None:
         with store.writing(folder):
             store.make_folder(staged)
             program.fit.copied(staged).write_manifest(program.definition.as_data())
+            add_checksums(staged)
             store.sync(staged)
             store.publish(staged, folder)
             store.sync(folder.parent)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from gdspipe._datasets import hosted
+from gdspipe._datasets.findings import refuse_damaged
 from gdspipe._datasets.guard import refuse_share
 from gdspipe._datasets.hosted import HostedPart
 from gdspipe._errors import GdspipeError, UsageError
@@ -33,6 +34,8 @@ def list_parts(folder: Path) -> Listing:
             f"{output} is unfinished: it has no _SUCCESS, so rows may be missing. "
             "Wait for the run that is writing it, or repeat its `gdspipe ingest` command."
         )
+    if output:
+        refuse_damaged(output)
     types = json.loads(store.read(path)) if output and store.exists(path := output / METADATA_DIR / PARTITIONS) else {}
     if output and (below := hosted.parts_below(str(output), folder)):
         parts = [part for names, part in below if all("=" in name for name in names[:-1])]

@@ -10,12 +10,11 @@ import os
 import secrets
 import socket
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from gdspipe._datasets.hosted import OWNER
-from gdspipe._journal import Output
 from gdspipe._model import StrPath, is_hosted_part
 from gdspipe._store import store
 from gdspipe._topology import Host, Storage, read_host
@@ -77,11 +76,6 @@ class Drives:
                         store.delete_if_empty(folder / parent)
                 if folder not in self.folders and store.is_folder(folder) and store.children(folder).keys() == {OWNER}:
                     store.delete_folder(folder)
-
-
-def written(part: Output, file: BinaryIO) -> Output:
-    """The part as it now lies in this file of `Drives.create`."""
-    return replace(part, host=socket.gethostname(), staged=file.name, size=file.tell())
 
 
 def nearest(storages: Mapping[str, Storage], gpu: str | None) -> list[str]:

@@ -11,18 +11,22 @@ import itertools
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import BinaryIO
 
 import pyarrow as pa
 
+from gdspipe._datasets.findings import keep_findings, read_findings
 from gdspipe._errors import GdspipeError
 from gdspipe._formats.parquet.host import write_parquet
-from gdspipe._journal import Change, Commit, Journal, Output
+from gdspipe._frame import empty_table
+from gdspipe._journal import Change, Commit, Journal, Move, Output
 from gdspipe._messages import listed
-from gdspipe._model import MANIFEST, METADATA_DIR, PARTITIONS, JsonObject, part_name
+from gdspipe._model import LOCK, MANIFEST, METADATA_DIR, PARTITIONS, RUNS, JsonObject, part_name
+from gdspipe._output.files import fault_of
 from gdspipe._output.journal_file import JOURNAL, JournalFile
+from gdspipe._pipeline.checksums import add_checksums
 from gdspipe._store import store
 from gdspipe._store.log import locked
 
@@ -47,6 +51,7 @@ class Folder:
         self._next = self.metadata_dir / "next"
         self._file: JournalFile
         self._outgoing: Journal | None = None  # of the complete output that this run is to overwrite
+        self._summing: list[Future[None]] = []
 
     @property
     def journal(self) -> Journal:
@@ -75,24 +80,25 @@ class Folder:
         return self._file.home / "held" if self.shows_complete_output else self.path / REJECTS
 
     @contextlib.contextmanager
-    def opened(self) -> "Iterator[Folder]":
+    def opened(self, holder: Callable[[], str] = str) -> "Iterator[Folder]":
         existed = store.exists(self.path)
         if store.is_file(self.path):
             raise GdspipeError(f"{self.path} is a file.\nGive --out a new or empty folder.")
-        if not store.is_folder(self.metadata_dir) and (others := _foreign_files(self.path, set())):
+        if not store.is_folder(self.metadata_dir) and (others := foreign_files(self.path, set())):
             raise GdspipeError(
                 f"{self.path} holds files that gdspipe did not write: {listed(others, 3)}.\n"
                 "They are never deleted, so give --out a new or empty folder."
             )
         with store.writing(self.path):
             store.make_folder(self.metadata_dir)
-        with locked(self.metadata_dir / "lock", self.path):
+        with locked(self.metadata_dir / LOCK, self.path, holder):
             self._file = JournalFile(self.metadata_dir, self.path)
+            is_new = not store.exists(self.metadata_dir / RUNS)
             try:
                 self._recover()
                 yield self
             except BaseException:
-                self._clean_up_after_failure(remove=not existed)
+                self._clean_up_after_failure(is_new=is_new, remove=not existed)
                 raise
             else:
                 store.delete_folder(self.staging.parent)
@@ -113,7 +119,7 @@ class Folder:
             store.delete_folder(self.metadata_dir / "staging")  # This makes an earlier run's workers fail.
             store.make_folder(self.staging)
 
-    def _clean_up_after_failure(self, *, remove: bool) -> None:
+    def _clean_up_after_failure(self, *, is_new: bool, remove: bool) -> None:
         """Ctrl-C can come between a record and its renames, so the journal on disk decides what is kept."""
         with contextlib.suppress(OSError, GdspipeError):
             if store.exists(self.staging):
@@ -123,13 +129,13 @@ class Folder:
                 elif store.exists(self._file.home):
                     self.reconcile()
                 store.delete_folder(self.staging.parent)
-            if store.children(self.metadata_dir).keys() == {"lock"}:
+            if is_new and store.children(self.metadata_dir).keys() <= {LOCK, RUNS}:
                 store.delete_folder(self.metadata_dir)
                 if remove:
                     store.delete_if_empty(self.path)
 
     def foreign_files(self) -> list[str]:
-        return _foreign_files(self.path, self.journal.owned)
+        return foreign_files(self.path, self.journal.owned)
 
     def removes(self, path: Path) -> bool:
         """Whether a run may delete this file or folder, by whatever link it is named."""
@@ -170,6 +176,7 @@ class Folder:
         store.sync(self.path)
         for name in ("report.json", "timeline.json", PARTITIONS, MANIFEST, JOURNAL):
             store.delete(self.metadata_dir / name)
+        keep_findings(self.path, ())
         store.sync(self.metadata_dir)
         self._use(self.metadata_dir)
 
@@ -216,7 +223,7 @@ class Folder:
                 raise GdspipeError(f"{self.path / name} is not gdspipe's, and is in the way.\nMove it, and repeat.")
 
     def place(self, output: Output, *, held: bool) -> Path:
-        return self._file.home / "held" / os.path.basename(output.staged) if held else self.path / output.name
+        return self._file.place(output, held=held)
 
     def _move(self, output: Output, *, held: bool) -> None:
         target = self.place(output, held=held)
@@ -244,19 +251,14 @@ class Folder:
         if not waiting:
             store.delete_folder(self._file.home / "held")
         if journal.learned is None:
+            wait(self._summing)
             store.delete_folder(self.fitted)
 
     def damaged(self) -> dict[int, str]:
         """Committed shards whose files someone removed or changed, each with one such file."""
-        found = {}
-        for commit in self.journal.commits.values():
-            held = commit.shard in self.journal.held
-            for output in commit.in_folder:
-                path = self.place(output, held=held)
-                if output.subset is not None and (store.version(path) or [None])[0] != output.size:
-                    found[commit.shard] = str(path)
-                    if not held:
-                        self.unfinish()
+        found = damaged_parts(self.path, self._file)
+        if found.keys() - self.journal.held:
+            self.unfinish()
         return {shard: path for shard, path in found.items() if shard not in self.journal.retiring}
 
     def keep_fit(self, folder: Path, *, learned: bool) -> None:
@@ -265,9 +267,12 @@ class Folder:
             store.publish(folder, self.fitted)
             store.sync(self.fitted.parent)
         self.journal.fitted(learned=learned)
+        pool = ThreadPoolExecutor(1)  # A large fit is read for its checksums while the last pass runs.
+        self._summing = [pool.submit(add_checksums, self.fitted)]
+        pool.shutdown(wait=False)
 
-    def finish(self, schema: pa.Schema, subsets: Sequence[str]) -> None:
-        """Show the parts that were held, retire what they replace, and give each subset with no rows one empty part."""
+    def finish(self, schema: pa.Schema, subsets: Sequence[str], rewritten: Sequence[Move]) -> None:
+        """Show the held and the rewritten parts, retire what they replace, and give each empty subset one part."""
         journal = self.journal
         outputs = [output for shard in journal.live for output in journal.commits[shard.id].outputs]
         filled, hosted = {each.subset for each in outputs}, {each.subset for each in outputs if each.host}
@@ -278,18 +283,22 @@ class Folder:
         with store.writing(self.path):
             if journal.held and store.exists(self._file.home / "held"):
                 store.sync(self._file.home / "held")
-            if journal.held or journal.retiring:
+            wait(self._summing)
+            if journal.learned is not None and not journal.frozen:
+                add_checksums(self.fitted)
+            with store.create(self.staging / f"{uuid.uuid4().hex}.tmp") as file:
+                write_parquet(empty_table(schema), file, "snappy")
+                checksum = store.checksum_so_far(file)
+            store.sync(self.staging)
+            if journal.held or journal.retiring or rewritten:
                 self.unfinish()
-            journal.finish(empty + signposts)
+            journal.finish(empty + signposts, checksum, rewritten)
             if self._outgoing:
                 self._promote()
             self.reconcile()
-            for name in empty:
-                with self._replacing(self.path / name) as file:
-                    write_parquet(schema.empty_table(), file, "snappy")
-            for name in signposts:
-                with self._replacing(self.path / name) as file:
-                    file.write(_SIGNPOST_TEXT)
+            for name in empty + signposts:
+                content = store.read(file.name) if name in empty else _SIGNPOST_TEXT
+                store.replace(self.path / name, content, self.staging)
             names = [output.name for output in outputs if output.subset is not None and not output.host]
             for folder in {*map(Path, subsets), *(folder for name in names for folder in Path(name).parents)}:
                 store.sync(self.path / folder)
@@ -298,25 +307,29 @@ class Folder:
         """Store each beside the journal, under its name."""
         with store.writing(self.path):
             for name, document in documents.items():
-                with self._replacing(self.metadata_dir / name) as file:
-                    file.write(json.dumps(document).encode() + b"\n")
+                store.replace(self.metadata_dir / name, json.dumps(document).encode() + b"\n", self.staging)
             store.sync(self.metadata_dir)
 
     def succeed(self, documents: Mapping[str, JsonObject]) -> None:
         self.put(documents)
         with store.writing(self.path):
-            with self._replacing(self.path / "_SUCCESS"):
-                pass
+            keep_findings(self.path, ())
+            store.replace(self.path / "_SUCCESS", b"", self.staging)
             store.sync(self.path)
 
-    @contextlib.contextmanager
-    def _replacing(self, path: Path) -> Iterator[BinaryIO]:
-        with store.create(staged := self.staging / f"{uuid.uuid4().hex}.tmp") as file:
-            yield file
-        store.publish(staged, path)
+
+def damaged_parts(out: Path, file: JournalFile) -> dict[int, str]:
+    """By shard, a part in the folder that is gone or changed. Only those that `verify` has named are read."""
+    journal, suspects, found = file.journal, read_findings(out), {}
+    for commit in journal.commits.values():
+        for part in (output for output in commit.in_folder if output.subset is not None):
+            path = file.place(part, held=commit.shard in journal.held)
+            if (store.version(path) or [None])[0] != part.size or (part.name in suspects and fault_of(part, path)):
+                found[commit.shard] = str(path)
+    return found
 
 
-def _foreign_files(path: Path, owned: set[str]) -> list[str]:
+def foreign_files(path: Path, owned: set[str]) -> list[str]:
     """Some of the files that a reader of the dataset would meet, and that gdspipe did not write."""
     names = (os.path.relpath(found, path) for found in store.visible_files(path))
     return sorted(itertools.islice((name for name in names if name not in owned), 100))

@@ -1,14 +1,19 @@
 """A journal on disk: one JSON record a line, each synced before anything follows from it."""
 
 import json
+import os
 from pathlib import Path
 
 from gdspipe._errors import GdspipeError
-from gdspipe._journal import VERSION, Journal, Record
+from gdspipe._journal import VERSION, Journal, Output, Record
 from gdspipe._store import store
 from gdspipe._store.log import Log
 
 JOURNAL = "journal.jsonl"
+
+
+class DamagedJournal(GdspipeError):
+    """A line of the journal cannot be understood."""
 
 
 class JournalFile:
@@ -20,6 +25,10 @@ class JournalFile:
         for number, line in enumerate(self.log.read(), 1):
             self._replay(line, number)
 
+    def place(self, output: Output, *, held: bool) -> Path:
+        """Where a committed file lies, unless it is hosted."""
+        return self.home / "held" / os.path.basename(output.staged) if held else self._out / output.name
+
     def _replay(self, line: bytes, number: int) -> None:
         try:
             record = json.loads(line)
@@ -27,7 +36,7 @@ class JournalFile:
                 raise GdspipeError(f"{self._out} was written by a newer gdspipe.\nUpgrade, or choose another --out.")
             self.journal.apply(record)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise GdspipeError(
+            raise DamagedJournal(
                 f"{self.home / JOURNAL}, line {number}: the journal is damaged ({error}).\n"
                 "Restore it, or choose another --out."
             ) from None

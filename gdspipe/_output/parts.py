@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import socket
 import time
 import uuid
 from collections.abc import Iterator
@@ -16,7 +17,8 @@ from gdspipe._engines.lane import Lane
 from gdspipe._frame import ORIGIN, Frame
 from gdspipe._journal import Output
 from gdspipe._model import Reject, Shard, part_name
-from gdspipe._output.drives import Drives, written
+from gdspipe._output.drives import Drives
+from gdspipe._output.files import written
 from gdspipe._output.folder import rejects_name
 from gdspipe._store import store
 
@@ -63,7 +65,7 @@ class PartWriter:
             with self._drives.create(name) as file:
                 self._paths.append(file.name)
                 self._lane.write(frame, file, self._codec)
-                self.outputs.append(written(Output(name, "", 0, subset, frame.num_rows), file))
+                self.outputs.append(written(Output(name, "", 0, subset, frame.num_rows, socket.gethostname()), file))
         else:
             with self._writing(), self._create() as file:
                 self._lane.write(frame, file, self._codec)
@@ -103,4 +105,4 @@ class PartWriter:
         return store.create(self._paths[-1])
 
     def _keep(self, file: BinaryIO, name: str, subset: str | None, rows: int) -> None:
-        self.outputs.append(Output(name, os.path.join(*file.name.split(os.sep)[-3:]), file.tell(), subset, rows))
+        self.outputs.append(written(Output(name, "", 0, subset, rows), file))

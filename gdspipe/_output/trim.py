@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from gdspipe._formats.parquet.host import open_parquet, write_parquet
+from gdspipe._formats.parquet.host import write_parquet
 from gdspipe._journal import Commit, Output
 from gdspipe._model import Shard, part_name
+from gdspipe._output.files import read_intact, written
 from gdspipe._output.folder import Folder, rejects_name
 from gdspipe._store import store
 
@@ -43,19 +44,17 @@ def trimmed(
     def kept(counts: list[int]) -> list[int]:
         return np.array(counts)[keep].tolist()
 
-    written = {subset: kept(counts) for subset, counts in commit.written.items()}
-    totals = {subset: sum(counts) for subset, counts in written.items()}
-    return Commit(new.id, outputs, kept(commit.read), kept(commit.rejected), written, totals, {})
+    by_piece = {subset: kept(counts) for subset, counts in commit.written.items()}
+    totals = {subset: sum(counts) for subset, counts in by_piece.items()}
+    return Commit(new.id, outputs, kept(commit.read), kept(commit.rejected), by_piece, totals, {})
 
 
 def _staged(folder: Folder, path: Path, output: Output, mask: np.ndarray, codec: str) -> list[Output]:
     if output.subset is None and not store.exists(path):  # Users may delete rejects once they have read them.
         return []
-    with store.writing(folder.path), store.create(staged := folder.staging / f"{uuid.uuid4().hex}.tmp") as file:
+    with store.writing(folder.path), store.create(folder.staging / f"{uuid.uuid4().hex}.tmp") as file:
         if output.subset is None:
             file.writelines(itertools.compress(store.read(path).splitlines(keepends=True), mask))
         else:
-            with open_parquet(path) as part:
-                write_parquet(part.read().filter(mask), file, codec)
-        relative = str(staged.relative_to(folder.metadata_dir))
-        return [replace(output, staged=relative, size=file.tell(), rows=int(mask.sum()))]
+            write_parquet(read_intact(output, path).filter(mask), file, codec)
+        return [written(replace(output, rows=int(mask.sum())), file)]

@@ -50,6 +50,19 @@ def ready_steps(steps: Sequence[Step]) -> list[Step]:
     return ready
 
 
+def count_passes(steps: Sequence[Step]) -> int:
+    """How many rounds of `ready_steps` it takes to learn every statistic."""
+    known_after: dict[str, int] = {}
+    least = most = 0
+    for step in steps:
+        runs_after = max([least, *(known_after.get(name, 0) for name in step.reads)])
+        least = most if step.across is not None else runs_after if step.essential else least
+        done_after = runs_after + isinstance(step, Pending)
+        known_after |= {field.name: done_after for field in step.writes}
+        most = max(most, done_after)
+    return most
+
+
 @dataclass(frozen=True)
 class _Probe(ColumnStep):
     """Shows a statistic of values one of its columns."""

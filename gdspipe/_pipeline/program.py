@@ -10,7 +10,7 @@ import pyarrow as pa
 from gdspipe._compute import Array, Compute
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._expr import Bound, parse
-from gdspipe._frame import ORIGIN, ROW_KEY, SUBSET, Frame
+from gdspipe._frame import ORIGIN, ROW_KEY, SUBSET, Frame, empty_table
 from gdspipe._messages import listed
 from gdspipe._pipeline import checks, lossless, scoring
 from gdspipe._pipeline.batch import Batch, Misses
@@ -267,7 +267,7 @@ class Program:
     def _output(self, batch: Batch) -> Frame:
         schema = self.schema.append(pa.field(ORIGIN, pa.int32())) if ORIGIN in batch.columns else self.schema
         if not batch.rows:
-            return batch.compute.from_host(schema.empty_table())
+            return batch.compute.from_host(empty_table(schema))
         return Frame(schema, tuple(batch.columns[name] for name in schema.names), batch.rows)
 
 

@@ -18,6 +18,7 @@ import pyarrow as pa
 from gdspipe._compute import Compute, hashing
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._model import JsonObject, ReadOptions
+from gdspipe._pipeline.checksums import changed_files
 from gdspipe._store import store
 from gdspipe._text import shapes
 from gdspipe._text.shapes import Shapes
@@ -132,6 +133,15 @@ def read_manifest(folder: Path) -> tuple[Fit, JsonObject]:
         return fit, manifest["pipeline"]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise GdspipeError(f"Cannot read the fitted pipeline {path} ({error}). Restore it, or fit again.") from None
+
+
+def require_intact(folder: Path) -> None:
+    """A damaged vocabulary would give wrong ids without any error."""
+    for name, fault in (changed_files(folder) or {}).items():
+        raise GdspipeError(
+            f"{folder / name}, a file of the fitted pipeline, is damaged: {fault}.\n"
+            "Restore it, or fit again with --overwrite."
+        )
 
 
 class _Loaded:

@@ -32,12 +32,18 @@ class Binding:
     program: Program | None  # not yet fitted, unless the user's was
     stored_types: tuple[pa.Field, ...] = ()  # of the columns that are read, as Parquet and ORC files have them
     partition_by: tuple[str, ...] = ()
+    new_columns: tuple[str, ...] = ()  # those that a frozen output lacks, whether they are added or ignored
 
     @property
     def schema(self) -> pa.Schema:
         """The schema of the output."""
         kept = pa.schema([self.reading.schema.field(name) for name in self.reading.kept])
         return self.program.schema if self.program else kept
+
+    @property
+    def part_schema(self) -> pa.Schema:
+        """The columns that name the folders are not in the parts."""
+        return pa.schema([field for field in self.schema if field.name not in self.partition_by])
 
     @property
     def subsets(self) -> tuple[str, ...]:
@@ -91,6 +97,9 @@ def bind(
     """`frozen` and `fit` are those of the output folder if it is to keep them, and otherwise None."""
     everything = source.select(list(source.types))
     chosen = expand(options.columns, everything.names, "--columns") if options.columns else everything.names
+    new = [name for name in chosen if name not in frozen.names] if frozen is not None else []
+    ignores, adds = frozen is not None and options.new_columns == "ignore", options.new_columns == "add"
+    chosen = [name for name in chosen if name in frozen.names] if ignores else chosen
     with _hinting(source):
         condition = options.filter.bind_condition(everything) if options.filter else None
         program = options.pipeline.bind(source.select(chosen), tables, fit) if options.pipeline else None
@@ -98,18 +107,24 @@ def bind(
     wanted = list(dict.fromkeys([*kept, *(condition.columns if condition else ())]))
     catalog.require_dense(wanted)
     for name in wanted:
-        if frozen is not None and name not in frozen.names and name not in source.errors:
+        if frozen is not None and name not in frozen.names and name not in source.errors and (program or not adds):
+            add = "" if program else "--new-columns add gives the older rows null, and "
             raise GdspipeError(
-                f"{source.example_files[name]}: column {name!r} is new, and the output's schema is frozen.\n"
-                "Leave that file out, or start afresh with --overwrite."
+                f"{source.example_files[name]}: column {name!r} is new, and the output's schema is frozen"
+                f"{', as is its fitted pipeline' if program else ''}.\n"
+                f"{add}--new-columns ignore leaves it out. Or start afresh with --overwrite."
             )
-    projected = bool(options.columns) or len(wanted) < len(everything)
+    projected = bool(options.columns) or len(wanted) < len(everything) or ignores
     projected = projected or bool(options.pipeline and options.pipeline.fit)
-    reading = _reading(source, wanted, options.read, projected=projected, frozen=frozen is not None)
+    is_closed = frozen is not None and bool(program or not adds)
+    reading = _reading(source, wanted, options.read, projected=projected, frozen=is_closed)
     by_row = bool(program and program.needs_row_keys)
     reading = replace(reading, kept=kept, filter=condition, quarantine=options.quarantine, row_keys=by_row)
     binding = Binding(reading, program, tuple(dict.fromkeys(_stored_types(catalog, source.spelled(wanted)))))
-    return replace(binding, partition_by=_partition_columns(options.partition_by, binding.schema))
+    new_columns = tuple(name for name in new if ignores or name in wanted)
+    return replace(
+        binding, partition_by=_partition_columns(options.partition_by, binding.schema), new_columns=new_columns
+    )
 
 
 def _partition_columns(patterns: Sequence[str], schema: pa.Schema) -> tuple[str, ...]:

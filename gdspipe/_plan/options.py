@@ -36,6 +36,7 @@ class Options:
     max_rejects: int | float | None = None  # a count, or a share
     compression: str = "snappy"
     new_source: str | None = None
+    new_columns: str = "fail"
     overwrite: bool = False
     allow_empty: bool = False
     tables: str | None = None

@@ -11,7 +11,7 @@ from gdspipe._formats.hive import partition_of, split_name
 from gdspipe._formats.reading import Findings
 from gdspipe._journal import Change, Journal, Update
 from gdspipe._messages import counted, listed
-from gdspipe._model import Piece, Shard, Source, SourceFile
+from gdspipe._model import JSON, Piece, Shard, Source, SourceFile
 from gdspipe._pipeline.builder import JoinTables
 from gdspipe._pipeline.program import Program
 from gdspipe._pipeline.storage import Fit
@@ -24,6 +24,7 @@ from gdspipe._plan.fitted_files import FittedFile
 from gdspipe._plan.matching import Match, Snapshot, match_files
 from gdspipe._plan.options import Options
 from gdspipe._plan.schema import Frozen, SourceSchema
+from gdspipe._text.shapes import Shapes
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,13 @@ class Planner:
         self.files, self.routes = match.files, dict(zip(match.ids, snapshot.routes, strict=True))
         self._stale = match.changed.keys() | (match.absent & journal.unfinished_files)
         self._kept = match.absent - journal.unfinished_files  # These files are gone, but their rows stay.
-        self.frozen: pa.Schema | None = journal.schema if journal.frozen or self._kept else None
+        self.frozen: pa.Schema | None = journal.finished_schema or (journal.schema if self._kept else None)
+        if options.new_columns == "add" and not journal.frozen:  # Only a finished output can have columns added.
+            self._options = replace(options, new_columns="fail")
         self.fit = fit if self.frozen is not None else None
         self._remembered = {} if self.frozen is None and (match.changed or match.absent) else journal.shapes
+        if self.frozen is not None and options.new_columns != "add" and JSON in self._remembered:
+            self._remembered = self._remembered | {JSON: _known_keys(self._remembered[JSON], self.frozen)}
         self._again = [*journal.pending, *self._with_stale(journal.live), *(journal.shards[id] for id in self._damaged)]
 
     def _with_stale(self, shards: Iterable[Shard]) -> list[Shard]:
@@ -95,8 +100,16 @@ class Planner:
         match = self._match
         _refuse_losses(self._journal, match, self._damaged, self._snapshot.hosts)
         needed = {*_files_of(self._again), *match.new, *match.changed.values()}
+        needed |= {*_files_of(map(self._journal.shards.__getitem__, self._tentative(self._journal)))}
         needed |= {*_files_of(self._outdated(grows=bool(match.new)))}
         return [id for id in match.files if self.frozen is None or id in needed]
+
+    def _tentative(self, journal: Journal) -> list[int]:
+        """The committed shards that an unfinished run may have given new columns, whose types can still change."""
+        if not journal.frozen or journal.schema == self.frozen:
+            return []
+        held = (journal.shards[id] for id in sorted(journal.held & journal.commits.keys()))
+        return [shard.id for shard in held if self._kept.isdisjoint(piece.file for piece in shard.pieces)]
 
     def _outdated(self, *, grows: bool) -> list[Shard]:
         """The committed shards whose rows were exchanged with those of a shard that is to be read again."""
@@ -147,7 +160,7 @@ class Planner:
         update, notices = self._update(journal, binding, change, committed, learned=None if refit else journal.learned)
         update = replace(
             update,
-            forget=[] if self._is_exchanged else list(self._damaged),
+            forget=[*dict.fromkeys([*update.forget, *(() if self._is_exchanged else self._damaged)])],
             restart=refit or update.restart,
             trims=trims,
         )
@@ -195,7 +208,13 @@ class Planner:
     ) -> tuple[Update, list[str]]:
         """Until a run has succeeded, a change of the types or of the rows to fit on restarts all the work."""
         if self.frozen is not None:
-            return Update((), False, change, (), self.frozen), []
+            new, adds = binding.new_columns, self._options.new_columns == "add"
+            schema = pa.schema([*self.frozen, *(binding.reading.schema.field(name) for name in new if adds)])
+            news = "added, and null in older rows" if adds else "left out"
+            notices = [f"These columns are new, and are {news}: {listed(new, 20)}."] * bool(new)
+            return Update(
+                [] if schema == journal.schema else self._tentative(journal), False, change, (), schema
+            ), notices
         schema, old = binding.reading.schema, journal.schema
         other_types = old is not None and not old.equals(schema)
         other_rows = learned and (change.shards or change.dropped)
@@ -254,6 +273,12 @@ class Planner:
         ):
             if ids:
                 yield f"{counted(len(ids), 'file')} {news}: {listed((files[id].path for id in sorted(ids)), 3)}."
+
+
+def _known_keys(keys: Shapes, frozen: pa.Schema) -> Shapes:
+    """A JSON key that an earlier run left out is no column of the next run's files."""
+    known = {name.lower() for name in frozen.names}
+    return {key: shape for key, shape in keys.items() if key.lower() in known}
 
 
 def _files_of(shards: Iterable[Shard]) -> list[int]:

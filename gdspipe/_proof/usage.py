@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gdspipe._proof.counters import Evidence
 
@@ -30,6 +31,14 @@ class Usage:
     spilled_bytes: int = 0  # those of them that went to files
     off_fast_path: Counter[str] = field(default_factory=Counter)  # bytes that left the fast path, by reason
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by stage
+
+
+class SoFar(NamedTuple):
+    """How far an attempt at a shard has come."""
+
+    rows: int = 0
+    bytes_read: int = 0
+    share: float = 0.0  # of its work, from 0 to 1
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from gdspipe._model import JsonObject
 
 Span = JsonObject
 WIDTH, HEIGHT = 1000, 100  # of every chart's own coordinates; the page stretches them
+LIVE_SECONDS = 120  # The live charts show this much of the past.
+RECENT_SECONDS = 5  # A live rate is the average over this long.
 _BINS = 80
 _BRIEFEST = 1e-4  # seconds
 
@@ -26,6 +28,14 @@ def rates(spans: Sequence[Span], begin: float, end: float) -> np.ndarray:
     so_far = np.concatenate([[0], np.cumsum(np.cumsum(changes[order])[:-1] * np.diff(times[order]))])
     at_edges = np.interp(np.linspace(begin, end, _BINS + 1), times[order], so_far)
     return np.maximum(0, np.diff(at_edges)) * _BINS / (end - begin) / 1e9
+
+
+def recent_rate(spans: Iterable[Span], now: float, since: float) -> float:
+    """Bytes a second, of a run that has been reading from the time `since`."""
+    begin = max(since, now - RECENT_SECONDS)
+    recent = ((span["bytes_read"], span["start"], span["stop"]) for span in spans if span["stop"] > begin)
+    size = sum(size * min(1, (stop - begin) / max(stop - start, _BRIEFEST)) for size, start, stop in recent)
+    return size / max(now - begin, _BRIEFEST)
 
 
 def ceiling(value: float) -> float:

@@ -1,4 +1,4 @@
-"""The offline report and the dashboard's page, drawn on the server as HTML and SVG from the same templates."""
+"""The offline report, and the templates and charts that it shares with the dashboard's page."""
 
 import functools
 from collections import defaultdict
@@ -8,11 +8,10 @@ from typing import Any
 import jinja2
 import markupsafe
 
-from gdspipe._messages import counted, listed, printable, show_size
+from gdspipe._messages import counted, listed, printable, show_clock, show_duration, show_moment, show_rate, show_size
 from gdspipe._model import JsonObject
 from gdspipe._report import charts
 
-_LIVE_SECONDS = 120
 _MEANINGS = {
     "gds": "proved direct",
     "compat": "through host memory to the GPU",
@@ -23,18 +22,19 @@ _MEANINGS = {
 
 
 @functools.cache
-def _templates() -> jinja2.Environment:
+def templates() -> jinja2.Environment:
     def as_text(value: Any) -> Any:  # a file's name need not be UTF-8
         return printable(value) if isinstance(value, str) and not isinstance(value, markupsafe.Markup) else value
 
     loader = jinja2.PackageLoader("gdspipe._report")
-    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, finalize=as_text)
-    templates.filters |= {"size": show_size, "counted": counted, "listed": listed}
-    templates.filters |= {"number": "{:,}".format, "fixed": lambda value: "-" if value is None else f"{value:.2f}"}
-    return templates
+    found = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, finalize=as_text)
+    found.filters |= {"size": show_size, "counted": counted, "listed": listed, "number": "{:,}".format}
+    found.filters |= {"rate": lambda gb: show_rate(gb * 1e9), "duration": show_duration, "moment": show_moment}
+    found.filters |= {"fixed": lambda value: "-" if value is None else f"{value:,.2f}"}
+    return found
 
 
-def _drawn(run: JsonObject, spans: Sequence[charts.Span], begin: float, end: float) -> JsonObject:
+def draw(run: JsonObject, spans: Sequence[charts.Span], begin: float, end: float) -> JsonObject:
     """A run's throughput: in all, stacked by I/O path, and for each worker and drive on one scale."""
     by_worker, by_drive = defaultdict(list), defaultdict(list)
     for span in spans:
@@ -50,13 +50,15 @@ def _drawn(run: JsonObject, spans: Sequence[charts.Span], begin: float, end: flo
             layers[path] = total = total + sum(some)
     top = charts.ceiling(total.max())
 
+    label = show_clock if end >= 60 else show_duration
+
     def areas(every: list[Any]) -> list[str]:
         most = max((rates.max() for rates in every), default=0) or 1
         return [charts.area(rates, most) for rates in every]
 
     return {
         "top": top,
-        "ticks": [begin + (end - begin) * step / 4 for step in range(5)],
+        "ticks": [label(begin + (end - begin) * step / 4) for step in range(5)],
         # The layers are cumulative, so the tallest is drawn first, where it hides no other.
         "layers": [(path, charts.area(rates, top)) for path, rates in reversed(layers.items())],
         "legend": {path: _MEANINGS[path] for path in layers},
@@ -66,18 +68,12 @@ def _drawn(run: JsonObject, spans: Sequence[charts.Span], begin: float, end: flo
     }
 
 
-def report_page(name: str, report: JsonObject, spans: Sequence[charts.Span], hosts: Sequence[Any]) -> str:
-    """One file that loads nothing and runs no script."""
+def report_page(
+    name: str, report: JsonObject, spans: Sequence[charts.Span], hosts: Sequence[Any], later: str | None = None
+) -> str:
+    """One file that loads nothing and runs no script. `later` tells of a later run that did not end well."""
     end = max(report["seconds"], 1e-3)
-    drawn = _drawn(report, spans, 0, end)
+    drawn = draw(report, spans, 0, end)
     timeline = [charts.bars(own, end) for own in drawn["spans"]]
-    template = _templates().get_template("report.html")
-    return template.render(name=name, run=report, drawn=drawn, timeline=timeline, hosts=hosts)
-
-
-def live_page(runs: Sequence[JsonObject], pages: Sequence[str]) -> str:
-    def drawn(run: JsonObject) -> JsonObject:
-        end = max(run["spans"][-1]["stop"] if run["spans"] else run["seconds"], 1e-3)
-        return _drawn(run, run["spans"], max(0, end - _LIVE_SECONDS), end)
-
-    return _templates().get_template("live.html").render(runs=[(run, drawn(run)) for run in runs], pages=pages)
+    template = templates().get_template("report.html")
+    return template.render(name=name, run=report, drawn=drawn, timeline=timeline, hosts=hosts, later=later)

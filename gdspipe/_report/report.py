@@ -45,6 +45,8 @@ class Report(JsonObject):
 
     version: int
     engine: Literal["gpu", "cpu"]
+    started: str
+    sources: list[str]
     files: int
     shards: int
     shards_reused: int

@@ -1,5 +1,6 @@
-"""What an output folder keeps of its last finished run."""
+"""What an output folder keeps of the last finished run that did any work."""
 
+import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,7 +15,13 @@ from gdspipe._topology import Host
 from gdspipe._topology.view import host_tree
 
 
-def documents(report: JsonObject, spans: Sequence[Any], hosts: Mapping[str, Host]) -> JsonObject:
+def documents(out: Path, report: JsonObject, spans: Sequence[Any], hosts: Mapping[str, Host]) -> JsonObject:
+    """None for a repeat that had nothing to do, so that the real run's figures and its proof of the I/O path stay."""
+    if not (spans or report.get("bytes_moved")):
+        with contextlib.suppress(GdspipeError):
+            kept, _ = load(out, "report.json"), load(out, "timeline.json")
+            if all(kept.get(key) == report.get(key) for key in ("files", "shards", "rows_read", "rows_by_host")):
+                return {}
     trees = [_branch(host_tree(host)) | {"label": name} for name, host in sorted(hosts.items())]
     return {"report.json": report, "timeline.json": {"version": 1, "shards": spans, "hosts": trees}}
 
@@ -29,8 +36,10 @@ def load(folder: Path, name: str) -> JsonObject:
         document = json.loads(store.read(path))
     except (FileNotFoundError, NotADirectoryError):
         if store.is_folder(path.parent):
-            raise GdspipeError(f"{folder} has no {name}.\nRepeat the ingest command, and let it finish.") from None
-        raise GdspipeError(f"{folder} is no output folder of gdspipe.\nName the --out of an ingest.") from None
+            raise GdspipeError(
+                f"{folder} has no {name}, since no run has finished.\n`gdspipe report --history` says how they ended."
+            ) from None
+        raise no_output(folder) from None
     except (OSError, ValueError) as error:
         raise damaged(path, error) from None
     if not isinstance(document, dict) or "version" not in document:
@@ -38,6 +47,10 @@ def load(folder: Path, name: str) -> JsonObject:
     if document["version"] != 1:
         raise GdspipeError(f"{path} has version {document['version']}, and this gdspipe reads 1.\nUpgrade gdspipe.")
     return document
+
+
+def no_output(folder: Path) -> GdspipeError:
+    return GdspipeError(f"{folder} is no output folder of gdspipe.\nName the --out of an ingest.")
 
 
 def damaged(path: Path, cause: object) -> GdspipeError:

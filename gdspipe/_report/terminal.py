@@ -1,7 +1,5 @@
 """Progress, reports and plans in a terminal."""
 
-import datetime
-import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -11,9 +9,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from gdspipe._messages import counted, listed, printable, show_size
+from gdspipe._messages import counted, listed, printable, show_duration, show_moment, show_rate, show_size
 from gdspipe._model import JsonObject
-from gdspipe._report.watch import PREPARING, Progress, Watcher
+from gdspipe._report.watch import READING, Progress, Watcher
 
 _LOG_SECONDS = 10
 
@@ -29,10 +27,9 @@ class TerminalWatcher(Watcher):
     def __init__(self, console: Console) -> None:
         self._console, self._say = console, speaker(console)
         text = rich.progress.TextColumn("{task.description}", markup=False)
-        self._bar = rich.progress.Progress(rich.progress.BarColumn(), text, console=console, transient=True)
-        self._task = self._bar.add_task("listing files", total=None)
-        self._current: Progress | None = None
-        self._since = self._logged = 0.0
+        self._bar = rich.progress.Progress(rich.progress.BarColumn(16), text, console=console, transient=True)
+        self._task = self._bar.add_task("", total=1)
+        self._logged = time.monotonic()
 
     def __enter__(self) -> "TerminalWatcher":
         return self
@@ -44,26 +41,25 @@ class TerminalWatcher(Watcher):
     def started(self, engine: str, why: str, workers: int, dashboard: str | None) -> None:
         self._say(f"{engine.upper()} engine, {counted(workers, 'worker')}{f': {why}' if why else ''}.")
         if dashboard:
-            self._say(f"Dashboard: {re.sub('/status$', '/gdspipe', dashboard)}")
+            self._say(f"Dashboard: {dashboard}")
         if self._console.is_terminal:
             self._bar.start()
 
     def notice(self, text: str) -> None:
         self._say(f"Notice: {text}")
 
+    def waits(self, what: str) -> None:
+        self._say(f"Waiting for {what}.")
+
     def progress(self, progress: Progress) -> None:
-        now = time.monotonic()
-        if progress is not self._current:
-            self._current, self._since, self._logged = progress, now, now
-            self._bar.reset(self._task, total=progress.total_bytes)
-        done, total = progress.done_bytes, progress.total_bytes
-        rate = done / max(now - self._since, 1e-3)
-        left = f"{datetime.timedelta(seconds=round((total - done) / rate))} left" if rate else "time left unknown"
-        rows = "" if progress.stage in PREPARING else f"{counted(progress.rows + progress.rows_in_flight, 'row')}, "
-        text = f"{progress.stage}: {show_size(done)} of {show_size(total)}, {rows}{rate / 1e9:.2f} GB/s, {left}"
-        self._bar.update(self._task, completed=done, description=text)
-        if not self._console.is_terminal and now - self._logged > _LOG_SECONDS:
-            self._logged = now
+        text = f"{progress.overall}. {progress.activity}"
+        if progress.total_bytes:
+            text += f", {counted(progress.rows, 'row')}" * bool(progress.rows)
+            text += f", {show_rate(progress.bytes_per_second)}" * (progress.phase in READING)
+        self._bar.update(self._task, completed=progress.fraction, description=text)
+        is_due = time.monotonic() - self._logged > _LOG_SECONDS
+        if is_due and not (self._console.is_terminal or progress.waiting_for):
+            self._logged = time.monotonic()
             self._say(text)
 
 
@@ -82,7 +78,7 @@ def _fixed(number: float | None) -> str | None:
 
 
 def _throughput(entry: JsonObject) -> tuple[str, str | None]:
-    return show_size(entry["bytes_read"]), _fixed(entry["gb_per_second"])
+    return show_size(entry["bytes_read"]), show_rate(entry["gb_per_second"] * 1e9) if entry["bytes_read"] else None
 
 
 def print_report(console: Console, report: JsonObject) -> None:
@@ -92,18 +88,20 @@ def print_report(console: Console, report: JsonObject) -> None:
         (w["name"], w["host"], w["gpu"], w["shards"], *_throughput(w), _fixed(w["cpu_seconds_per_gb"]), w["io_path"])
         for w in report["workers"]
     )
-    console.print(table(("Worker", "Host", "GPU", ">Shards", ">Bytes", ">GB/s", ">CPU s/GB", "I/O path"), workers))
+    console.print(table(("Worker", "Host", "GPU", ">Shards", ">Bytes", ">Rate", ">CPU s/GB", "I/O path"), workers))
     console.print()
     if len(report["drives"]) > 1:
         drives = ((d["host"], d["drive"], *_throughput(d), listed(d["bytes_by_path"])) for d in report["drives"])
-        console.print(table(("Host", "Drive", ">Bytes", ">GB/s", "I/O path"), drives))
+        console.print(table(("Host", "Drive", ">Bytes", ">Rate", "I/O path"), drives))
         console.print()
     if set(report["share_by_distance"]) - {"unknown"}:
         shares = ", ".join(f"{share:.0%} {name}" for name, share in report["share_by_distance"].items())
         say(f"Distance from drive to GPU: {shares}. The nearest GPU read {report['share_nearest']:.0%}.")
     if set(report["bytes_by_path"]) - {"host"}:
         rates = report["gb_per_second_by_path"]
-        paths = (f"{name} {show_size(n)} at {rates[name]:.2f} GB/s" for name, n in report["bytes_by_path"].items())
+        paths = (
+            f"{name} {show_size(n)} at {show_rate(rates[name] * 1e9)}" for name, n in report["bytes_by_path"].items()
+        )
         say(f"I/O paths: {', '.join(paths)}.")
     if "subsets" in report:
         say(f"Subsets: {', '.join(f'{name} {rows:,}' for name, rows in report['subsets'].items())}.")
@@ -124,9 +122,25 @@ def print_report(console: Console, report: JsonObject) -> None:
     )
     if size:
         say(
-            f"{show_size(size)} read ({show_size(report['bytes_decoded'])} decoded) in {seconds:.2f} s: "
-            f"{report['gb_per_second']:.2f} GB/s. Bottleneck: {report['bottleneck']}."
+            f"{show_size(size)} read ({show_size(report['bytes_decoded'])} decoded) in {show_duration(seconds)}: "
+            f"{show_rate(report['gb_per_second'] * 1e9)}. Bottleneck: {report['bottleneck']}."
         )
+
+
+def print_history(console: Console, runs: Sequence[JsonObject]) -> None:
+    def cells(number: int, run: JsonObject) -> tuple[Any, ...]:
+        report = run["report"] or {}
+        took = show_duration(report["seconds"]) if report else None
+        size, rows = show_size(report["bytes_read"]) if report else None, report.get("rows_written")
+        paths = listed(report.get("bytes_by_path", ())) or None
+        started = run["started"] and show_moment(run["started"])
+        return number, started, run["status"], took, size, None if rows is None else f"{rows:,}", paths
+
+    headings = (">Run", "Started", "Status", ">Time", ">Read", ">Rows", "I/O path")
+    console.print(table(headings, (cells(*each) for each in enumerate(runs, 1))))
+    for number, run in enumerate(runs, 1):
+        if run["status"] == "failed":
+            speaker(console)(f"\nRun {number}, on {run['host']}: {run['error']}")
 
 
 def print_plan(console: Console, plan: JsonObject) -> None:

@@ -1,21 +1,63 @@
 """What a run tells whoever is watching it."""
 
 import logging
+import math
 from dataclasses import dataclass
 
-from gdspipe._messages import printable
+from gdspipe._messages import printable, show_clock, show_size
 
 PREPARING = ("count", "fit", "exchange", "write", "cut", "balance")
 """The passes whose rows are not counted as read. Only the first two read the source."""
 
 
-@dataclass
+READING = ("count", "fit", "scan", "read", "ingest")
+"""The passes that may read the source."""
+
+_PHASES = {
+    "start": "Starting",
+    "plan": "Listing and inspecting files",
+    "count": "Counting rows",
+    "fit": "Fitting",
+    "merge": "Merging statistics",
+    "scan": "Reading",
+    "read": "Reading",
+    "ingest": "Reading and writing",
+    "exchange": "Exchanging rows",
+    "write": "Writing",
+    "cut": "Cutting parts to balance the hosts",
+    "balance": "Moving parts to balance the hosts",
+    "widen": "Adding columns to older parts",
+    "finish": "Finishing",
+}
+
+
+@dataclass(frozen=True)
 class Progress:
-    stage: str
+    """A run at one moment. The terminal and the dashboard describe it in the same words."""
+
+    phase: str
+    fraction: float  # of the whole job
+    seconds_left: float | None
+    pass_number: int
+    passes: int
+    done_bytes: int  # of this pass
     total_bytes: int
-    done_bytes: int = 0
-    rows: int = 0
-    rows_in_flight: int = 0
+    rows: int  # those of reused shards included
+    bytes_per_second: float  # over the last few seconds
+    waiting_for: str | None
+
+    @property
+    def overall(self) -> str:
+        left = "time left unknown" if self.seconds_left is None else f"{show_clock(math.ceil(self.seconds_left))} left"
+        return f"{int(100 * self.fraction)}%, {left}"
+
+    @property
+    def activity(self) -> str:
+        name = _PHASES[self.phase]
+        if not self.total_bytes:
+            return name
+        place = f" (pass {self.pass_number} of {self.passes})" if self.passes > 1 else ""
+        return f"{name}{place}: {show_size(self.done_bytes)} of {show_size(self.total_bytes)}"
 
 
 class Watcher:
@@ -26,6 +68,10 @@ class Watcher:
 
     def notice(self, text: str) -> None:
         logging.getLogger("gdspipe").warning("%s", printable(text))
+
+    def waits(self, what: str) -> None:
+        """It is called once for each thing that has held the run up for a few seconds."""
+        self.notice(f"Waiting for {what}.")
 
     def progress(self, progress: Progress) -> None:
         pass

@@ -17,7 +17,7 @@ def throughput(size: int, paths: Mapping[str, int], seconds: float) -> JsonObjec
     """The keys that a worker, a drive and a run have in common."""
 
     def rate(some: int) -> float:
-        return round(some / seconds / 1e9, 6) if seconds else 0.0
+        return round(some / seconds / 1e9, 9) if seconds else 0.0
 
     return {
         "bytes_read": size,

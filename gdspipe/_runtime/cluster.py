@@ -229,9 +229,10 @@ def _stop(cluster: distributed.LocalCluster) -> None:
 
 
 def dashboard_address(client: distributed.Client) -> str | None:
-    """None where the scheduler serves no Bokeh pages."""
+    """That of gdspipe's page, or None where the scheduler serves no Bokeh pages."""
     with contextlib.suppress(KeyError, AttributeError):
-        return client.dashboard_link if client.run_on_scheduler(dask_internals.has_bokeh_pages) else None
+        if (prefix := client.run_on_scheduler(dask_internals.dashboard_prefix)) is not None:
+            return f"{client.dashboard_link.removesuffix('/status').removesuffix(prefix)}{prefix}/gdspipe"
     return None
 
 

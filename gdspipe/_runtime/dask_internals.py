@@ -3,9 +3,11 @@
 Each function has a test, and pyproject.toml caps Dask at the newest version that they have passed on.
 """
 
+import asyncio
+import concurrent.futures
 import contextlib
 import pickle
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
 import distributed
@@ -16,23 +18,51 @@ async def on_scheduler(client: distributed.Client, function: Callable[..., Any],
     return await client._run_on_scheduler(function, *arguments)
 
 
+def in_background(client: distributed.Client, work: Coroutine[Any, Any, Any]) -> concurrent.futures.Future[Any]:
+    return asyncio.run_coroutine_threadsafe(work, client.loop.asyncio_loop)
+
+
 def scheduler_python(client: distributed.Client, timeout: float) -> str:
     """The scheduler's Python version. `Client.get_versions` would also wait for every worker, even a frozen one."""
     return client.sync(client.scheduler.versions, callback_timeout=timeout)["packages"]["python"]
 
 
-def worker_poll() -> Callable[..., dict[str, tuple[float, int, str]]]:
-    """A function for the scheduler, which gives each worker's seconds of silence, rows so far and Python version."""
+WorkerState = tuple[float, dict[str, Any], str]
+"""Its seconds of silence, how far each of its tasks has come, and its version of Python."""
 
-    def poll(dask_scheduler: Any) -> dict[str, tuple[float, int, str]]:  # It is nested, so it is pickled by value.
+
+def worker_poll() -> Callable[..., dict[str, WorkerState]]:
+    """A function for the scheduler."""
+
+    def poll(dask_scheduler: Any) -> dict[str, WorkerState]:  # It is nested, so it is pickled by value.
         from distributed.metrics import time
 
         return {
-            address: (time() - each.last_seen, each.metrics.get("gdspipe_rows", 0), each.versions["packages"]["python"])
+            address: (time() - each.last_seen, each.metrics.get("gdspipe", {}), each.versions["packages"]["python"])
             for address, each in dask_scheduler.workers.items()
         }
 
     return poll
+
+
+def ask_for_workers(client: str, run: str, count: int, dask_scheduler: Any) -> None:
+    """Have an adaptive cluster start so many workers, and stop none, until the count is 0 or the client has gone.
+
+    Such a cluster goes by the scheduler's tasks, and a run has none until it knows its workers.
+    """
+    is_first = "gdspipe-workers" not in dask_scheduler.extensions
+    wanted: dict[tuple[str, str], int] = dask_scheduler.extensions.setdefault("gdspipe-workers", {})
+    if is_first:
+        for_tasks = dask_scheduler.adaptive_target
+
+        def target(target_duration: Any = None) -> int:
+            counts = [count for (client, _), count in wanted.items() if client in dask_scheduler.clients]
+            return max(for_tasks(target_duration), len(dask_scheduler.workers) if counts else 0, *counts)
+
+        dask_scheduler.adaptive_target = dask_scheduler.handlers["adaptive_target"] = target
+    wanted[client, run] = count
+    if not count:
+        del wanted[client, run]
 
 
 async def fetch(client: distributed.Client, key: str) -> list[Any]:
@@ -59,8 +89,10 @@ def unpin(client: distributed.Client, futures: Iterable[distributed.Future]) -> 
     client.sync(client.scheduler.set_restrictions, worker={future.key: None for future in futures})
 
 
-def has_bokeh_pages(dask_scheduler: Any) -> bool:
-    return any(type(app).__name__.endswith("BokehTornado") for app in dask_scheduler.http_application.applications)
+def dashboard_prefix(dask_scheduler: Any) -> str | None:
+    """What `--dashboard-prefix` puts before the path of each page. None if the scheduler serves no Bokeh pages."""
+    applications = dask_scheduler.http_application.applications
+    return next((app.prefix for app in applications if type(app).__name__.endswith("BokehTornado")), None)
 
 
 def add_page(scheduler: Any, name: str, handler: type, **arguments: Any) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from gdspipe._placement import Assignment, Placer
 from gdspipe._runtime import pickling
 from gdspipe._runtime.cluster import timeout_seconds
 from gdspipe._runtime.worker import Cancelled
-from gdspipe._runtime.workers import Finished, Member, Work
+from gdspipe._runtime.workers import Finished, Member, Underway, Work
 
 if TYPE_CHECKING:
     from gdspipe._runtime.session import Session
@@ -54,7 +54,7 @@ class Dispatch:
         self._stranded_since: float | None = None
         self._next_check = 0.0
 
-    def run(self, tick: Callable[[], None]) -> Generator[Finished]:
+    def run(self) -> Generator[Finished]:
         self._follow_membership()
         for key, item in self._items.items():
             if item.home and item.home.reader.name in self._members:
@@ -71,9 +71,19 @@ class Dispatch:
                 yield from finished
                 self._fill()
                 self._check_stranded()
-                tick()
         finally:
             self._session.abandon(list(self._running))
+
+    def underway(self) -> list[Underway]:
+        return [
+            Underway(assignment, member, self._items[assignment.shard].size, self._session.so_far.get(ticket))
+            for ticket, (assignment, member, _) in self._running.items()
+        ]
+
+    def lost_hosts(self) -> list[str]:
+        """Those without a worker that alone can reach some of the work."""
+        stranded = self._placer.stranded() if self._stranded_since else ()
+        return sorted({route.host for key in stranded for route in self._items[key].routes})
 
     def _settle(self, event: Returned | Lost) -> Finished | None:
         if event.ticket not in self._running:
@@ -149,7 +159,7 @@ class Dispatch:
         self._next_check, stranded = now + 0.5, self._placer.stranded()
         self._stranded_since = (self._stranded_since or now) if stranded else None
         if self._stranded_since and now - self._stranded_since > timeout_seconds("lost-host") and not self._running:
-            hosts = sorted({route.host for key in stranded for route in self._items[key].routes})
+            hosts = self.lost_hosts()
             paths = dict.fromkeys(path for key in stranded for path in self._items[key].paths())
             raise GdspipeError(
                 f"No worker on {listed(hosts)} for {timeout_seconds('lost-host'):g} s, and no other host can read: "

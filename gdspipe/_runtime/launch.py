@@ -59,7 +59,7 @@ def serve(
             nannies = _gpu_nannies(scheduler, workers, name, settings)
         kind, why = ("CPU worker", f": {reason}") if reason else ("GPU worker", "")
         say(f"Starting {counted(len(nannies), kind)}{why}.")
-        return await _supervise(nannies)
+        return await _supervise(nannies, lambda: say(f"Joined the scheduler from {socket.gethostname()}."))
 
     with tempfile.TemporaryDirectory(prefix="gdspipe-") as folder, tuning.for_workers():
         if not reason and io != "auto":  # cuFile reads its settings once, and another library may start it first.
@@ -89,19 +89,20 @@ def _gpu_nannies(scheduler: str | None, workers: int | None, name: str, settings
     return CUDAWorker(scheduler, nthreads=GPU_LANES, name=name, **settings).nannies
 
 
-async def _supervise(nannies: list[Any]) -> int | None:
+async def _supervise(nannies: list[Any], joined: Callable[[], None]) -> int | None:
     """Returns the signal that stopped them, if one did."""
 
-    async def live(nanny: Any) -> None:
-        await nanny
-        await nanny.finished()
+    async def live() -> None:
+        await asyncio.gather(*nannies)
+        joined()
+        await asyncio.gather(*(nanny.finished() for nanny in nannies))
 
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
-    living, stopped = asyncio.gather(*map(live, nannies)), asyncio.ensure_future(signals.get())
+    living, stopped = asyncio.ensure_future(live()), asyncio.ensure_future(signals.get())
     try:
-        await asyncio.wait([living, stopped], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+        await asyncio.wait([living, stopped], return_when=asyncio.FIRST_COMPLETED)
         if stopped.done():
             return stopped.result()
         living.result()

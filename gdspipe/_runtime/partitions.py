@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from gdspipe._compute.dataframes import cudf_holds, to_exact_pandas
 from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._frame import empty_table
 from gdspipe._runtime import dask_internals
 from gdspipe._runtime.session import Session
 
@@ -46,7 +47,7 @@ class Partitions:
 
     def __init__(self, session: Session, schema: pa.Schema) -> None:
         self.token, self.on_gpu, self._session = uuid.uuid4().hex, session.setup.engine == "gpu", session
-        self._empty = _empty_cudf(schema) if self.on_gpu else to_exact_pandas(schema.empty_table())
+        self._empty = _empty_cudf(schema) if self.on_gpu else to_exact_pandas(empty_table(schema))
         self.by_shard: dict[int, tuple[str, list[tuple[str, distributed.Future]]]] = {}  # its worker, and its subsets
 
     def claim(self, shard: int, address: str, subsets: Mapping[str, str], path: str) -> None:
@@ -102,7 +103,7 @@ def _empty_cudf(schema: pa.Schema) -> Any:
     import cudf
     import dask_cudf  # noqa: F401 (it registers cuDF with Dask)
 
-    return cudf.DataFrame.from_arrow(schema.empty_table())
+    return cudf.DataFrame.from_arrow(empty_table(schema))
 
 
 def _frame(futures: list[distributed.Future], empty: Any) -> Any:

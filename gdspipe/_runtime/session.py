@@ -1,6 +1,5 @@
 """One run's view of a cluster: who its workers are, and calls to them that can never hang it."""
 
-import asyncio
 import contextlib
 import functools
 import itertools
@@ -20,14 +19,16 @@ from gdspipe._errors import GdspipeError
 from gdspipe._hostname import Identity, host_names
 from gdspipe._messages import listed
 from gdspipe._placement import Reader
+from gdspipe._proof.usage import SoFar
 from gdspipe._runtime import cluster, dask_internals, tuning, worker
 from gdspipe._runtime.dispatch import Dispatch, Lost, Returned
 from gdspipe._runtime.run_memory import run_memory
 from gdspipe._runtime.worker import Setup, WorkerInfo
-from gdspipe._runtime.workers import Call, Finished, Member, Work
+from gdspipe._runtime.workers import Call, Finished, Member, Underway, Work
 
 _POLL_SECONDS = 0.5
 _STALL_SECONDS = 2  # A longer gap between two looks at the cluster means that this process was not watching.
+_QUIET_SECONDS = 6  # Dask's heartbeats are at most 5 s apart, up to 800 workers.
 _SCHEDULER_GONE = "Lost the scheduler.\nStart it again and repeat the command: finished shards are kept."
 
 
@@ -42,7 +43,10 @@ class Session:
         self.infos: dict[str, WorkerInfo] = {}
         self._names: dict[Identity, str] = {}
         self.members: dict[str, Member] = {}
-        self.rows_in_flight = 0
+        self.so_far: dict[int, SoFar] = {}  # by ticket
+        self.tick: Callable[[], None] = lambda: None  # It is called a few times a second, whenever the run waits.
+        self._dispatch: Dispatch | None = None
+        self._wanted, self._quiet = 0, list[Member]()
         self.why_engine = ""
         self._token, self._tickets = uuid.uuid4().hex[:8], itertools.count()
         self._calls: dict[int, tuple[str, distributed.Future]] = {}
@@ -63,12 +67,16 @@ class Session:
         self._looked = now
         return now - self._stalled
 
-    def start(self, workers: int = 1) -> None:
-        """Wait for so many workers, ask each to describe itself, and settle the engine."""
+    def check_scheduler(self) -> None:
+        """Until this has passed, the scheduler may be unable to run gdspipe's functions."""
         python = self._with_scheduler(functools.partial(dask_internals.scheduler_python, self.client))
         cluster.require_our_python("the scheduler", python)
         cluster.checked_reply("the scheduler", self._ask_scheduler(cluster.version_checked(int)))
-        deadline = self.clock() + cluster.timeout_seconds("workers")
+
+    def start(self, workers: int = 1) -> None:
+        """Wait for so many workers, ask each to describe itself, and settle the engine."""
+        self._wanted, deadline = workers, self.clock() + cluster.timeout_seconds("workers")
+        self._ask_scheduler(dask_internals.ask_for_workers, self.client.id, self._token, workers)
         self._poll()
         while len(self._connected) < workers:
             if self.clock() > deadline:
@@ -146,9 +154,29 @@ class Session:
         self.abandon(list(self._calls))
         self._done_futures += (self._memories or {}).values()
         self._release_futures()
+        if self._wanted and self.client.status == "running":
+            release = dask_internals.ask_for_workers, self.client.id, self._token, 0
+            dask_internals.in_background(self.client, dask_internals.on_scheduler(self.client, *release))
 
     def dispatch(self, work: Work) -> Generator[Finished]:
-        return Dispatch(self, work).run(work.tick)
+        outer, self._dispatch = self._dispatch, Dispatch(self, work)
+        try:
+            yield from self._dispatch.run()
+        finally:
+            self._dispatch = outer
+
+    def underway(self) -> list[Underway]:
+        return self._dispatch.underway() if self._dispatch else []
+
+    def waiting_for(self) -> str | None:
+        if not self.hosts and len(self._connected) < self._wanted:
+            return f"workers: {len(self._connected)} of {self._wanted} have joined"
+        if not self.hosts:
+            return f"workers to start, or to finish other work: {listed(self._awaited.values(), 3) or 'none answers'}"
+        if self._dispatch and (hosts := self._dispatch.lost_hosts()):
+            return f"a lost host to come back: {listed(hosts, 3)}"
+        names = (f"{member.info.name} on {member.reader.host}" for member in self._quiet)
+        return f"workers that have fallen silent: {listed(names, 3)}" if self._quiet else None
 
     def call_each(self, label: str, calls: Mapping[str, Call]) -> dict[str, Any]:
         reachable = calls.keys() & self.members.keys()
@@ -192,6 +220,7 @@ class Session:
         """What has happened, after waiting briefly for something to. `members` may have changed too."""
         if time.monotonic() >= self._next_poll:
             self._poll()
+        self.tick()
         with contextlib.suppress(queue.Empty):
             event = self._inbox.get(timeout=_POLL_SECONDS / 2)
             while True:
@@ -231,14 +260,14 @@ class Session:
         if ticket not in self._calls:
             return
         if future.status == "finished":
-            asyncio.run_coroutine_threadsafe(fetch(future.key), self.client.loop.asyncio_loop)
+            dask_internals.in_background(self.client, fetch(future.key))
         elif future.status == "error" and not isinstance(error := future.exception(), distributed.KilledWorker):
             self._inbox.put(Returned(ticket, error))
         else:
             self._inbox.put(Lost(ticket, died=future.status == "error"))
 
-    def _ask_scheduler(self, function: Callable[..., Any]) -> Any:
-        ask = functools.partial(dask_internals.on_scheduler, self.client, function)
+    def _ask_scheduler(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        ask = functools.partial(dask_internals.on_scheduler, self.client, function, *arguments)
         return self._with_scheduler(lambda seconds: self.client.sync(ask, callback_timeout=seconds))
 
     def _with_scheduler(self, call: Callable[[float], Any]) -> Any:
@@ -264,7 +293,11 @@ class Session:
         # A local cluster was suspended along with this process, so it could send no heartbeat.
         just_woke = time.monotonic() - self._woke < timeout
         live = {a for a, (silence, *_) in states.items() if silence < timeout or (just_woke and a in self.members)}
-        self.rows_in_flight = sum(states[address][1] for address in live)
+        by_key = {key: SoFar(*each) for address in live for key, each in states[address][1].items()}
+        self.so_far = {
+            ticket: by_key[future.key] for ticket, (_, future) in self._calls.items() if future.key in by_key
+        }
+        self._quiet = [each for a, each in self.members.items() if a in live and states[a][0] > _QUIET_SECONDS]
         for ticket, (address, _) in self._calls.items():
             if address not in live:
                 self._inbox.put(Lost(ticket, died=True))

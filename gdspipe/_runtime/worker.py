@@ -26,7 +26,7 @@ from gdspipe._errors import GdspipeError
 from gdspipe._hostname import Identity, identify
 from gdspipe._proof import fallback_cause
 from gdspipe._proof.settings import settle_reader_threads
-from gdspipe._proof.usage import Meter
+from gdspipe._proof.usage import Meter, SoFar
 from gdspipe._runtime import dask_internals, pickling, tuning
 from gdspipe._store import store
 from gdspipe._topology import read_host
@@ -42,7 +42,7 @@ GPU_WINDOW = 12  # More tasks than lanes are in flight, since sending one takes 
 _RETRIED = "a shard ran out of memory, and was read again in smaller batches"
 _PROCESS = uuid.uuid4().hex
 _starting = threading.Lock()
-_rows_in_flight: dict[Any, int] = {}  # by worker and task key
+_underway: dict[Any, SoFar] = {}  # by worker and task key
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def why_no_gpu() -> str | None:
 def describe(setup: Setup) -> WorkerInfo:
     worker = distributed.get_worker()
     # A new dict, since a heartbeat may be going through the old one, and Dask closes a worker whose heartbeat fails.
-    worker.metrics = worker.metrics | {"gdspipe_rows": _rows_so_far}
+    worker.metrics = worker.metrics | {"gdspipe": _progress_by_task}
     threads, limit, owns_gpu = dask_internals.resources(worker)
     gpu = gpu_uuid = reason = None
     total = limit or psutil.virtual_memory().total
@@ -110,8 +110,8 @@ def describe(setup: Setup) -> WorkerInfo:
     return WorkerInfo(str(worker.name), identify(), gpu, gpu_uuid, reason, threads, each, total, sees, tuned, CPU_COUNT)
 
 
-def _rows_so_far(worker: distributed.Worker) -> int:
-    return sum(rows for (owner, _), rows in list(_rows_in_flight.items()) if owner is worker)
+def _progress_by_task(worker: distributed.Worker) -> dict[str, tuple[Any, ...]]:
+    return {key: tuple(so_far) for (owner, key), so_far in _underway.copy().items() if owner is worker}
 
 
 @functools.cache
@@ -170,7 +170,7 @@ def execute(payload: bytes, lanes: int) -> bytes:
     except Exception as error:
         result = _portable(error)
     finally:
-        _rows_in_flight.pop(dask_internals.current_task(), None)
+        _underway.pop(dask_internals.current_task(), None)
     return pickling.dumps(result)
 
 
@@ -184,10 +184,10 @@ def _portable(error: Exception) -> Exception:
     return copy
 
 
-def report_progress(rows: int) -> None:
-    """Called between batches. Heartbeats carry the count, so a long shard shows progress."""
+def report_progress(so_far: SoFar) -> None:
+    """Called between batches. Heartbeats carry it to the client. It also ends a task that nobody waits for."""
     if task := dask_internals.current_task():
-        _rows_in_flight[task] = rows
+        _underway[task] = so_far
         if dask_internals.is_abandoned(*task):
             raise Cancelled
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from gdspipe._hostname import identify
 from gdspipe._placement import Affinity, Assignment, Reader, Route
+from gdspipe._proof.usage import SoFar
 from gdspipe._runtime.worker import GPU_LANES, Setup, WorkerInfo
 
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
@@ -41,12 +42,20 @@ class Finished:
     member: Member
 
 
+class Underway(NamedTuple):
+    """An item that a worker has been sent, as of that worker's last heartbeat."""
+
+    assignment: Assignment
+    member: Member
+    size: int
+    so_far: SoFar | None  # None until it has started
+
+
 class Work(NamedTuple):
     label: str  # It names the tasks on Dask's dashboard.
     items: Mapping[int, Item]
     call_for: Callable[[int], Call | None]  # It is asked at the last moment, and None skips the item.
     affinity: Affinity = "off"
-    tick: Callable[[], None] = lambda: None  # It is called a few times a second.
 
 
 class Workers(Protocol):
@@ -54,7 +63,12 @@ class Workers(Protocol):
     hosts: list[str]  # those that were there at the start, whether or not they still are
     members: dict[str, Member]  # by address
     infos: dict[str, WorkerInfo]  # by address, for workers that have left too
-    rows_in_flight: int
+
+    def underway(self) -> list[Underway]:
+        """The items of the current `dispatch` that have been sent and have not finished."""
+
+    def waiting_for(self) -> str | None:
+        """What holds the run up, in words that follow "Waiting for"."""
 
     def dispatch(self, work: Work) -> Generator[Finished]:
         """Yield each item once, as it finishes."""
@@ -75,7 +89,7 @@ class InProcess:
     def __init__(self) -> None:
         info = WorkerInfo("client", identify())
         self._member = Member(Reader(info.name, info.identity[0], None, 1), info)
-        self.setup, self.hosts, self.rows_in_flight = Setup("cpu"), [info.identity[0]], 0
+        self.setup, self.hosts = Setup("cpu"), [info.identity[0]]
         self.members, self.infos = {info.name: self._member}, {info.name: info}
 
     def dispatch(self, work: Work) -> Generator[Finished]:
@@ -87,6 +101,12 @@ class InProcess:
                     result = error
                 assignment = Assignment(key, self._member.reader, item.routes[0], None, True)
                 yield Finished(key, result, assignment, self._member)
+
+    def underway(self) -> list[Underway]:
+        return []
+
+    def waiting_for(self) -> None:
+        """This thread waits for nobody."""
 
     def late_hosts(self) -> list[str]:
         return []

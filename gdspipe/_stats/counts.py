@@ -12,7 +12,7 @@ import pyarrow as pa
 from gdspipe._compute import Compute
 from gdspipe._compute.keys import as_keys
 from gdspipe._errors import GdspipeError
-from gdspipe._frame import Frame
+from gdspipe._frame import Frame, empty_table
 from gdspipe._model import JsonObject
 from gdspipe._stats import Statistic
 
@@ -50,7 +50,7 @@ class ValueCounts(Statistic[Frame]):
         if self.min_count > 1:
             counts = compute.values(state.column("count"), pa.int64())
             state = compute.filter(state, compute.between(counts, self.min_count, 2**63 - 1))
-        return _best(compute, state, self.most) if state.num_rows else state.schema.empty_table()
+        return _best(compute, state, self.most) if state.num_rows else empty_table(state.schema)
 
     def summarize(self, buckets: Sequence[pa.Table]) -> JsonObject:
         rows, size = sum(map(len, buckets)), sum(bucket["value"].nbytes for bucket in buckets)
@@ -60,7 +60,7 @@ class ValueCounts(Statistic[Frame]):
     def table(self, compute: Compute, buckets: Sequence[pa.Table], memory: int) -> pa.Table | None:
         if len(buckets) == 1:
             return buckets[0]
-        ranked, room = [self._schema.append(pa.field("count", pa.int64())).empty_table()], self.most
+        ranked, room = [empty_table(self._schema.append(pa.field("count", pa.int64())))], self.most
         # Finding a range costs a search of every bucket, so there are never very many ranges.
         for rows in _ranges(buckets, max(memory, self.summarize(buckets)["bytes"] // 256)) if buckets else ():
             ranked.append(_best(compute, compute.from_host(rows), room))

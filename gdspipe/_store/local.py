@@ -3,21 +3,26 @@
 import contextlib
 import glob
 import hashlib
+import io
 import os
 import re
 import shutil
+import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.fs
+from isal.isal_zlib import crc32
 
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._model import StrPath
 
 has_wildcards, is_visible, status = glob.has_magic, os.path.lexists, os.stat
 is_file, is_folder, is_link, resolve = os.path.isfile, os.path.isdir, os.path.islink, os.path.realpath
+
+_BLOCK_BYTES = 1 << 20
 
 
 def absolute(path: StrPath) -> str:
@@ -93,6 +98,15 @@ def sha256(path: StrPath) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def checksum(path: StrPath) -> str:
+    """The CRC-32 of a file, as gzip computes it, in hexadecimal."""
+    crc, block = 0, bytearray(_BLOCK_BYTES)
+    with open(path, "rb", buffering=0) as file:
+        while size := file.readinto(block):
+            crc = crc32(memoryview(block)[:size], crc)
+    return f"{crc:08x}"
+
+
 def read_ranges(path: StrPath, *ranges: tuple[int, int]) -> list[bytes]:
     """The bytes at each (offset, length). With many small files this is much quicker than `open_file`."""
     descriptor = os.open(path, os.O_RDONLY)
@@ -113,13 +127,39 @@ def write_table(path: StrPath, table: pa.Table) -> None:
         writer.write_table(table)
 
 
+class _SummedFile(io.FileIO):
+    crc = 0
+
+    def write(self, data: Any) -> int:
+        size = super().write(data)
+        self.crc = crc32(memoryview(data)[:size], self.crc)
+        return size
+
+
 @contextlib.contextmanager
 def create(path: StrPath) -> Iterator[BinaryIO]:
     """A new file, which is on its disk when the block ends. It fails if its folder has been swept away."""
-    with open(path, "xb", buffering=1 << 20) as file:
+    with io.BufferedWriter(_SummedFile(os.fspath(path), "x"), _BLOCK_BYTES) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
+
+
+def checksum_so_far(file: Any) -> str:
+    """The `checksum` of what has been written to a file of `create`. Nothing is read back."""
+    file.flush()
+    return f"{file.raw.crc:08x}"
+
+
+def replace(path: StrPath, data: bytes, scratch: StrPath | None = None) -> None:
+    """Give a file this content in one step. It is first written in the folder `scratch`, or else beside its place."""
+    staged = os.path.join(scratch or os.path.dirname(path), f".{uuid.uuid4().hex}.tmp")
+    try:
+        with create(staged) as file:
+            file.write(data)
+        publish(staged, path)
+    finally:
+        delete(staged)
 
 
 def make_folder(path: StrPath) -> None:

@@ -5,7 +5,7 @@ import errno
 import fcntl
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -51,27 +51,34 @@ class Log:
             self._descriptor = None
 
 
-def locked(path: Path, folder: Path) -> IO[str]:
-    """Lock the file at `path`, which guards `folder`, until the result is closed.
+def locked(path: Path, folder: Path, holder: Callable[[], str] = str) -> IO[str]:
+    """Lock the file at `path`, which guards `folder`, until the result is closed. `holder` describes who has it.
 
     The kernel frees the lock when its holder dies, so it is never stale.
     On GPFS, `flock` excludes only runs on the same node. `lockf` does not exclude two runs in one process. The lock of
     an open file description does both.
     """
-    in_use = GdspipeError(f"{folder} is in use by another run.\nWait for it, or choose another --out.")
     with contextlib.ExitStack() as on_error:
         with writing(folder):
             file = on_error.enter_context(path.open("a"))
         try:
             fcntl.fcntl(file, fcntl.F_OFD_SETLK, _WHOLE_FILE)
             if not os.path.samestat(os.fstat(file.fileno()), os.stat(file.name)):  # Its last holder removed it.
-                raise in_use
+                raise OSError(errno.ENOENT, file.name)
         except OSError as error:
             if error.errno in (errno.EAGAIN, errno.EACCES, errno.ENOENT):
-                raise in_use from None
+                way_out = "Wait for it, or choose another --out."
+                raise GdspipeError(f"{folder} is in use by another run{holder()}.\n{way_out}") from None
             raise GdspipeError(f"Cannot lock {folder}: {error.strerror}.\nMount it with support for locks.") from None
         on_error.pop_all()
     return file
+
+
+def is_locked(path: Path) -> bool:
+    """Whether someone holds the lock of `locked`. Asking takes no lock, so it never turns a run away."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return struct.unpack_from("h", fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE))[0] != fcntl.F_UNLCK
+    return False
 
 
 def local_lock_notice(folder: Path, mount_options: tuple[str, ...]) -> str | None:

@@ -49,6 +49,9 @@ class _ParallelGzip(io.BufferedIOBase):
             self._stream.seek(self._position)
         return self._stream.read(size)
 
+    def stored_position(self) -> int:
+        return self._stream.tell_compressed() // 8 if self._is_parallel else self._file.tell()
+
     def _ends_at_trailer(self, total: int) -> bool:
         from isal.isal_zlib import crc32
 

@@ -75,7 +75,7 @@ def decode(data: bytes, layout: Layout, schema: TextSchema, *, last: bool, can_r
         )
     for row in with_new_keys:
         name = next(name for name in records[row] if name not in known)
-        reasons[row] = f"column {name!r} is not in the output's frozen schema (--columns leaves it out)"
+        reasons[row] = f"column {name!r} is not in the output's frozen schema (see --new-columns)"
     for name, rule in schema.rules.items():
         column = [record.get(name) for record in records]
         columns[name], broken = _build(column, rule, options)

@@ -41,22 +41,29 @@ def unpacked_name(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name
 
 
+class Inflated:
+    """A `Read` of a file's uncompressed bytes."""
+
+    def __init__(self, stream: IO[bytes], file: IO[bytes], compression: str | None) -> None:
+        self._stream, self._compression = stream, compression
+        self.stored_position: Callable[[], int] = getattr(stream, "stored_position", file.tell)
+
+    def __call__(self, size: int) -> bytes:
+        with _damage(self._compression):
+            return self._stream.read(size)
+
+
 @contextlib.contextmanager
-def inflated(file: IO[bytes], compression: str | None, start: int, threads: int = 1) -> Iterator[Read]:
+def inflated(file: IO[bytes], compression: str | None, start: int, threads: int = 1) -> Iterator[Inflated]:
     with contextlib.ExitStack() as stack:
         if compression:
             with _damage(compression):
                 opened = open_gzip(file, threads) if compression == "gzip" else _STREAMS[compression](file)
-                file = stack.enter_context(opened)
-                file.read(start)
+                stream = stack.enter_context(opened)
+                stream.read(start)
         else:
-            file.seek(start)
-
-        def read(size: int) -> bytes:
-            with _damage(compression):
-                return file.read(size)
-
-        yield read
+            (stream := file).seek(start)
+        yield Inflated(stream, file, compression)
 
 
 @contextlib.contextmanager

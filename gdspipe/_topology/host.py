@@ -4,7 +4,6 @@ import os
 import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from gdspipe._topology.disks import Disks
 from gdspipe._topology.distance import NodeDistances, tier, to_disk, to_places
@@ -104,15 +103,14 @@ class Host:
         return None
 
 
-def read_host(sysroot: Path | None = None) -> Host:
-    """Describe this host, or the one captured in `sysroot`. What cannot be read is unknown, never an error.
+def read_host(root: Sysroot | None = None) -> Host:
+    """Describe this host, or the one captured in `root`. What cannot be read is unknown, never an error.
 
     An automounted filesystem shows only once something has looked inside it.
     """
-    root = Sysroot(sysroot)
-    name = socket.gethostname()
-    if sysroot is not None:
-        name = root.text("/proc/sys/kernel/hostname") or root.text("/etc/hostname") or sysroot.resolve().name
+    root = root or Sysroot()
+    name = root.fact("hostname", socket.gethostname, "")
+    name = name or root.text("/proc/sys/kernel/hostname") or root.text("/etc/hostname") or root.name
     nodes, network = read_nodes(root), read_network(root)
     mounts = visible_mounts(root.text("/proc/self/mountinfo") or root.text("/proc/1/mountinfo"))
     disks = Disks(root, network)
@@ -130,13 +128,12 @@ def read_host(sysroot: Path | None = None) -> Host:
 
 def mount_of(path: str) -> Mount:
     """The mount that holds a path on this host. Much quicker than `read_host`."""
-    mounts = visible_mounts(Sysroot(None).text("/proc/self/mountinfo"))
+    mounts = visible_mounts(Sysroot().text("/proc/self/mountinfo"))
     return next((mounts[above] for above in ancestors(os.path.realpath(path)) if above in mounts), _NO_MOUNT)
 
 
-def survey(paths: Sequence[str], sysroot: Path | None = None) -> tuple[Host, dict[str, Storage]]:
+def survey(paths: Sequence[str], root: Sysroot) -> tuple[Host, dict[str, Storage]]:
     """The host, and the storage under each of a user's paths that it has. A capture is taken to have them all."""
-    root = Sysroot(sysroot)
     real = {path: root.real_path(path) for path in paths}
-    host = read_host(sysroot)
+    host = read_host(root)
     return host, {path: host.locate(real[path]) for path in real if not root.live or root.exists(real[path])}

@@ -100,17 +100,20 @@ def _read_routes(root: Sysroot) -> list[_Route]:
 
 
 def _read_owners(root: Sysroot) -> dict[Address, str]:
-    """No file lists IPv4 addresses by interface, so a capture has only its routes to go by."""
+    """No file lists IPv4 addresses by interface, so a copied folder has only its routes to go by."""
     owners: dict[Address, str] = {}
     for line in root.text("/proc/net/if_inet6").splitlines():
         with contextlib.suppress(ValueError):
             packed, *_, name = line.split()
             owners[IPv6Address(int(packed, 16))] = name
-    if root.live:
-        import psutil
+    addresses = root.fact("ipv4_addresses", _ipv4_addresses, dict[str, str]())
+    return owners | {IPv4Address(address): name for address, name in addresses.items()}
 
-        with contextlib.suppress(OSError):
-            for name, entries in psutil.net_if_addrs().items():
-                addresses = (entry.address for entry in entries if entry.family == socket.AF_INET)
-                owners |= dict.fromkeys(map(IPv4Address, addresses), name.partition(":")[0])
-    return owners
+
+def _ipv4_addresses() -> dict[str, str]:
+    import psutil
+
+    with contextlib.suppress(OSError):
+        entries = ((name, entry) for name, own in psutil.net_if_addrs().items() for entry in own)
+        return {entry.address: name.partition(":")[0] for name, entry in entries if entry.family == socket.AF_INET}
+    return {}

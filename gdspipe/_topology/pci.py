@@ -51,8 +51,8 @@ def read_place(root: Sysroot, device: str) -> Place:
 def read_gpus(root: Sysroot, nodes: dict[int, frozenset[int]]) -> tuple[Gpu, ...]:
     """The GPUs that the driver lists, which in a container are only those it was given; else those on the bus."""
     found = _from_driver(root)
-    if root.live and root.exists("/dev/nvidiactl") and not (found and all(uuid for uuid, _ in found.values())):
-        found = _from_nvml() or found
+    if root.exists("/dev/nvidiactl") and not (found and all(uuid for uuid, _ in found.values())):
+        found = root.fact("nvml_gpus", _from_nvml, {}) or found
     gpus = []
     for pci, (uuid, model) in sorted((found or _from_bus(root)).items()):
         folder = f"/sys/bus/pci/devices/{pci}"

@@ -3,8 +3,11 @@
 import os
 import posixpath
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _MOST_LINKS = 40  # as the kernel allows
 
@@ -14,15 +17,24 @@ def natural(name: str) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
-@dataclass(frozen=True)
 class Sysroot:
     """One host's files, named by their absolute paths on that host. No method raises."""
 
-    folder: Path | None = None  # None is the live host
+    def __init__(self, folder: Path | None = None) -> None:
+        """`folder` holds a copy of a host's /sys, /proc, /etc and /run. None is this host."""
+        self._prefix, self.name = str(folder or ""), folder.resolve().name if folder else ""
+        self.live = self.has_facts = folder is None
 
-    @property
-    def live(self) -> bool:
-        return self.folder is None
+    def fact(self, name: str, probe: Callable[[], T], default: T) -> T:
+        """Something that no file shows, so that only the host itself can be asked. It must be plain JSON."""
+        return probe() if self.live else default
+
+    def link(self, path: str) -> str | None:
+        """The target, if a path whose folder has no links is a link."""
+        try:
+            return os.readlink(f"{self._prefix}{path}")
+        except (OSError, ValueError):
+            return None
 
     def resolve(self, path: str) -> str:
         """The path without links. Absolute links in a capture stay inside it, so they never describe this host."""
@@ -30,9 +42,7 @@ class Sysroot:
         waiting = path.split("/")[::-1]
         while waiting:
             step = posixpath.normpath(posixpath.join(done, waiting.pop()))
-            try:
-                target = os.readlink(f"{self.folder or ''}{step}")
-            except (OSError, ValueError):
+            if (target := self.link(step)) is None:
                 done = step
                 continue
             if (links := links + 1) > _MOST_LINKS:
@@ -42,17 +52,19 @@ class Sysroot:
         return done
 
     def _here(self, path: str) -> str:
-        return path if self.live else f"{self.folder}{self.resolve(path)}"
+        return path if self.live else f"{self._prefix}{self.resolve(path)}"
 
     def exists(self, path: str) -> bool:
         return os.path.exists(self._here(path))
 
-    def read(self, path: str, *, strip: bool = True) -> str | None:
+    def content(self, path: str) -> str | None:
         try:
-            text = os.fsdecode(Path(self._here(path)).read_bytes())
+            return os.fsdecode(Path(self._here(path)).read_bytes())
         except (OSError, ValueError):
             return None
-        return text.strip() if strip else text
+
+    def read(self, path: str) -> str | None:
+        return text.strip() if (text := self.content(path)) else text
 
     def text(self, path: str) -> str:
         return self.read(path) or ""

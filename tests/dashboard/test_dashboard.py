@@ -1,140 +1,219 @@
-"""Against a stock scheduler that was running before gdspipe came."""
+"""The live page in a real browser, and the metrics, as an operator meets them on good and bad runs."""
 
 import contextlib
+import gzip
 import json
 import os
 import re
-import subprocess
-import sys
-import time
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
-import distributed
+import numpy as np
 import pyarrow as pa
 import pytest
 
 import gdspipe
 from gdspipe import ops
-from gdspipe._dashboard.publisher import receive
-from gdspipe._report.tally import Tally
+from tests.dashboard.stock import Turnstile, metric, stock_cluster
 from tests.report.browser import eventually, fetch
-from tests.report.test_tally import TMPFS, add
+from tests.runtime.gates import PRELOAD, Gate
+from tests.runtime.hosts import Site, environment, numbered, until
 from tests.support import cli, write_files
 
-pytest.importorskip("bokeh")
-parser = pytest.importorskip("prometheus_client.parser")
 ROWS = "n\n" + "".join(f"{n}\n" for n in range(2000))
-
-
-@contextlib.contextmanager
-def stock_cluster(home, *options, env=None):
-    dask, file = [sys.executable, "-m", "dask"], home / "scheduler.json"
-    local = ["--scheduler-file", file, "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
-    commands = [["scheduler", "--port", "0", *options], ["worker", "--no-nanny", "--nthreads", "1", "--name", "<i>w"]]
-    processes = [subprocess.Popen([*dask, *one, *local], env=env, stderr=subprocess.DEVNULL) for one in commands]
-    try:
-        with distributed.Client(scheduler_file=str(file), set_as_default=False, timeout=60) as client:
-            yield client, f"http://127.0.0.1:{client.scheduler_info()['services']['dashboard']}"
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+NUMBERS = pa.schema({"n": pa.int64()})
 
 
 @pytest.fixture(scope="module")
-def stock(tmp_path_factory):
-    with stock_cluster(tmp_path_factory.mktemp("stock"), "--dashboard-prefix", "dask") as (client, address):
-        yield client, f"{address}/dask"
+def cluster(tmp_path_factory):
+    with stock_cluster(tmp_path_factory.mktemp("stock"), "--dashboard-prefix", "/dask") as found:
+        yield found
 
 
-def metric(address, name, **labels):
-    families = parser.text_string_to_metric_families(fetch(f"{address}/metrics"))
-    samples = (sample for family in families for sample in family.samples)
-    return sum(sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items())
+@pytest.fixture
+def stock(cluster):
+    return cluster[0], f"{cluster[1]}/dask"
 
 
-def test_the_page_shows_an_exchange_as_a_phase_with_its_bytes(stock, tmp_path):
-    (client, address), gate = stock, tmp_path / "gate"
-
-    def wait(frame):
-        while not gate.exists():
-            time.sleep(0.05)
-        return frame
-
-    source = write_files(tmp_path / "in", {"a.csv": ROWS})
-    pipeline = gdspipe.Pipeline([ops.Map(wait, pa.schema({"n": pa.int64()}), by="n")])
+@contextlib.contextmanager
+def held(stock, browser, turnstile, source, out, *steps, **options):
+    """A run that stays at its turnstile until the block ends, with the page open on it."""
+    pipeline = gdspipe.Pipeline([ops.Map(turnstile, NUMBERS, by=options.pop("by", None)), *steps])
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(gdspipe.ingest, source, tmp_path / "out", client, pipeline)
+        running = pool.submit(gdspipe.ingest, source, out, stock[0], pipeline, **options)
         try:
-            eventually(lambda: metric(address, "gdspipe_remaining_bytes"))
-            eventually(lambda: re.search(r"(?s)Exchange: 0 \w+ of [\d.]+ kB.*exchanged, ", fetch(f"{address}/gdspipe")))
+            eventually(lambda: metric(stock[1], "gdspipe_remaining_bytes") or (running.done() and running.result()))
+            browser.open(f"{stock[1]}/gdspipe")
+            yield running
         finally:
-            gate.touch()
-        assert running.result().rows_written == 2000
+            turnstile.allow()
+        running.result()
 
 
-def test_the_page_follows_a_run_and_is_linked_from_dasks(stock, browser, tmp_path):
-    (client, address), gate = stock, tmp_path / "gate"
+@contextlib.contextmanager
+def frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
-    def wait_near_the_end(frame):
-        while (frame["n"] == 1990).any() and not gate.exists():
-            time.sleep(0.05)
-        return frame
 
-    source = write_files(tmp_path / "<img src=x onerror=alert(1)>", {"a.csv": ROWS})
-    pipeline = gdspipe.Pipeline([ops.Map(wait_near_the_end)])
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(gdspipe.ingest, source, tmp_path / "out", client, pipeline, shard_size="1kB")
-        try:
-            eventually(lambda: metric(address, "gdspipe_remaining_bytes") and metric(address, "gdspipe_shards_total"))
-            browser.open(f"{address}/gdspipe")
-            assert browser.each("h1") == [f"{source} running"]
-            assert 0 < browser.each(".progress div", "parseFloat(node.style.width)")[0] < 100
-        finally:
-            gate.touch()
+def bar(browser):
+    return browser.each(".progress div", "parseFloat(node.style.width)")[0]
+
+
+def states(browser):
+    return browser.each("article .state")
+
+
+def test_a_fit_of_one_gzip_file_shows_the_whole_jobs_progress_from_within_its_shard(stock, browser, tmp_path):
+    numbers = np.random.default_rng(1).integers(10**17, 10**18, 1_700_000)  # four blocks of text
+    text = "n\n" + "\n".join(map(str, numbers.tolist()))
+    source = write_files(tmp_path / "<img onerror>", {"a.csv.gz": gzip.compress(text.encode(), 1)})
+    turnstile = Turnstile(tmp_path / "turnstile", 2)
+    with held(stock, browser, turnstile, source, tmp_path / "out", ops.Normalize("n")) as running:
+        eventually(lambda: bar(browser) > 20)
+        assert browser.each("h1") == [f"{source} running"]
+        said = browser.text("#progress")
+        done, total = re.fullmatch(
+            r"2\d%, 0:00:\d\d left\. Fitting \(pass 1 of 2\): (.+) MB of (.+) MB\.", said
+        ).groups()
+        assert 0.45 < float(done) / float(total) < 0.6
+        assert browser.each("#workers td")[3:5] == ["0", "1"]  # shards that are done, and open
+        assert re.fullmatch(r"1\d\.\d MB", browser.each("#workers td")[5])
+        seen = [bar(browser)]
+        for batches in (4, 6):
+            turnstile.allow(batches)
+            eventually(lambda: seen.append(bar(browser)) or seen[-1] > 12 * batches - 3)  # noqa: B023
+        assert seen == sorted(seen) and seen[-1] < 80
+        assert "Reading and writing (pass 2 of 2)" in browser.text("#progress")
+    eventually(lambda: states(browser) == ["finished"])
     report = running.result()
-    eventually(lambda: browser.each(".state") == ["finished"])
-    assert browser.each("#workers td")[:5] == ["<i>w", report.workers[0]["host"], "-", "host", str(report.shards)]
+    assert bar(browser) == 100
+    assert browser.each("#workers td")[:4] == ["<i>w", "-", "host", "1"]
     assert browser.each("#drives td")[0] == report.drives[0]["drive"]
     assert browser.each("#workers path", "node.getBoundingClientRect().height")[0] > 1
     assert (browser.each("main img, main i"), browser.errors()) == ([], [])
-    assert 'href="gdspipe"' in fetch(f"{address}/status")
-    names = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
+    assert 'href="gdspipe"' in fetch(f"{stock[1]}/status")
+    names = stock[0].run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
     assert {"gdspipe-list", "gdspipe-inspect", "gdspipe-ingest"} <= set(names)
 
 
-def test_metrics_add_up_over_runs_and_a_failure_is_shown(stock, tmp_path):
+def test_slow_rates_have_fitting_units_and_fall_to_zero_when_the_workers_are_stopped(cluster, stock, browser, tmp_path):
+    source, turnstile = write_files(tmp_path / "in", {"a.csv": ROWS}), Turnstile(tmp_path / "turnstile", 4)
+    with held(stock, browser, turnstile, source, tmp_path / "out", shard_size="1kB"):
+        eventually(lambda: re.match(r"[1-9][\d.]* k?B/s", browser.text(".tile b")))
+        before = browser.each(".chart .axis:not(.y) span")[-1]
+        with frozen(cluster[2][1]):
+            eventually(lambda: states(browser) == ["waiting"])
+            assert re.fullmatch(r"Waiting for workers that have fallen silent: <i>w on .+", browser.text("#waiting"))
+            assert {*browser.each(".rate"), browser.each(".tile b")[0]} == {"0 B/s"}
+            assert "time left unknown" in browser.text("#progress")
+            assert float(browser.each(".chart .axis:not(.y) span")[-1][:-2]) > float(before[:-2]) + 6
+            assert browser.value("document.querySelector('.rates path').isPointInFill(new DOMPoint(900, 99))") is False
+            assert metric(stock[1], "gdspipe_active_runs", state="waiting") == 1
+        eventually(lambda: states(browser) == ["running"])
+
+
+def test_runs_that_fail_or_are_refused_beside_an_active_one_are_listed(stock, browser, tmp_path):
     client, address = stock
     write_files(tmp_path, {"good.csv": ROWS, "bad.csv": "a,b\n1,2\n3\n4,5\n"})
+    failures, turnstile = metric(address, "gdspipe_runs_total", state="failed"), Turnstile(tmp_path / "turnstile", 0)
+    with held(stock, browser, turnstile, tmp_path / "good.csv", tmp_path / "out", by="n"):
+        eventually(lambda: re.search(r"Exchanging rows \(pass 2 of 3\): 0 \w+ of [\d.]+ kB", browser.text("#progress")))
+        assert "exchanged, " in browser.text(".tiles")
+        with pytest.raises(gdspipe.GdspipeError, match="line 3"):
+            gdspipe.ingest(tmp_path / "bad.csv", client=client)
+        with pytest.raises(gdspipe.GdspipeError, match=f"in use by another run, which process {os.getpid()} on"):
+            gdspipe.ingest(tmp_path / "good.csv", tmp_path / "out", client)
+        eventually(lambda: browser.each("#recent .state")[:3] == ["failed", "failed", "running"])
+        assert states(browser) == ["running"]
+        select = "getSelection().selectAllChildren(document.querySelector('article h1').firstChild.parentNode)"
+        browser.value(select)
+    eventually(lambda: browser.each("#recent .state")[:3] == ["failed", "failed", "finished"])
+    eventually(lambda: "Text is not renewed while it is selected" in browser.text("#stale"))
+    assert "good.csv" in browser.value("String(getSelection())")
+    browser.value("getSelection().removeAllRanges()")
+    eventually(lambda: states(browser) == ["failed"] and browser.each("#stale", "node.hidden") == [True])
+    refused, failed = browser.each("#recent tr")[1:3]
+    assert re.match(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d UTC\s+failed(?s:.*)in use by another run", refused)
+    assert "bad.csv, line 3" in failed
+    browser.open(browser.each("#recent a", "node.href")[1])
+    assert "bad.csv, line 3" in browser.text("#error")
+    assert metric(address, "gdspipe_runs_total", state="failed") == failures + 2
+
+
+def test_a_frozen_client_or_scheduler_then_a_kill_and_a_resume(cluster, stock, browser, tmp_path):
+    (client, address), out = stock, tmp_path / "out"
+    source = numbered(tmp_path / "in", {f"{n}.csv": range(1000 * n, 1000 * n + 1000) for n in range(1, 5)})
+    gate, command = Gate(source / "4.csv"), [source, "--out", out, "--scheduler", client.scheduler.address]
     before = metric(address, "gdspipe_read_bytes_total", worker="<i>w")
-    scans = [cli("ingest", tmp_path / "good.csv", "--scheduler", client.scheduler.address, "--json") for _ in range(2)]
-    size = sum(json.loads(scan.stdout)["bytes_read"] for scan in scans)
-    assert metric(address, "gdspipe_read_bytes_total", worker="<i>w") - before == size > 0
+    with Site(tmp_path) as site:
+        run = site.ingest(*command, "--shard-size", "8kB")
+        run.reach(out, 3)
+        browser.open(re.search(r"Dashboard: (\S+)", run.said)[1])
+        eventually(lambda: "3,000\nrows read" in browser.text(".tile"))
+        with frozen(cluster[2][0]):
+            eventually(lambda: re.search(r"data is \d+ s old. The scheduler does not answer", browser.text("#stale")))
+            assert states(browser) == ["unknown"]
+            run.send_signal(signal.SIGSTOP)
+        eventually(lambda: states(browser) == ["silent"])
+        assert re.match(r"Its client has sent nothing for \d+ s", browser.text("#silent"))
+        assert metric(address, "gdspipe_remaining_bytes") == 0
+        run.end()
+        eventually(lambda: states(browser) == ["interrupted"])
+        assert metric(address, "gdspipe_active_runs") == 0
+        assert metric(address, "gdspipe_runs_total", state="interrupted") == 1
+
+        run = site.ingest(*command, "--shard-size", "8kB")
+        eventually(lambda: "3,000\nrows read, with 3 shards kept from before" in browser.text(".tile"))
+        assert 70 < bar(browser) < 76
+        gate.open()
+        report = run.report()
+    eventually(lambda: states(browser) == ["finished"])
+    assert f"{report['rows_read']:,}\nrows read, with 3 shards kept" in browser.text(".tile")
+    assert metric(address, "gdspipe_read_bytes_total", worker="<i>w") - before == 4 * report["bytes_read"]
     assert metric(address, "gdspipe_io_path", io_path="host") == 1
-    with pytest.raises(gdspipe.GdspipeError):
-        gdspipe.ingest(tmp_path / "bad.csv", client=client)
-    assert eventually(lambda: metric(address, "gdspipe_runs_total", state="failed")) == 1
-    assert "bad.csv, line 3" in fetch(f"{address}/gdspipe")
+    history = json.loads(cli("report", out, "--history", "--json").stdout)["runs"]
+    assert [run["status"] for run in history] == ["interrupted", "done"]
 
 
-def test_a_fallback_is_shown_and_a_run_whose_client_has_gone_says_so(stock, browser):
-    (client, address), tally = stock, Tally()
-    cause = add(tally, TMPFS, TMPFS.cufile_bytes).fallback()
-    progress = {"stage": "scan", "total_bytes": 10**9, "done_bytes": 1, "rows": 0, "rows_in_flight": 0}
-    run = {"id": "recorded", "client": "gone", "sources": ["/data"], "engine": "gpu", "state": "running", "error": None}
-    run |= tally.summary() | {"progress": progress, "notices": [cause], "fallback": cause}
-    client.run_on_scheduler(receive, run, tally.timeline)
-    browser.open(f"{address}/gdspipe")
-    assert (browser.each(".state"), browser.each("#workers .path")) == (["abandoned"], ["compat"])
-    assert browser.each("main")[0].count("138 of 138 reads through host memory") == 1
-    assert metric(address, "gdspipe_fallbacks_total") == 1
+def test_an_open_page_sees_the_end_of_a_run_on_a_local_cluster(browser, tmp_path):
+    source = numbered(tmp_path / "in", {"a.csv": range(10)})
+    gate = Gate(source / "a.csv")
+    with Site(tmp_path) as site:
+        site.env |= PRELOAD
+        run = site.ingest(source, "--engine", "cpu")
+        until(gate.holder, "the shard")
+
+        def serves_page(port):
+            with contextlib.suppress(OSError):
+                return "<title>Dask: gdspipe" in fetch(f"http://127.0.0.1:{port}/gdspipe")
+
+        ports = [each.laddr.port for each in run.family()[0].net_connections() if each.status == "LISTEN"]
+        browser.open(f"http://127.0.0.1:{next(filter(serves_page, ports))}/gdspipe")
+        assert states(browser) == ["running"]
+        gate.open()
+        run.report()
+    eventually(lambda: "A local cluster ends with its run" in browser.text("#stale"))
+    assert states(browser) == ["finished"]
+
+
+def test_a_run_says_that_it_waits_for_workers(stock, browser, tmp_path):
+    (client, address), source = stock, write_files(tmp_path / "in", {"a.csv": ROWS})
+    with Site(tmp_path) as site:
+        run = site.ingest(source, "--scheduler", client.scheduler.address, "--workers", 3)
+        until(lambda: "Waiting for workers: 1 of 3 have joined." in run.said, "the line in the terminal")
+        browser.open(f"{address}/gdspipe")
+        eventually(lambda: browser.text("#waiting") == "Waiting for workers: 1 of 3 have joined.")
 
 
 def test_without_bokeh_ingest_runs_and_the_page_is_there(tmp_path):
     hidden = write_files(tmp_path / "hidden", {"bokeh.py": "raise ImportError('No module named bokeh')"})
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, (str(hidden), os.environ.get("PYTHONPATH"))))}
+    env = environment() | {"PYTHONPATH": os.pathsep.join([str(hidden), environment()["PYTHONPATH"]])}
     source = write_files(tmp_path / "in", {"a.csv": ROWS})
-    with stock_cluster(tmp_path, env=env) as (client, address):
+    with stock_cluster(tmp_path, env=env) as (client, address, _):
         done = cli("ingest", source, "--scheduler", client.scheduler.address, "--json", env=env)
         assert json.loads(done.stdout)["rows_read"] == 2000
         assert "Dask needs bokeh" in fetch(f"{address}/status")

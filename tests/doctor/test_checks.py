@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from gdspipe._doctor import examine
+from gdspipe._topology import Sysroot
 from tests.topology.machine import Machine, gdspipe
 
 REGISTRY = 'RegistryDwords: "RMForceStaticBar1=1;RmForceDisableIomapWC=1;"'
@@ -38,12 +39,12 @@ def hooks(box, *names):
 
 
 def found(box, severity="blocker", path="/data"):
-    (diagnosis,) = examine([path], box.root)
+    (diagnosis,) = examine([path], Sysroot(box.root))
     return {finding.id: finding for finding in diagnosis.findings if finding.severity == severity}
 
 
 def verdict(box):
-    return examine(["/data"], box.root)[0].verdict
+    return examine(["/data"], Sysroot(box.root))[0].verdict
 
 
 def use_p2pdma(box):

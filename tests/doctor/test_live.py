@@ -16,11 +16,14 @@ from gdspipe._doctor.examine import weigh
 from gdspipe._doctor.model import blocker
 from gdspipe._doctor.real_read import judge, judge_both, run_briefly, sample_file, scratch_base
 from gdspipe._proof import Evidence
+from gdspipe._topology import Sysroot
 from tests.support import cli
 
 
 def findings(path, severity="blocker"):
-    return {finding.id: finding for finding in examine([str(path)])[0].findings if finding.severity == severity}
+    return {
+        finding.id: finding for finding in examine([str(path)], Sysroot())[0].findings if finding.severity == severity
+    }
 
 
 @contextlib.contextmanager

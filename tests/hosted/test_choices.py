@@ -14,7 +14,7 @@ from gdspipe._datasets.hosted import HostedPart
 from gdspipe._loader.shares import Sighting, share_out
 from gdspipe._output.drives import nearest, on_data_drives
 from gdspipe._plan.balance import rebalance
-from gdspipe._topology import read_host
+from gdspipe._topology import Sysroot, read_host
 from tests.loader.parts import write
 from tests.topology.machine import Machine
 
@@ -23,7 +23,7 @@ def test_a_worker_writes_to_the_drives_nearest_its_gpu_and_never_to_a_missing_on
     box = Machine(tmp_path)
     box.mount("/near", "xfs", box.nvme("nvme0", box.NEAR))
     box.mount("/far", "xfs", box.nvme("nvme1", box.FAR))
-    host = read_host(box.root)
+    host = read_host(Sysroot(box.root))
     storages = on_data_drives(host, ["/near/a", "/near/b", "/far/a", "/missing/a"])
     assert [nearest(storages, gpu) for gpu in box.GPUS] == [["/near/a", "/near/b"], ["/far/a"]]
     assert nearest(storages, None) == ["/near/a", "/near/b", "/far/a"]

@@ -60,7 +60,9 @@ class Dataset:
         return json.loads((self.out / "_gdspipe/journal.jsonl").read_text().splitlines()[-1])["record"]
 
     def snapshot(self):
-        return {str(path.relative_to(self.out)): path.read_bytes() for path in self.out.rglob("*") if path.is_file()}
+        """Every file but those of the history, which a refused run adds to."""
+        files = (path for path in self.out.rglob("*") if path.is_file() and path.parent.name != "runs")
+        return {str(path.relative_to(self.out)): path.read_bytes() for path in files}
 
     def cut_short(self, records, *, tidy, source=None, **options):
         """Run, and stop once so many more records are in the journal. Returns whether the run finished first.

@@ -84,6 +84,7 @@ def test_a_failed_overwrite_leaves_the_old_rows_and_fit_and_can_be_resumed(overw
         "journal.jsonl",
         "lock",
         "report.json",
+        "runs",
         "timeline.json",
     }
 

@@ -21,9 +21,9 @@ def fetch(url, body=None, method=None):
         return response.read().decode()
 
 
-def eventually(look):
+def eventually(look, seconds=60):
     """The first true value of `look()`."""
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + seconds
     while not (seen := look()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.1)
@@ -38,6 +38,12 @@ class Browser:
         fetch(f"{self.session}/url", {"url": "about:blank"})
         self.errors()  # those of the last page
         fetch(f"{self.session}/url", {"url": url})
+
+    def resize(self, width, height=900):
+        fetch(f"{self.session}/window/rect", {"width": width, "height": height})
+
+    def text(self, selector):
+        return "\n".join(self.each(selector))
 
     def value(self, expression):
         reply = fetch(f"{self.session}/execute/sync", {"script": f"return {expression}", "args": []})

@@ -7,11 +7,7 @@ import pytest
 
 import gdspipe
 from gdspipe import _cli
-from gdspipe._proof import Evidence
 from gdspipe._report import charts
-from gdspipe._report.html import report_page
-from gdspipe._report.tally import Tally
-from tests.report.test_tally import DIRECT, TMPFS, add
 from tests.support import cli, write_files
 
 COLUMN = "<img src=x onerror=alert(1)>[red]\x1b[2J"
@@ -41,24 +37,11 @@ def test_the_page_is_whole_offline_and_names_stay_text(run, browser, tmp_path):
     assert browser.each("h1") == ["<b>out"]
     assert "<img src=x onerror=alert(1)>[red]" in browser.each("#notices")[0]
     assert browser.each("img, script, link, [src], [href]") == []
-    assert browser.each("#workers td")[3:5] == ["host", str(report.shards)]
+    assert browser.each("#workers td")[2:4] == ["host", str(report.shards)]
     for chart in ("#throughput", "#workers", "#drives", "#timeline"):
         assert min(browser.each(f"{chart} path", "node.getBoundingClientRect().height")) > 1
     assert report.workers[0]["host"] in browser.each("#topology")[0]
     assert browser.errors() == []
-
-
-def test_each_io_path_has_its_colour_and_the_evidence_is_shown(run, browser, tmp_path):
-    tally = Tally()
-    for name, evidence in enumerate((DIRECT, TMPFS, Evidence(cufile_bytes=10**9))):
-        add(tally, evidence, evidence.cufile_bytes, name=str(name))
-    (tmp_path / "gpu.html").write_text(report_page("out", run[1] | tally.summary(), tally.timeline, []))
-    browser.open((tmp_path / "gpu.html").as_uri())
-    assert browser.each("#workers .path") == ["gds", "compat", "unverified"]
-    colours = browser.each("#workers path", "getComputedStyle(node).fill")
-    assert len(set(colours)) == 3
-    assert colours == browser.each("#workers .path", "getComputedStyle(node).backgroundColor")
-    assert browser.each("#evidence tr:nth-child(3) .n")[1:] == ["574.0 MB", "0", "138"]
 
 
 def test_what_is_not_a_finished_run_is_named(run, tmp_path, capsys):

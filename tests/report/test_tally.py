@@ -6,7 +6,6 @@ import pytest
 from gdspipe._errors import GdspipeError
 from gdspipe._job.observer import Observer
 from gdspipe._job.options import check_options
-from gdspipe._job.start import open_session
 from gdspipe._placement import Assignment, Reader, Route
 from gdspipe._proof import Evidence
 from gdspipe._proof.usage import Meter, Usage
@@ -110,11 +109,8 @@ def test_the_bottleneck_is_the_stage_with_most_lane_time(reading, seconds, bottl
     assert tally.summary()["bottleneck"] == bottleneck
 
 
-def test_a_fallback_is_announced_once_or_ends_the_run(cpu_client):
-    with open_session(check_options("x", {}), cpu_client, None, Watcher()) as session:
-        auto, compat, gds = (
-            Observer(check_options("x", {"io": io}), session, Watcher()) for io in ("auto", "compat", "gds")
-        )
+def test_a_fallback_is_announced_once_or_ends_the_run():
+    auto, compat, gds = (Observer(check_options("x", {"io": io}), Watcher()) for io in ("auto", "compat", "gds"))
     for observer in (auto, compat):
         for name, evidence in enumerate((DIRECT, TMPFS, Evidence(posix_bytes=GB, causes=("no-udev",)))):
             observer.judge(add(observer.tally, evidence, name=str(name)), "a.parquet", unfinished=0)

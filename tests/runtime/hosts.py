@@ -114,7 +114,8 @@ class Process(subprocess.Popen):
     def failure(self, status=1):
         assert self.wait(180) == status, self.said
         assert "Traceback" not in self.said and " - distributed" not in self.said, self.said
-        assert not self._out.read_text()
+        if printed := self._out.read_text():
+            assert json.loads(printed)["error"]["message"].splitlines()[0] in self.said
         return self.said
 
 

@@ -11,7 +11,7 @@ from tests.runtime.hosts import until
 def test_a_function_runs_on_the_scheduler(cpu_client):
     assert cpu_client.sync(dask_internals.on_scheduler, cpu_client, divmod, 7, 2) == (3, 1)
     assert dask_internals.scheduler_python(cpu_client, 10).startswith("{}.{}.".format(*sys.version_info))
-    assert cpu_client.run_on_scheduler(dask_internals.has_bokeh_pages) is False
+    assert cpu_client.run_on_scheduler(dask_internals.dashboard_prefix) is None
 
 
 def test_the_poll_and_the_resources_describe_each_worker(cpu_client):
@@ -20,7 +20,7 @@ def test_the_poll_and_the_resources_describe_each_worker(cpu_client):
     def poll():
         return cpu_client.run_on_scheduler(dask_internals.worker_poll())[address]
 
-    until(lambda: poll()[1] == 0, "a heartbeat that has no rows of an earlier test")
+    until(lambda: not poll()[1], "a heartbeat that has no task of an earlier test")
     silence, _, python = poll()
     assert 0 <= silence < 20 and python.startswith("{}.{}.".format(*sys.version_info))
     assert dask_internals.resources(cpu_client.cluster.workers[0]) == (threads, None, False)

@@ -5,7 +5,7 @@ import os
 from ipaddress import IPv4Network
 
 from gdspipe._cli import run
-from gdspipe._topology import read_host
+from gdspipe._topology import Sysroot, read_host
 
 VIRTUAL = "sys/devices/virtual"
 
@@ -14,7 +14,7 @@ def gdspipe(capsys, *args):
     """Run a command in this process with --json; returns its status and its document, or its error."""
     status = run([*map(str, args), "--json"])
     out, err = capsys.readouterr()
-    return status, json.loads(out) if out else err
+    return status, err if "error" in (document := json.loads(out)) else document
 
 
 class Machine:
@@ -120,7 +120,7 @@ class Machine:
         return number
 
     def locate(self, path):
-        return read_host(self.root).locate(path)
+        return read_host(Sysroot(self.root)).locate(path)
 
     def nearest(self, disk):
         self.mount(f"/{disk}", "xfs", disk)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gdspipe._topology import read_host, tier
+from gdspipe._topology import Sysroot, read_host, tier
 from gdspipe._topology.view import host_tree
 from tests.topology.machine import Machine
 
@@ -18,7 +18,7 @@ def box(tmp_path):
 
 
 def test_gpus_have_their_identity_and_cores(box):
-    host = read_host(box.root)
+    host = read_host(Sysroot(box.root))
     assert host.name == "box"
     assert [(gpu.pci, gpu.uuid[:12], gpu.numa_node, gpu.cpus) for gpu in host.gpus] == [
         (FIRST, "GPU-13131313", 0, {0, 1, 2, 3, 8}),
@@ -34,7 +34,7 @@ def test_without_a_driver_gpus_come_from_the_bus(tmp_path):
         ("10:03.0", 0x1A03, 0x30000),
     ]:
         box.write(box.pci(chain), vendor=hex(vendor), **{"class": hex(kind)})
-    assert [gpu.pci for gpu in read_host(tmp_path).gpus] == ["0000:10:01.0"]
+    assert [gpu.pci for gpu in read_host(Sysroot(tmp_path)).gpus] == ["0000:10:01.0"]
 
 
 def test_each_step_out_is_farther(box):
@@ -140,7 +140,7 @@ def test_unknown_topology_is_an_even_spread_with_a_reason(tmp_path):
         storage = box.locate(path)
         assert (storage.distances, storage.nearest_gpus) == ({}, gpus)
         assert reason in storage.why_unknown
-    assert read_host(tmp_path).gpus[0].cpus == frozenset()
+    assert read_host(Sysroot(tmp_path)).gpus[0].cpus == frozenset()
 
 
 def shared_id(folder, point, *mount, **details):
@@ -177,7 +177,7 @@ def test_a_cluster_filesystem_is_known_by_its_disk_not_its_device_name(tmp_path)
 def test_absolute_links_stay_inside_a_capture(box):
     (box.root / "proc/self").rename(box.root / "proc/77")
     (box.root / "proc/self").symlink_to("/proc/77")
-    assert list(read_host(box.root).mounts) == ["/"]
+    assert list(read_host(Sysroot(box.root)).mounts) == ["/"]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -194,7 +194,7 @@ def test_a_damaged_capture_never_raises(box, seed):
             file.symlink_to(file.name)
         else:
             file.write_bytes(chance.choice([b"", b"-7", b"\xff\x00 - a b", b"x\n1 2 3 4 5 6 7 8 9 0"]))
-    host = read_host(box.root)
+    host = read_host(Sysroot(box.root))
     storage = host.locate("/data")
     assert bool(storage.distances) != bool(storage.why_unknown)
     assert host_tree(host).children
@@ -213,14 +213,14 @@ def test_it_imports_nothing_heavy():
 
 def test_gpus_share_the_cores_of_their_node(box):
     third = box.gpu("10:02.0/18:00.0")
-    assert [read_host(box.root).cores_for(pci) for pci in (FIRST, third, SECOND)] == [2, 2, 4]
+    assert [read_host(Sysroot(box.root)).cores_for(pci) for pci in (FIRST, third, SECOND)] == [2, 2, 4]
 
 
 def test_an_array_or_a_partitioned_disk_is_one_data_drive(box):
     disks = [box.nvme(f"nvme{n}", f"10:0{n + 2}.0/2{n}:00.0") for n in range(4)]
     box.mount("/", "ext4", disks[0])
-    assert read_host(box.root).data_drives == 0
+    assert read_host(Sysroot(box.root)).data_drives == 0
     box.mount("/a", "xfs", disks[1], parent=2)
     box.mount("/b", "xfs", box.partition(disks[1]), parent=2)
     box.mount("/c", "xfs", box.volume("md0", disks[2:], level="raid0"), parent=2)
-    assert read_host(box.root).data_drives == 2
+    assert read_host(Sysroot(box.root)).data_drives == 2

@@ -103,9 +103,7 @@ class Flow:
 
         items = {shard.id: replace(item, size=shard.stored_bytes) for shard in shards}
         observer.start_pass(name, sum(shard.stored_bytes for shard in shards))
-        with contextlib.closing(
-            self._workers.dispatch(Work(f"gdspipe-{name}", items, call_for, tick=observer.tick))
-        ) as all_done:
+        with contextlib.closing(self._workers.dispatch(Work(f"gdspipe-{name}", items, call_for))) as all_done:
             for done in all_done:
                 if isinstance(done.result, BaseException):
                     raise done.result
@@ -254,6 +252,11 @@ class Flow:
         assert self._depot
         self._shares, self._pickup, stem = found, kind(self._depot), self.stem
         self.shards = [Shard(id, (*stem, id), (), share.nbytes) for id, share in enumerate(found)]
+
+
+def count_scatters(program: Program) -> int:
+    """How many passes `Flow.advance` makes."""
+    return sum(1 if isinstance(step, Repack) else 2 for step in program.chain.steps if step.across is not None)
 
 
 def _chunks(scattered: Iterable[Scattered]) -> Iterator[Chunk]:

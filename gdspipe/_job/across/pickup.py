@@ -24,7 +24,7 @@ from gdspipe._pipeline.operators.dedup import KeepFirst
 from gdspipe._pipeline.operators.pack import Repack
 from gdspipe._pipeline.ordering import argsort
 from gdspipe._pipeline.steps import Step
-from gdspipe._proof.usage import Usage
+from gdspipe._proof.usage import SoFar, Usage
 from gdspipe._runtime import dask_internals, worker
 from gdspipe._runtime.worker import Setup
 
@@ -147,11 +147,11 @@ class ShareReader:
         return (frame for _, frame in self.by_segment())
 
     def by_segment(self) -> Iterator[tuple[Segment, Frame]]:
-        for segment in self._segments:
+        for done, segment in enumerate(self._segments):
             started = time.perf_counter()
             for frame in self._pickup.frames(self._lane.compute, segment):
                 self._lane.usage.seconds["transform"] += time.perf_counter() - started
-                worker.report_progress(0)  # It also ends a task that nobody waits for.
+                worker.report_progress(SoFar(share=done / len(self._segments)))
                 yield segment, frame
                 del frame
                 started = time.perf_counter()

@@ -15,7 +15,8 @@ from gdspipe._errors import GdspipeError
 from gdspipe._job.hosted.keeper import Keeper, rewrite
 from gdspipe._job.observer import Observer
 from gdspipe._journal import Journal, Move, Output
-from gdspipe._output.drives import Drives, written
+from gdspipe._output.drives import Drives
+from gdspipe._output.files import damaged, written
 from gdspipe._plan.balance import Pieces, rebalance
 from gdspipe._runtime import transfer
 from gdspipe._runtime.cluster import timeout_seconds
@@ -106,16 +107,19 @@ class Balancer:
             return
         items: dict[int, Item] = {n: on_host(host(e), [e.part.staged], e.part.size) for n, e in enumerate(transfers)}
         self._observer.start_pass(stage, sum(each.part.size for each in transfers))
-        work = Work(f"gdspipe-{stage}", items, lambda key: call(transfers[key]), tick=self._observer.tick)
+        work = Work(f"gdspipe-{stage}", items, lambda key: call(transfers[key]))
         with contextlib.closing(self._workers.dispatch(work)) as results:
             for done in results:
                 if isinstance(done.result, BaseException) and not isinstance(done.result, transfer.PeerFailed):
                     raise done.result
-                self._observer.advance(transfers[done.key].part.size)
+                self._observer.pace.advance(transfers[done.key].part.size)
                 yield transfers[done.key], done.result
 
 
 def _receive(drives: Drives, part: Output, sender: str, timeout: float) -> Output:
     with drives.create(part.name) as file:
         file.writelines(transfer.fetch(sender, part.staged, part.size, timeout))
-        return written(part, file)
+        copy = written(part, file)
+        if copy.checksum != part.checksum:
+            raise damaged(part, part.staged, "its checksum has changed")
+        return copy

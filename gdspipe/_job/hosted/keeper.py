@@ -10,16 +10,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from gdspipe._datasets import hosted
+from gdspipe._datasets.findings import read_findings
 from gdspipe._datasets.hosted import HostedPart
 from gdspipe._errors import GdspipeError
-from gdspipe._formats.parquet.host import open_parquet, write_parquet
-from gdspipe._job.hosted.locating import locate
-from gdspipe._journal import Move, Output
+from gdspipe._formats.parquet.host import write_parquet
+from gdspipe._job.hosted.locating import damaged_hosted
+from gdspipe._journal import Output
 from gdspipe._model import DRIVES, MANIFEST, JsonObject
-from gdspipe._output.drives import Drives, written
+from gdspipe._output.drives import Drives
+from gdspipe._output.files import read_intact, written
 from gdspipe._output.folder import Folder
 from gdspipe._plan.options import Options
 from gdspipe._runtime import worker
@@ -67,16 +68,7 @@ class Keeper:
 
     def damaged(self) -> dict[int, str]:
         """Committed shards that have lost a part, each with one such part. Records any that is on another host."""
-        journal = self._folder.journal
-        parts = journal.hosted(journal.shards)
-        found = locate(self._workers, ((part.host, part.staged, part.size) for _, part in parts))
-        seen = ((shard, part, found[part.staged].host) for shard, part in parts if part.staged in found)
-        journal.move([Move(id, p.staged, [replace(p, host=host)]) for id, p, host in seen if host != p.host])
-        lost = ((shard, part) for shard, part in parts if part.staged not in found and shard not in journal.retiring)
-        return {shard: self._describe(part) for shard, part in lost}
-
-    def _describe(self, part: Output) -> str:
-        return f"{part.staged} on {part.host}{'' if part.host in self._workers.hosts else ' (not in the cluster)'}"
+        return damaged_hosted(self._workers, self._folder.journal, read_findings(self._folder.path))
 
     def rewritten(self, part: Output, mask: np.ndarray) -> Output:
         """A new part on the same host, of the rows that the mask picks."""
@@ -131,17 +123,10 @@ def _read_record(folder: Folder) -> tuple[str, list[str]]:
 
 def rewrite(drives: Drives, part: Output, selections: Sequence[np.ndarray | slice], codec: str) -> list[Output]:
     """On a part's host, write each selection of its rows as a new part."""
-    try:
-        with open_parquet(part.staged) as file:
-            table = file.read()
-    except (OSError, pa.ArrowException) as error:
-        raise GdspipeError(
-            f"{part.staged} on {part.host} cannot be read: {error}.\nDelete it and repeat the command, to rebuild it."
-        ) from None
-    pieces = []
+    table, pieces = read_intact(part, part.staged), []
     for selection in selections:
         rows = table[selection] if isinstance(selection, slice) else table.filter(selection)
         with drives.create(part.name) as new:
             write_parquet(rows, new, codec)
-            pieces.append(replace(written(part, new), rows=len(rows), host=part.host))
+            pieces.append(written(replace(part, rows=len(rows)), new))
     return pieces

@@ -1,9 +1,8 @@
-"""The launch files, really run on loopback. Stand-ins for `srun` and `ssh` run their command on this host."""
+"""The launch files, really run on loopback. A stand-in for `ssh` runs its command on this host."""
 
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -17,23 +16,13 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 CLUSTER = ROOT / "cluster"
 COMMANDS = {
-    "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
     "ssh": 'exec env -i PATH=/usr/bin:/bin sh -c "${@: -1}"',
     "gdspipe": f'PYTHONPATH="{ROOT}" exec "{sys.executable}" -m gdspipe "$@"',
     "dask": f'PYTHONPATH="{ROOT}" exec "{sys.executable}" -m dask "$@"',
 }
-
-
-@pytest.fixture(scope="module")
-def tls(tmp_path_factory):
-    if not shutil.which("openssl"):
-        pytest.skip("needs openssl")
-    folder = tmp_path_factory.mktemp("keys") / "with space"
-    subprocess.run([CLUSTER / "make-certs.sh", folder], check=True, capture_output=True)
-    return folder
 
 
 @pytest.fixture
@@ -85,17 +74,20 @@ def test_keys_are_private_and_never_replaced(tls):
     assert {path.name: path.read_bytes() for path in tls.iterdir()} == before
 
 
-@pytest.mark.parametrize(
-    ("script", "variables"),
-    [
-        ("slurm.sbatch", {"SLURM_JOB_NUM_NODES": "1", "SLURM_GPUS_ON_NODE": "1"}),
-        ("ssh.sh", {"HOSTS": "127.0.0.1", "WORKERS_PER_HOST": "1"}),
-    ],
-)
-def test_a_script_runs_the_job_and_leaves_nothing_running(start, tls, tmp_path, script, variables):
-    variables = {**variables, "INTERFACE": "lo", "TLS_DIR": str(tls), "ENGINE": "cpu"}
-    job = start([CLUSTER / script, "in put.parquet", "--out", "out", "--json"], variables)
-    check_job(job, tmp_path)
+@pytest.mark.parametrize("engine", ["cpu", "no-such-engine"])
+def test_the_ssh_script_runs_the_job_or_gives_up_and_leaves_nothing_running(start, tls, tmp_path, engine):
+    variables = {
+        "HOSTS": "127.0.0.1",
+        "WORKERS_PER_HOST": "1",
+        "INTERFACE": "lo",
+        "TLS_DIR": str(tls),
+        "ENGINE": engine,
+    }
+    job = start([CLUSTER / "ssh.sh", "in put.parquet", "--out", "out", "--json"], variables)
+    if engine == "cpu":
+        check_job(job, tmp_path)
+    else:
+        assert job.wait(60) == 1  # The ingest would have refused that engine with 2.
     assert wait_until(lambda: not members(job))
 
 
