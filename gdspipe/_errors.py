@@ -43,4 +43,7 @@ def bad_file(path: str, fault: str) -> str:
 
 def unreadable(path: str, error: OSError) -> GdspipeError:
     cause = error.strerror or error
-    return GdspipeError(f"{path}: cannot be read: {cause}.\nCheck that the workers' user may read it.")
+    advice = (
+        "Repeat the command once that is mended." if "://" in str(path) else "Check that the workers' user may read it."
+    )
+    return GdspipeError(f"{path}: cannot be read: {cause}.\n{advice}")

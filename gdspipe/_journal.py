@@ -94,6 +94,7 @@ class Journal:
         self.first_version = self.version = VERSION  # of the runs that began it, and that last wrote to it
         self.options: JsonObject | None = None
         self.sources: list[str] = []
+        self.tables: dict[str, JsonObject] = {}  # by root, as `Table.record` gives them
         self.files: dict[int, SourceFile] = {}
         self.shards: dict[int, Shard] = {}
         self.commits: dict[int, Commit] = {}
@@ -155,7 +156,7 @@ class Journal:
     def change(self, change: Change) -> None:
         ids = {"dropped": change.dropped, "retiring": change.retiring, "replacing": change.replacing}
         if change.files or change.shards or change.commits or any(ids.values()):
-            files = [[id, *file[:-2]] for id, file in change.files.items()]
+            files = [[id, *file[:-3]] for id, file in change.files.items()]
             shards = [[shard.id, shard.ordinal, shard.stored_bytes, shard.pieces] for shard in change.shards]
             commits = list(map(asdict, change.commits))
             record = {"record": "plan", "files": files, "shards": shards, "commits": commits, "hold": change.hold} | ids
@@ -168,6 +169,10 @@ class Journal:
             stored = {family: shapes.to_json(found) for family, found in evidence.items()}
             arrow = encode_schema(schema)
             self._add({"record": "schema", "arrow": arrow, "evidence": stored, "untyped": sorted(untyped)})
+
+    def note_tables(self, tables: Mapping[str, JsonObject]) -> None:
+        if any(self.tables.get(root) != table for root, table in tables.items()):
+            self._add({"record": "tables", "tables": dict(tables)})
 
     def commit(self, commit: Commit) -> None:
         self._add({"record": "commit", **vars(commit), "outputs": [vars(output) for output in commit.outputs]})
@@ -207,6 +212,8 @@ class Journal:
                 self.shapes = {family: shapes.from_json(found) for family, found in record["evidence"].items()}
                 untyped = record["untyped"] if "untyped" in record else shapes.untyped(self.schema, self.shapes)
                 self.untyped = frozenset(map(tuple, untyped))
+            case "tables":
+                self.tables |= record["tables"]
             case "commit":
                 self._apply_commit(record)
             case "move":

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -52,6 +52,14 @@ class ReadOptions:
     short_rows: str | None = None
 
 
+class Cache(NamedTuple):
+    """Where one run keeps what it downloads, on each host."""
+
+    run: str  # a random name
+    folder: str | None = None  # None for a temporary one, which goes when the run ends
+    size: int | None = None
+
+
 class Copy(NamedTuple):
     """What one host's filesystem says of a file. The host is "" on a shared filesystem."""
 
@@ -72,6 +80,59 @@ class Fingerprint(NamedTuple):
     closed: bool  # whether it is known to end in a line end
 
 
+class TableField(NamedTuple):
+    """A column of a table, or a field inside one."""
+
+    name: str
+    dtype: pa.DataType
+    id: int | None
+    stored_names: tuple[str, ...]  # what a data file that has no ids may call it
+    children: tuple[TableField, ...] = ()  # a struct's fields, a list's item, or a map's key and value
+    default: pa.Scalar | None = None  # its value in files that were written before it was added
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """One snapshot of a Delta Lake or Iceberg table."""
+
+    root: str
+    id: str
+    snapshot: int | None  # None for an Iceberg table that has had no commit
+    fields: tuple[TableField, ...]
+    by_id: bool  # whether a data file's columns are known by their ids, if it has any
+    not_stored: frozenset[str] = frozenset()  # columns whose values only the metadata has
+    unreadable: tuple[tuple[str, str], ...] = ()  # columns of a type that Arrow lacks, each with that type
+
+    @property
+    def record(self) -> JsonObject:
+        """What the journal keeps. A column's entry changes when its stored rows would."""
+
+        def identity(field: TableField) -> list[Any]:
+            return [field.id, *map(identity, field.children)]
+
+        columns = {field.name: [str(field.dtype), identity(field)] for field in self.fields}
+        return {"id": self.id, "snapshot": self.snapshot, "columns": columns}
+
+
+class Deletion(NamedTuple):
+    """Something that deletes rows of one data file."""
+
+    kind: Literal["vector", "positions", "equality"]
+    path: str  # "" for a vector that is in the metadata itself
+    span: tuple[int, int] = (0, 0)  # a vector's offset and length in its file
+    inline: bytes = b""
+    target: str = ""  # what a file of positions calls the data file
+    keys: tuple[int, ...] = ()  # the ids of the columns that must be equal
+
+
+class TableFile(NamedTuple):
+    """What a table's metadata says of one data file."""
+
+    table: Table
+    constants: Mapping[str, pa.Scalar]  # its partition's values
+    deletions: tuple[Deletion, ...] = ()
+
+
 class SourceFile(NamedTuple):
     """A file as listed, and what reading it has shown that its first bytes could not."""
 
@@ -86,7 +147,9 @@ class SourceFile(NamedTuple):
     fingerprint: Fingerprint | None = None
     first_name: str | None = None  # the name that it was first read under, which a split by row goes by
     gone: bool = False  # whether a run has found it deleted
-    # These two only guide inspection, and are not stored.
+    table_id: str | None = None  # set for a data file of a table
+    # The rest guide inspection and reading, and are not stored.
+    in_table: TableFile | None = None
     disputed: tuple[str, ...] = ()  # columns that have no type here if they have no value
     multiline: bool = False  # whether a cut at a line end has proved to be inside quotes
 

@@ -33,6 +33,7 @@ class Route:
     host: str
     drive: str
     distances: tuple[tuple[str, float], ...]
+    in_reserve: bool = False  # It is used only while no other route has a live reader.
 
 
 Routes = tuple[Route, ...]
@@ -259,9 +260,9 @@ class Placer:
 
     def _connect(self, group: _Group) -> None:
         """Find the queues through which live readers reach this group."""
-        reach: dict[Route, dict[str | None, float]] = {
-            route: dict(route.distances) for route in group.routes if route.host in self._hosts
-        }
+        live = [route for route in group.routes if route.host in self._hosts]
+        usable = [route for route in live if not route.in_reserve] or live
+        reach: dict[Route, dict[str | None, float]] = {route: dict(route.distances) for route in usable}
         readers = ((far, worker.reader) for route, far in reach.items() for worker in self._hosts[route.host])
         group.least = min((far.get(reader.gpu, math.inf) for far, reader in readers), default=math.inf)
         limit = math.inf if self._affinity == "off" else group.least

@@ -196,3 +196,13 @@ def encode_schema(schema: pa.Schema) -> str:
 
 def decode_schema(text: str) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text)))
+
+
+def encode_scalar(value: pa.Scalar) -> str:
+    batch = pa.record_batch([pa.repeat(value, 1)], ["value"])
+    return f"{encode_schema(batch.schema)} {base64.b64encode(batch.serialize()).decode()}"
+
+
+def decode_scalar(text: str) -> pa.Scalar:
+    schema, batch = text.split()
+    return pa.ipc.read_record_batch(pa.py_buffer(base64.b64decode(batch)), decode_schema(schema))[0][0]

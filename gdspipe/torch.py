@@ -6,9 +6,9 @@ import numbers
 import os
 import time
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from gdspipe._model import JsonObject, StrPath
@@ -27,6 +27,8 @@ from gdspipe._loader.hosts import Opened, open_own
 from gdspipe._loader.listing import list_parts
 from gdspipe._loader.schedule import HostSchedule, Schedule, Settings
 from gdspipe._messages import parse_size
+from gdspipe._model import Cache
+from gdspipe._store import cache, store
 
 __all__ = ["Loader"]
 
@@ -60,6 +62,9 @@ class Loader:
         By default the current CUDA device if there is one and cuDF is installed, else the CPU.
     buffer_size
         Bytes of tensors that are shuffled together. With prefetching, up to five times as much is in use.
+    cache_dir, cache_size
+        For a `path` in a bucket: where on this host to keep what is downloaded, and the most to keep. Each rank then
+        has the same rows in every epoch, in another order, so that it downloads them once.
     """
 
     def __init__(
@@ -75,7 +80,10 @@ class Loader:
         drop_last: bool = False,
         device: str | int | torch.device | None = None,
         buffer_size: str | int = "1GiB",
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_size: str | int | None = None,
     ) -> None:
+        folder = store.folder(path)
         self._rank, world_size = _place_in_world(rank, world_size)
         self._settings = Settings(
             batch_size=_whole(batch_size, "batch_size", least=1),
@@ -84,8 +92,11 @@ class Loader:
             world_size=world_size,
             drop_last=_switch(drop_last, "drop_last"),
             buffer_size=parse_size(buffer_size, "buffer_size"),
+            fixed_shares=cache_dir is not None and store.is_url(folder),
         )
-        listing, self._decoder = list_parts(Path(path)), _decoder(device)
+        self._cache = cache.cache_of(cache_dir, cache_size)
+        weakref.finalize(self, _end_downloads, self._cache, os.getpid())
+        listing, self._decoder = list_parts(folder, self._cache), _decoder(device)
         opened = open_own(listing, columns, self._rank, world_size, self._decoder.pci)
         dataset, self._digest = opened.dataset, opened.digest
         self._fields, self._groups = dataset.fields, dataset.row_groups
@@ -130,6 +141,7 @@ class Loader:
             "epoch": self._epoch,
             "batches": self._yielded,
             "earlier": [stint._asdict() for stint in self._earlier],
+            **({"fixed_shares": True} if self._settings.fixed_shares else {}),
         }
         return {"version": _STATE_VERSION, **place, **self._identity()}
 
@@ -146,6 +158,11 @@ class Loader:
             raise UsageError(
                 "Each rank reads its own host's parts, so a state resumes only with the same parts and columns, and "
                 "the same ranks on each host. Restore those, or start a whole epoch with set_epoch()."
+            )
+        if bool(state.get("fixed_shares")) != self._settings.fixed_shares and any(s.world_size > 1 for s in stints):
+            raise UsageError(
+                "Of this loader and the state's, only one reads a bucket with a cache_dir, which changes each rank's "
+                "rows. Make the loader as it was, or start a whole epoch with set_epoch()."
             )
         for name, value in self._identity().items():
             if state.get(name) != value and not (is_resized and name in _Stint._fields):
@@ -164,14 +181,16 @@ class Loader:
         """What this rank read in its current or last pass, by which I/O path, and how long the training waited."""
         if not self._gauge:
             raise UsageError("The loader has read nothing yet. Call report() during or after a pass.")
-        return {"rank": self._rank, **self._gauge.summary()}
+        downloaded = cache.downloaded(self._cache) - self._downloaded_before
+        return {"rank": self._rank, **self._gauge.summary(), "bytes_downloaded": downloaded}
 
     def _begin(self, epoch: int) -> None:
         self._epoch, self._schedule, self._yielded, self._resuming = epoch, self._whole_epoch, 0, False
         self._earlier = []
 
     def _identity(self) -> JsonObject:
-        return {**dataclasses.asdict(self._settings), "data": self._digest}
+        settings = {name: value for name, value in vars(self._settings).items() if name != "fixed_shares"}
+        return settings | {"data": self._digest}
 
     def _replay(self, epoch: int, stints: list["_Stint"]) -> Schedule:
         """The schedule of the last stint, which shares out what the others left."""
@@ -191,6 +210,7 @@ class Loader:
     def _iterate(self) -> Iterator[Batch]:
         self._resuming, first = False, self._yielded
         gauge = self._gauge = Gauge(self._decoder)
+        self._downloaded_before = cache.downloaded(self._cache)
         asked = time.monotonic()
         batches = Pass(self._fields, self._decoder, gauge).batches(self._schedule, self._epoch, self._rank, first)
         with closing(gauge), closing(batches):
@@ -208,6 +228,12 @@ class _Stint(NamedTuple):
     world_size: int
     batch_size: int
     batches: int
+
+
+def _end_downloads(where: Cache, owner: int) -> None:
+    """A forked process has a copy of the loader, but must leave its temporary cache alone."""
+    if os.getpid() == owner:
+        cache.end_run(where)
 
 
 def _schedule(opened: Opened, settings: Settings, path: StrPath) -> Schedule:

@@ -6,10 +6,12 @@ from hypothesis import HealthCheck, settings
 
 import gdspipe
 from gdspipe._runtime.cluster import start_local
+from tests.cloud.servers import isolate
 from tests.output.dataset import Dataset
 from tests.report.browser import chromium
 from tests.support import HAS_GPU, read_output, write_files
 
+isolate()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 

@@ -11,7 +11,8 @@ from gdspipe._cli._job import checked, job_options
 def command(sources: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Read, transform and write Parquet.
 
-    SOURCE is a file, folder or glob, resolved on the workers. Without --out, decode everything and only report.
+    SOURCE is a file, folder, glob, table or URL, resolved on the workers.
+    Without --out, decode everything and only report.
     """
     options = checked(sources, given)
     from gdspipe._job.ingest import ingest

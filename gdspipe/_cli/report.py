@@ -9,7 +9,7 @@ from gdspipe._errors import GdspipeError, UsageError
 
 
 @click.command("report")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("given", metavar="DIR")
 @click.option(
     "--html",
     "page",
@@ -19,7 +19,7 @@ from gdspipe._errors import GdspipeError, UsageError
 )
 @click.option("--history", "all_runs", is_flag=True, help="List every run on the folder, failed ones too.")
 @output_options
-def command(folder: Path, page: Path | None, all_runs: bool, as_json: bool) -> None:
+def command(given: str, page: Path | None, all_runs: bool, as_json: bool) -> None:
     """Show the last finished run of an output folder again."""
     import jinja2
 
@@ -27,21 +27,26 @@ def command(folder: Path, page: Path | None, all_runs: bool, as_json: bool) -> N
     from gdspipe._report import history, stored
     from gdspipe._report.html import report_page
     from gdspipe._report.terminal import print_history, print_report
+    from gdspipe._store import store
 
+    folder = store.folder(given)
     if all_runs and page:
         raise UsageError("Give --history or --html, not both.")
     if all_runs:
         runs = history.read_history(folder)
         return print_json({"runs": runs}) if as_json else print_history(console(), runs)
     report = stored.load(folder, "report.json")
-    if page and _among_data(page, folder):
+    if page and not store.is_url(folder) and _among_data(page, folder):
         raise UsageError(f"Readers would take {page} for part of the data.\nWrite it elsewhere, or start it with _.")
     if later := history.later_failure(folder):
         notice(later)
     try:
         if page:
             timeline = stored.load(folder, "timeline.json")
-            _write(page, report_page(folder.resolve().name, report, timeline["shards"], timeline["hosts"], later))
+            _write(
+                page,
+                report_page(Path(store.resolve(folder)).name, report, timeline["shards"], timeline["hosts"], later),
+            )
         if as_json:
             return print_json(report)
         for text in report["notices"]:

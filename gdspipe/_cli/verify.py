@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 
@@ -32,7 +31,7 @@ def command(folder: str, scheduler: str | None, scheduler_file: str | None, work
     from gdspipe._store import store
 
     cluster.silence_dask()
-    out, errors = Path(store.absolute(folder)), console(stderr=True)
+    out, errors = store.folder(folder), console(stderr=True)
     with contextlib.ExitStack() as stack:
         readers: Workers = InProcess()
         if scheduler or scheduler_file:

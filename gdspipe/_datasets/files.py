@@ -7,17 +7,19 @@ import stat
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gdspipe._datasets import hosted
 from gdspipe._datasets.findings import refuse_damaged
 from gdspipe._datasets.guard import FolderGuard, unfinished
 from gdspipe._datasets.hosted import HostedPart
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._model import METADATA_DIR
+from gdspipe._model import METADATA_DIR, Cache, Table, TableFile
 from gdspipe._store import store
 
-_DATA = re.compile(r"(?i)\.(?:[cpt]sv|tab|tbl|dat|jsonl?|ndjson|parquet|parq|pq|orc|gz|zst|bz2|xz|zip)(?:\.|$)")
+_DATA = re.compile(
+    r"(?i)\.(?:[cpt]sv|tab|tbl|dat|jsonl?|ndjson|parquet|parq|pq|orc|arrow|feather|gz|zst|bz2|xz|zip)(?:\.|$)"
+)
 _CHECKSUM = r".*\.(?:crc|md5|sha\d*|sha\d+sum|sig|asc)|(?:md5|sha\d*)sums?(?:\.txt)?|checksums?(?:\.txt)?"
 _MARKER = re.compile(rf"(?i){_CHECKSUM}|success|manifest|.*_\$folder\$|thumbs\.db|desktop\.ini")
 _FLAG = r".*\.(?:done|success|manifest|ok|ready|complete)"  # an empty file beside the data, or a name for whole data
@@ -33,6 +35,7 @@ _LEFTOVER = (  # of editors and unfinished copies
 _NOT_ROWS = f"{_MARKER.pattern[4:]}|(?P<flag>{_FLAG})|{_LEFTOVER}|{_DESCRIPTION}"
 _NOT_DATA = re.compile(f"(?i){_NOT_ROWS}|(?P<document>{_DOCUMENT})")
 _MOST_FLAG_BYTES = 1024
+_HUGGING_FACE = "state.json"  # `save_to_disk` writes this.
 
 
 class Entry(NamedTuple):
@@ -44,6 +47,13 @@ class Entry(NamedTuple):
     ctime_ns: int
     inode: int
     device: int | None  # set only if the file has several hard links
+    in_table: TableFile | None = None
+
+    @classmethod
+    def of(cls, source: int, path: str, real: str, status: Any, cache: Cache) -> "Entry":
+        times, device = (status.st_mtime_ns, status.st_ctime_ns), status.st_dev if status.st_nlink > 1 else None
+        name = store.pinned(path, status, cache)
+        return cls(source, name, name if real == path else real, status.st_size, *times, status.st_ino, device)
 
 
 class HostedEntry(NamedTuple):
@@ -64,6 +74,8 @@ class Listing:
     found: set[int] = field(default_factory=set)  # the sources that exist here, if only as an empty folder
     subsets: dict[str, set[str]] = field(default_factory=dict)  # those that are read, of each output with a split
     folder_types: dict[str, str] = field(default_factory=dict)  # of the columns that outputs are partitioned by
+    tables: dict[int, Table] = field(default_factory=dict)  # the sources that are tables
+    notices: list[str] = field(default_factory=list)
 
 
 def root_of(source: str) -> str:
@@ -77,25 +89,13 @@ def name_below(root: str, path: str) -> str:
     return path[len(root) :].lstrip(os.sep) or os.path.basename(path)
 
 
-def list_sources(sources: dict[int, str], out: str | None) -> Listing:
-    listing, guard = Listing(), FolderGuard()
-    try:
-        for index, source in sources.items():
-            _Walk(index, source, store.resolve(out) if out else None, listing, guard).run()
-        paths = {path for entry in listing.entries for path in (entry.path, entry.real)}
-        listing.subsets = guard.check(paths | {entry.real for entry in listing.hosted})
-        listing.folder_types = guard.folder_types
-    except OSError as error:
-        raise GdspipeError(
-            f"{error.filename}: cannot be listed: {error.strerror}.\nMend it, or leave it out of SOURCE."
-        ) from None
-    return listing
-
-
-class _Walk:
+class Walk:
     """One source. Python's glob would pass over a closed folder in silence, and follow a loop of links for ever."""
 
-    def __init__(self, index: int, source: str, out: str | None, listing: Listing, guard: FolderGuard) -> None:
+    def __init__(
+        self, index: int, source: str, out: str | None, cache: Cache, listing: Listing, guard: FolderGuard
+    ) -> None:
+        self._cache = cache
         self._index, self._source, self._out, self._listing, self._guard = index, source, out, listing, guard
         self._root = root_of(source)
         self._real_root = store.resolve(self._root)
@@ -144,6 +144,8 @@ class _Walk:
         self._seen.add((real, len(pattern)))
         inside, really_inside = os.path.join(path, ""), os.path.join(real, "")
         wanted, rest = (pattern[0], pattern[1:]) if pattern else ("*", pattern)
+        if not pattern or wanted == "**":
+            store.preload(path)
         if not store.has_wildcards(wanted):  # A folder may allow access by name, but no listing.
             children = {wanted: store.is_link(inside + wanted)} if store.exists(inside + wanted) else {}
         else:
@@ -193,9 +195,7 @@ class _Walk:
             if status.st_size and not _MARKER.fullmatch(name):
                 self._listing.skipped.append(path)
             return
-        times, device = (status.st_mtime_ns, status.st_ctime_ns), status.st_dev if status.st_nlink > 1 else None
-        entry = Entry(self._index, path, path if real == path else real, status.st_size, *times, status.st_ino, device)
-        self._listing.entries.append(entry)
+        self._listing.entries.append(Entry.of(self._index, path, real, status, self._cache))
 
 
 def _leads_to(pattern: Sequence[str], names: Sequence[str]) -> bool:
@@ -216,6 +216,12 @@ def _is_hidden(name: str, folder: str) -> bool:
 
 
 def _is_data(name: str, size: int, siblings: Collection[str]) -> bool:
+    if (
+        _HUGGING_FACE in siblings
+        and (name == _HUGGING_FACE or name.startswith("cache-"))
+        and "dataset_info.json" in siblings
+    ):
+        return False  # Its `map` and `filter` leave other versions of the rows beside the data.
     usual = name.endswith((".parquet", ".csv", ".jsonl", ".gz")) and name[0] != "~"  # The pattern is slow.
     if usual or not (found := _NOT_DATA.fullmatch(name)):
         return f"{name}.aria2" not in siblings  # aria2 keeps that file beside a download until it is whole.

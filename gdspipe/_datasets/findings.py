@@ -11,7 +11,7 @@ from gdspipe._store import store
 
 
 def findings_path(out: StrPath) -> Path:
-    return Path(out, METADATA_DIR, "damaged.json")
+    return store.as_path(out) / METADATA_DIR / "damaged.json"
 
 
 def keep_findings(out: StrPath, names: Iterable[str]) -> None:

@@ -9,7 +9,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from urllib.parse import unquote
 
 from gdspipe._datasets.findings import refuse_damaged
@@ -18,7 +17,19 @@ from gdspipe._errors import GdspipeError
 from gdspipe._model import METADATA_DIR, PARTITIONS, is_hosted_part
 from gdspipe._store import store
 
-_MARKERS = ("_delta_log", ".hoodie", "metadata", "_orc_acid_version", METADATA_DIR, "_temporary", "_SUCCESS")
+_MARKERS: tuple[str, ...] = (
+    "_delta_log",
+    ".hoodie",
+    "metadata",
+    "_orc_acid_version",
+    METADATA_DIR,
+    "_temporary",
+    "_SUCCESS",
+)
+_SPLITS = "dataset_dict.json"  # Hugging Face's `save_to_disk` puts it above a folder for each subset.
+_MARKERS += (_SPLITS,)
+_NAME_IT = "Give that folder itself as SOURCE, and choose rows with --filter."
+_EXPORT_IT = "Export the table as plain Parquet, with the engine that wrote it."
 _HIVE_FOLDER = re.compile(r"(?:(?:delete_)?delta_\d{7}_\d{7}(?:_\d{4})?|base_\d{7})(?:_v\d+)?")
 _TABLE_FILE = re.compile(r"(?i).*\.(?:parquet|orc|avro|puffin|metadata\.json)|[^.]*|\d+_\d+\.\w+")
 
@@ -42,17 +53,19 @@ class FolderGuard:
             by_folder[folder or os.sep].append(name)
         tables = functools.cache(self._table_at)
         for folder, names in sorted(by_folder.items()):
-            above = [folder, *map(str, Path(folder).parents)]
+            above = [folder, *map(str, store.as_path(folder).parents)]
             if any(name.startswith("part-") for name in names):
                 refuse_share(os.path.join(folder, min(names)))
                 for output in self._outputs(above):
                     subsets[output].add(os.path.relpath(store.resolve(folder), output).partition(os.sep)[0])
+            if above[1:] and any(name.endswith(".arrow") for name in names) and _SPLITS in self._markers_in(above[1]):
+                subsets[above[1]].add(os.path.basename(folder))
             for root in above if any(map(_TABLE_FILE.fullmatch, names)) else ():
                 kind, live = tables(root)
                 if kind and not live.issuperset(os.path.join(folder, name) for name in names):
                     raise GdspipeError(
                         f"{root} is {kind} table, whose files may hold rows that were deleted, replaced or never "
-                        "committed.\nExport the table as plain Parquet, with the engine that wrote it."
+                        f"committed.\n{_NAME_IT if kind in ('a Delta Lake', 'an Iceberg') else _EXPORT_IT}"
                     )
         for path in (os.path.join(output, METADATA_DIR, PARTITIONS) for output in subsets):
             self.folder_types |= json.loads(store.read(path)) if store.exists(path) else {}
@@ -60,7 +73,7 @@ class FolderGuard:
 
     def _markers_in(self, folder: str) -> set[str]:
         if folder not in self._markers:
-            self._markers[folder] = {marker for marker in _MARKERS if store.is_visible(os.path.join(folder, marker))}
+            self._markers[folder] = store.visible_among(folder, _MARKERS)
         return self._markers[folder]
 
     def _outputs(self, above: list[str]) -> Iterable[str]:
@@ -99,7 +112,7 @@ def unfinished(folder: str, *, ours: bool) -> GdspipeError:
 
 def refuse_share(path: str) -> None:
     """A host's folder of parts has only its share of the rows, and may have parts that no longer count."""
-    for owner in (above / OWNER for above in Path(path).parents if is_hosted_part(path)):
+    for owner in (above / OWNER for above in store.as_path(path).parents if is_hosted_part(path)):
         if store.exists(owner):
             raise GdspipeError(
                 f"{owner.parent} holds only this host's share of the output {os.fsdecode(store.read(owner)).strip()}.\n"

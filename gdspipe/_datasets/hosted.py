@@ -47,7 +47,7 @@ def read_manifest(out: StrPath) -> list[HostedPart]:
 
 def output_around(path: StrPath) -> str | None:
     """The output that this path is, or lies in, if that has ever had parts on its hosts' drives."""
-    real = Path(store.resolve(path))
+    real = store.as_path(store.resolve(path))
     above = () if METADATA_DIR in real.parts else (real, *real.parents)
     return next((str(out) for out in above if store.is_file(out / METADATA_DIR / DRIVES)), None)
 

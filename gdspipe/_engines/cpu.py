@@ -29,13 +29,13 @@ _BLOCK_BYTES = 8 << 20
 class FileWindow:
     """A range of a file. What a block leaves over is read again, which is cheaper than copying the next to join it."""
 
-    def __init__(self, file: BinaryIO, start: int, stop: int) -> None:
+    def __init__(self, file: pa.NativeFile, start: int, stop: int) -> None:
+        """The file must have no buffer, which would keep what it saw of a cache's holes."""
         self._file, self._position, self._stop = file, start, stop
 
     def peek(self, size: int) -> tuple[bytes, bool]:
         size = min(size, left := self._stop - self._position)
-        self._file.seek(self._position)
-        if len(data := self._file.read(size)) < size:
+        if len(data := self._file.read_at(size, self._position)) < size:
             raise DataError("it is shorter than it was when listed")
         return data, size == left
 
@@ -81,7 +81,7 @@ class CpuLane:
 
     @contextlib.contextmanager
     def open_text(self, source: Source, start: int, stop: int) -> Iterator[FileWindow]:
-        with store.open_file(source.file.path) as file:
+        with store.open_for_arrow(source.file.path) as file:
             yield FileWindow(file, start, stop)
 
     def decode_text(

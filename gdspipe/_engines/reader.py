@@ -5,7 +5,7 @@ import itertools
 import resource
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,8 @@ from gdspipe import _formats, _types
 from gdspipe._compute import on_host
 from gdspipe._compute.protocol import null_where_in
 from gdspipe._compute.types import always_fits
+from gdspipe._engines import staging
+from gdspipe._engines.deletions import DeletedRows
 from gdspipe._engines.kept import Decoded, Recording
 from gdspipe._engines.lane import BadData, Batch, DamagedFile, Lane, PlanOutdated
 from gdspipe._engines.row_keys import RowKeys, Run, key_column, with_marks
@@ -138,6 +140,8 @@ class ShardReader:
         rows: list[int] = []
         start = size = held = 0
         for frame, first, counts in batches:
+            if not frame.num_rows:
+                continue
             decoded = self._lane.compute.nbytes(frame)
             self._lane.usage.decoded_bytes += decoded
             if not frames:
@@ -163,7 +167,7 @@ class ShardReader:
             raise BadData(bad_file(self._sources[self._at].file.path, str(error))) from None
         except OSError as error:
             self._require_unchanged()
-            path = self._sources[self._at].file.path
+            path = error.filename if store.is_url(error.filename) else self._sources[self._at].file.path
             raise GdspipeError(f"{path}: cannot be read: {error.strerror or error}.\nMend that and repeat.") from None
         except BadData:
             self._require_unchanged()
@@ -185,8 +189,9 @@ class ShardReader:
 
     def _batches(self) -> Iterator[Batch]:
         """A file that must be read in another way does not stop the search for others like it."""
-        for layout, group in itertools.groupby(enumerate(self._sources), lambda pair: pair[1].contents.layout):
-            places, stored = [place for place, _ in group], _formats.columnar(layout)
+        kinds = [(source.contents.layout, store.is_url(source.file.path)) for source in self._sources]
+        for (layout, _), group in itertools.groupby(range(len(kinds)), kinds.__getitem__):
+            places, stored = list(group), _formats.columnar(layout)
             while places:
                 try:
                     yield from self._columnar(places, stored) if stored else self._textual(places)
@@ -224,28 +229,47 @@ class ShardReader:
         reading, schema = self._reading, self._sources[places[0]].schema
         wanted = reading.stored_names
         names = [name for name in schema.names if name in wanted]
-        run = []
+        run, deleted = [], dict[int, DeletedRows]()
         for self._at in places:
             run.append(selection := stored.select(self._sources[self._at], names, reading))
             self._lane.usage.bytes_read += selection.stored_bytes
             self.counts[self._at].read += selection.skipped_rows
+            if (about := selection.source.file.in_table) and about.deletions:
+                deleted[self._at] = DeletedRows(selection, self._lane.usage)
+                self.counts[self._at].read -= deleted[self._at].in_skipped_groups
         untyped = {name for name, dtype in zip(schema.names, schema.types, strict=True) if pa.types.is_null(dtype)}
         names = [name for name in names if name not in untyped]
         keys = [RowKeys(selection.source, selection) for selection in run] if reading.row_keys else []
         size, seen = sum(selection.stored_bytes for selection in run), 0
         expected = sum(each.source.contents.groups[group].rows for each in run for group in each.groups)
         try:
-            for frame, first, rows in self._lane.read_columnar(run, names):
+            for frame, first, rows in staging.read_columnar(self._lane, stored, run, names):
                 seen += frame.num_rows
                 self._reached(places[0], len(places), size, min(1.0, seen / max(1, expected)))
                 if frame.num_rows and self._rows_wanted:
                     frame = self._without_markers(frame) if reading.options.null else frame
                     runs = [each for own, count in zip(keys[first:], rows, strict=False) for each in own.take(count)]
-                    yield self._completed(frame, places[first], rows, runs)
+                    yield self._without(deleted, self._completed(frame, places[first], rows, runs))
                 del frame
         except DamagedFile as damaged:
             self._at = places[damaged.place]
             raise
+
+    def _without(self, deleted: Mapping[int, DeletedRows], batch: Batch) -> Batch:
+        """A row that its table has deleted does not count as read."""
+        if not deleted:
+            return batch
+        (frame, first, rows), start, left = batch, 0, []
+        keep = np.ones(frame.num_rows, bool)
+        for place, count in enumerate(rows, first):
+            gone = deleted[place].among_next(count) if place in deleted else np.empty(0, np.int64)
+            keep[start + gone], start = False, start + count
+            self.counts[place].read -= len(gone)
+            left.append(count - len(gone))
+        if sum(left) == frame.num_rows:
+            return batch
+        compute = self._lane.compute
+        return compute.filter(frame, compute.from_host(pa.table([keep], ["keep"])).columns[0]), first, left
 
     def _without_markers(self, frame: Frame) -> Frame:
         compute, markers = self._lane.compute, self._reading.options.null
@@ -304,16 +328,28 @@ class ShardReader:
                 for self._at, stop in enumerate(itertools.accumulate(rows), first):  # find the file to blame
                     cast(compute.to_host(frame.select([frame.schema.names[place]])).column(0)[:stop])
                 raise
-        if not (keys := [key for key in reading.spelled(field.name) if key in reading.folders]):
-            return compute.constant(pa.scalar(None, field.type), frame.num_rows)
-        each = pa.nulls(len(rows), field.type)
-        for key in keys:
-            texts = tuple(dict(source.partition).get(key) for source in self._sources[first : first + len(rows)])
+        sources, each = self._sources[first : first + len(rows)], pa.nulls(len(rows), field.type)
+        if any(source.file.in_table for source in sources):
+            constants = (pa.chunked_array([pa.repeat(_constant(source, field.name), 1)]) for source in sources)
+            declared = field.name in reading.declared
+            cast_all = (_types.cast_column(one, field.type, field.name, declared=declared) for one in constants)
+            each = pa.concat_arrays([chunk for one in cast_all for chunk in one.chunks])
+        for key in (key for key in reading.spelled(field.name) if key in reading.folders):
+            texts = tuple(dict(source.partition).get(key) for source in sources)
             each = pc.coalesce(each, folder_values(texts, reading.folders[key], field.type, reading.options))
+        if each.null_count == len(each):
+            return compute.constant(pa.scalar(None, field.type), frame.num_rows)
         if len(rows) == 1:
             return compute.constant(each[0], frame.num_rows)
         places = np.repeat(np.arange(len(rows), dtype=np.int32), rows)
         return compute.take(compute.from_host(pa.table([each], [field.name])), places).columns[0]
+
+
+def _constant(source: Source, name: str) -> pa.Scalar | None:
+    """The value of a table's column in a file that lacks it: its partition's, or else its default."""
+    if not (about := source.file.in_table):
+        return None
+    return about.constants.get(name, next((each.default for each in about.table.fields if each.name == name), None))
 
 
 def _waited_for_storage(elapsed: float, before: resource.struct_rusage) -> float:

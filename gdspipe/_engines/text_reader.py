@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from gdspipe._engines import staging
 from gdspipe._engines.cpu import StreamWindow
 from gdspipe._engines.lane import Lane, PlanOutdated, Window
 from gdspipe._engines.unpacking import Unpacker
@@ -89,7 +90,7 @@ class TextReader:
     ) -> Iterator[tuple[Window, Callable[[], int] | None]]:
         """A stream also tells its place in the stored file."""
         if stop is not None:
-            with self._lane.open_text(source, start, stop) as window:
+            with staging.open_text(self._lane, source, start, stop) as window:
                 yield window, None
             return
         if self._lane.compute.engine == "gpu":

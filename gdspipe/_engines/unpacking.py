@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gdspipe._formats.text import open_inflated
 from gdspipe._model import Source
+from gdspipe._store import store
 from gdspipe._text import stream
 from gdspipe._text.packing import Read
 
@@ -22,6 +23,7 @@ Opened = tuple[Read, Callable[[], int]]
 
 @contextlib.contextmanager
 def _opened(source: Source, threads: int) -> Iterator[Opened]:
+    threads = 1 if store.is_url(source.file.path) else threads  # rapidgzip needs a whole file on a drive.
     with open_inflated(source.file.path, source.layout.compression, source.contents.start, threads) as read:
         yield stream.as_records(read, source.layout), read.stored_position
 

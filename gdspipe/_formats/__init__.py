@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
+from gdspipe._formats.arrow import Arrow
 from gdspipe._formats.columnar import ColumnarFormat
 from gdspipe._formats.orc import Orc
 from gdspipe._formats.parquet import Parquet
@@ -15,8 +16,8 @@ from gdspipe._messages import listed
 from gdspipe._model import JsonObject, Layout
 from gdspipe._text.packing import unpacked_name
 
-COLUMNAR: dict[str, type[ColumnarFormat]] = {each.name: each for each in (Parquet, Orc)}
-Name = Literal["parquet", "orc", "csv", "tsv", "jsonl", "json"]
+COLUMNAR: dict[str, type[ColumnarFormat]] = {each.name: each for each in (Parquet, Orc, Arrow)}
+Name = Literal["parquet", "orc", "arrow", "csv", "tsv", "jsonl", "json"]
 """The values of `--format`."""
 
 OLD_NAMES = {"ndjson": "jsonl"}  # A fit of format version 1 may have stored these.

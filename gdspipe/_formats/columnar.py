@@ -31,7 +31,7 @@ class ColumnarFormat(abc.ABC):
     name: ClassVar[str]  # for `--format`
     title: ClassVar[str]  # for messages
     suffixes: ClassVar[tuple[str, ...]]
-    magic: ClassVar[bytes]  # A file starts with these bytes.
+    magic: ClassVar[bytes | tuple[bytes, ...]]  # A file starts with these bytes.
     counts_rows: ClassVar[bool] = False  # whether each group's number of rows is exact, and not an estimate
 
     def __init__(self, options: ReadOptions) -> None:
@@ -63,6 +63,11 @@ class ColumnarFormat(abc.ABC):
         groups, (_, start, stop) = source.contents.groups, source.piece
         stored = sum([group.stored_bytes for group in groups[start:stop]])
         return Selection(source, range(len(groups))[start:stop], stored * len(names) // (len(source.schema) or 1))
+
+    @classmethod
+    def byte_ranges(cls, selection: Selection, names: Sequence[str]) -> list[tuple[int, int]] | None:
+        """All that decoding these columns reads of the file, for downloading it first. None if that is unknown."""
+        return None
 
     @classmethod
     def read_host(cls, selection: Selection, schema: pa.Schema, batch_bytes: int) -> Iterator[Frame]:
@@ -103,6 +108,12 @@ def with_names(layout: Layout, names: tuple[str, ...] | None) -> Layout:
         raise DataError(f"it has {counted(len(own), 'column')}, but --names gives {len(names)}")
     if moved := [name for name, old in zip(names, own, strict=True) if name != old and name in own]:
         raise DataError(f"its column {moved[0]!r} is not where --names has it")
+    return renamed(layout, names)
+
+
+def renamed(layout: Layout, names: Sequence[str]) -> Layout:
+    assert layout.schema is not None
+    own = layout.schema.names
     schema = pa.schema([field.with_name(name) for field, name in zip(layout.schema, names, strict=True)])
     needed = tuple((names[own.index(name)], kind) for name, kind in layout.conversions)
     on_host = tuple((names[own.index(name)], why) for name, why in layout.host_columns)

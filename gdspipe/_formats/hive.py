@@ -35,6 +35,11 @@ def partition_of(path: str, name: str) -> tuple[tuple[str, str | None], ...]:
     return tuple(reversed(pairs.items()))
 
 
+def folders_of(file: SourceFile) -> tuple[tuple[str, str | None], ...]:
+    """A table's folders mean nothing, since its metadata has the partitions' values."""
+    return () if file.in_table else partition_of(file.path, file.name)
+
+
 def folder_name(key: str, value: str | None) -> str:
     """The inverse of `partition_of`. Readers skip a name that starts with `_` or `.`, so that is escaped too."""
     if value == _HIVE_NULL:

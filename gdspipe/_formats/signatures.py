@@ -10,11 +10,11 @@ _SNIFF_BYTES = 1 << 20
 _JSON_START = re.compile(rb'\s*(?:\{\s*(?:"(?:[^"\\]|\\.)*"\s*:|\})|\[\s*(?:\{\s*["}]|\]\s*$))')
 _CONTROL = re.compile(rb"[\0\2-\x08\x0e-\x19]")
 _BINARY = (
-    (rb"PAR1|ORC", "a Parquet or ORC file inside a compressed one, which must be unpacked first"),
+    (rb"PAR1|ORC|ARROW1|\xff{4}", "a Parquet, ORC or Arrow file inside a compressed one, which must be unpacked first"),
     (rb".{257}ustar", "a tar archive, which must be unpacked first"),
     (rb"\x89LZO|7z\xbc\xaf|Rar!|\x1f\x8b", "packed in a way that must be undone first"),
     (rb"\xd0\xcf\x11\xe0", "an office document, which must be saved as CSV first"),
-    (rb"Obj\x01|ARROW1|SQLite format 3", "an Avro, Arrow or SQLite file, which must be converted to Parquet first"),
+    (rb"Obj\x01|FEA1|SQLite format 3", "an Avro, Feather 1 or SQLite file, which must be converted to Parquet first"),
 )
 _STAND_INS = (
     (rb"version https://git-lfs\.", "a Git LFS pointer and not the data, which `git lfs pull` fetches"),
@@ -33,7 +33,7 @@ def text_format(head: bytes, suffix: str) -> str:
         if re.match(magic, head, re.DOTALL):
             raise DataError(f"it is {what}")
     if len(_CONTROL.findall(head[:4096])) > max(2, len(head[:4096]) // 50) or head.startswith(b"%PDF"):
-        raise DataError("it is not text, Parquet or ORC (--format and --encoding override detection)")
+        raise DataError("it is not text, Parquet, ORC or Arrow (--format and --encoding override detection)")
     head = head[:_SNIFF_BYTES]
     if suffix not in JSON_SUFFIXES and not _JSON_START.match(head):
         return "tsv" if suffix in (".tsv", ".tab") else "csv"

@@ -76,6 +76,9 @@ def _local_engine(options: Options) -> tuple[str, str]:
 def _local_sizes(sources: Sequence[str]) -> Iterator[int]:
     """Estimate the sizes of the files. The real listing needs the cluster, whose kind depends on these."""
     for source in sources:
+        if store.is_url(source):
+            yield _SMALL_BYTES
+            continue
         root = root_of(source)
         if out := hosted.output_around(root):
             yield from (part.size for _, part in hosted.parts_below(out, root))

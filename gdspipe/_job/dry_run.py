@@ -6,18 +6,20 @@ from typing import Any
 from gdspipe import _formats
 from gdspipe._datasets.findings import read_findings
 from gdspipe._job.connecting import open_session
+from gdspipe._job.downloads import downloading
 from gdspipe._job.hosted.locating import damaged_hosted
 from gdspipe._job.observer import Observer
 from gdspipe._job.pipelines import resumed_fit
 from gdspipe._job.resuming import starts_afresh
 from gdspipe._job.run import Run
 from gdspipe._job.start import first_plan, mending_notices
-from gdspipe._job.survey import Survey
+from gdspipe._job.survey import Survey, list_files
 from gdspipe._journal import Journal
 from gdspipe._model import METADATA_DIR, JsonObject
 from gdspipe._output.folder import damaged_parts
 from gdspipe._output.journal_file import JournalFile
 from gdspipe._placement import Route
+from gdspipe._plan.evolution import why_rebuild
 from gdspipe._plan.options import Options
 from gdspipe._report.watch import Watcher
 from gdspipe._runtime.session import Session
@@ -35,7 +37,12 @@ def dry_run(options: Options, watcher: Watcher) -> JsonObject:
             damaged = damaged_parts(options.out, file) | damaged_hosted(session, journal, read_findings(options.out))
             damaged = {shard: path for shard, path in damaged.items() if shard not in journal.retiring}
         run = Run(options, session, observer)
-        run.begin(plan := first_plan(run, journal, damaged, fit, keeps_rows=False))
+        with downloading(session, options):
+            survey = list_files(session, options)
+            if notice := why_rebuild(journal, survey.snapshot.tables, options):
+                observer.notice(notice)
+                journal, damaged = Journal(), {}
+            run.begin(plan := first_plan(run, survey, journal, damaged, fit, keeps_rows=False))
     observer.notice(*mending_notices(plan, damaged))
     catalog, binding, shards = plan.catalog, plan.binding, journal.live
     observer.notice(*plan.guesses())
@@ -45,7 +52,8 @@ def dry_run(options: Options, watcher: Watcher) -> JsonObject:
     ids = {piece.file for shard in shards for piece in shard.pieces}
     kinds: dict[tuple[tuple[str, Any], ...], list[int]] = defaultdict(list)
     described = {
-        layout: tuple(_formats.describe(layout, binding.host_columns(layout)).items()) for layout in catalog.layouts
+        layout: tuple(_formats.describe(layout, binding.host_columns(layout)).items())
+        for layout in catalog.stored_layouts
     }
     on_route: Counter[Route] = Counter()
     for id, contents in catalog.contents.items():

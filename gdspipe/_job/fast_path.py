@@ -13,7 +13,7 @@ def check_fast_path(plan: Plan, io: str, observer: Observer) -> None:
         observer.notice(f"All of this job is decoded on the host: {whole_job}.")
     for text in () if whole_job else plan.binding.host_steps:
         observer.notice(f"Off the fast path: {text}.")
-    for layout, path in plan.catalog.layouts.items() if io == "gds" else ():
+    for layout, path in plan.catalog.stored_layouts.items() if io == "gds" else ():
         packed = "it is compressed, transcoded or a JSON array" if is_sequential(layout) else None
         columns = (f"its column {name!r} {why}" for name, why in plan.binding.host_columns(layout).items())
         if reason := packed or whole_job or next(columns, None):

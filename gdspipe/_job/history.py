@@ -22,7 +22,9 @@ def add_history(scoring: Run) -> None:
     options = replace(
         given, sources=given.history, history=(), out=None, pipeline=given.pipeline.for_scoring(is_history=True)
     )
-    options = replace(options, filter=None, columns=None, parts_dirs=(), partition_by=(), rows_per_file=None)
+    options = replace(
+        options, snapshot=None, filter=None, columns=None, parts_dirs=(), partition_by=(), rows_per_file=None
+    )
     run = Run(options, scoring.workers, scoring.observer)
     scoring.cleanup.enter_context(run.cleanup)
     run.compare(list_files(run.workers, options), Journal(), {}, None)

@@ -11,9 +11,10 @@ from gdspipe._formats.fingerprints import END_BYTES, take_fingerprints
 from gdspipe._formats.hive import partition_of
 from gdspipe._job.inspection import on_each
 from gdspipe._journal import Journal
-from gdspipe._model import SourceFile
+from gdspipe._model import Piece, SourceFile
 from gdspipe._plan.matching import Snapshot, untouched
 from gdspipe._runtime.workers import Workers
+from gdspipe._store import store
 from gdspipe._text.packing import unpacked_name
 
 # A run's new files share this many bytes of hashing. More would read through the host what the GPU reads directly.
@@ -30,11 +31,14 @@ def identify(workers: Workers, snapshot: Snapshot, journal: Journal | None) -> S
         if file.fingerprint:
             recorded[file.path].append(file)
     for place, file in enumerate(files if recorded else ()):
-        if same := next((old for old in recorded.get(file.path, ()) if untouched(old, file)), None):
+        if not file.in_table and (
+            same := next((old for old in recorded.get(file.path, ()) if untouched(old, file)), None)
+        ):
             files[place] = file._replace(fingerprint=same.fingerprint)
 
     def take(limits: dict[int, int], lengths: frozenset[int] = frozenset()) -> None:
-        wanted = {n: ((files[n].path, most), files[n].path, snapshot.routes[n]) for n, most in limits.items()}
+        routes = {n: snapshot.holders.routes(snapshot.routes[n], files[n].path, Piece(n)) for n in limits}
+        wanted = {n: ((files[n].path, most), files[n].path, routes[n]) for n, most in limits.items()}
         for places, taken in on_each(workers, "gdspipe-identify", wanted, take_fingerprints, lengths):
             for place, (fingerprint, starts) in zip(places, taken, strict=True):
                 files[place] = files[place]._replace(fingerprint=fingerprint)
@@ -49,7 +53,8 @@ def identify(workers: Workers, snapshot: Snapshot, journal: Journal | None) -> S
     missing = [found for file, found in prints if file.path not in paths]
     share = max(2 * END_BYTES, _WHOLE_BYTES // max(1, len(unknown)))
     short = frozenset(found.length for found in missing if found.length and found.length < END_BYTES)
-    take({place: _ALL if files[place].size in comparable else share for place in unknown}, short)
+    shares = {place: END_BYTES if store.is_url(files[place].path) else share for place in unknown}  # An ETag is proof.
+    take({place: _ALL if files[place].size in comparable else shares[place] for place in unknown}, short)
 
     packings = defaultdict(set)
     for other in filter(None, [*(files[place].fingerprint for group in similar for place in group), *missing]):

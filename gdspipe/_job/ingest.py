@@ -14,6 +14,7 @@ from gdspipe._formats.reading import Findings
 from gdspipe._frame import Frame
 from gdspipe._job.across.pickup import ShareReader
 from gdspipe._job.commit import Committer, Receipt, transform
+from gdspipe._job.downloads import end_downloads
 from gdspipe._job.hosted.balancing import Balancer
 from gdspipe._job.run import Run
 from gdspipe._job.start import started
@@ -105,10 +106,12 @@ def _write(run: Run, committer: Committer, plan: Plan, program: Program | None) 
         misses.add(Misses(commit.unseen if commit.shard in committer.receipts else {}, commit.unmatched))
     files = len({piece.file for shard in shards for piece in shard.pieces})
     report = Report(version=1, engine=run.workers.setup.engine, started=observer.started)
-    report |= {"sources": list(run.options.sources), "files": files, "shards": len(shards)}
+    report |= {"sources": list(map(str, run.options.sources)), "files": files, "shards": len(shards)}
     report |= {"shards_reused": len(shards) - len(fresh)} | rows
     for key, counts in vars(misses).items():
         report |= {key: {name: missed / (sought or 1) for name, (missed, sought) in counts.items()}} if counts else {}
+    report |= {"snapshots": {table.root: table.snapshot for table in tables}} if (tables := run.snapshot.tables) else {}
+    report |= {"bytes_downloaded": end_downloads(run.workers, run.options)}
     report |= observer.tally.summary() | {"notices": list(observer.notices)}
     observer.report = report
     if folder and keeper:

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from gdspipe._formats.inspection import Inspection, inspect_files
-from gdspipe._model import Contents, SourceFile
+from gdspipe._model import Contents, Piece, SourceFile
 from gdspipe._placement import Routes
 from gdspipe._plan.catalog import Catalog
+from gdspipe._plan.matching import Snapshot
 from gdspipe._plan.options import Options
 from gdspipe._plan.planner import Planner
 from gdspipe._runtime.workers import Call, Item, Workers, call_all
@@ -15,13 +16,15 @@ from gdspipe._runtime.workers import Call, Item, Workers, call_all
 _FILES_A_TASK = 2000
 
 
-def first_catalog(workers: Workers, planner: Planner, options: Options) -> Catalog:
-    ids, empty = planner.files_to_inspect(), Catalog(planner.files, options.read, shard_size=options.shard_size)
-    catalog = inspected(workers, empty, ids, planner.routes)
+def first_catalog(workers: Workers, planner: Planner, snapshot: Snapshot, options: Options) -> Catalog:
+    empty = Catalog(planner.files, options.read, shard_size=options.shard_size, tables=snapshot.tables)
+    ids = planner.files_to_inspect()
+    routes = {id: snapshot.holders.routes(planner.routes[id], planner.files[id].path, Piece(id)) for id in ids}
+    catalog = inspected(workers, empty, ids, routes)
     if sidecars := catalog.find_sidecars(planner.frozen.names if planner.frozen is not None else ()):
         # Their keys and values are mixed into the evidence by now, so it is gathered again without them.
         catalog = replace(empty, contents=dict.fromkeys(sidecars, Contents()), sidecars=sidecars)
-        catalog = inspected(workers, catalog, (id for id in ids if id not in sidecars), planner.routes)
+        catalog = inspected(workers, catalog, (id for id in ids if id not in sidecars), routes)
     return catalog
 
 

@@ -43,6 +43,9 @@ class SourceOptions(TypedDict, total=False):
     same_path: Literal["replicas", "distinct"] | None
     shard_size: str | float | None
     gpu_memory: str | float | None
+    cache_dir: StrPath | None
+    cache_size: str | float | None
+    snapshot: int | None
 
 
 class PipelineOptions(SourceOptions, total=False):

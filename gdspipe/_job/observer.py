@@ -47,7 +47,11 @@ class Observer:
     def published(self, client: Client, *, closes_client: bool, closes_scheduler: bool = False) -> Iterator[None]:
         """Show the run on the dashboard, however it ends."""
         options, ending = self._options, {"state": "finished"}
-        about = {"started": self.started, "sources": list(options.sources), "out": options.out and str(options.out)}
+        about = {
+            "started": self.started,
+            "sources": list(map(str, options.sources)),
+            "out": options.out and str(options.out),
+        }
         publisher = self._publisher = Publisher(client, about, self.pace.started)
         try:
             self._refresh()

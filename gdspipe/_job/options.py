@@ -18,6 +18,8 @@ from gdspipe._model import JsonObject, ReadOptions, StrPath
 from gdspipe._pipeline.spec import Spec
 from gdspipe._plan.options import Options
 from gdspipe._store import store
+from gdspipe._store.cache import cache_of
+from gdspipe._store.urls import Remote, selectors
 from gdspipe._text import dates
 from gdspipe._types import parse_type
 
@@ -54,6 +56,8 @@ def check_options(
         raise UsageError(f"{flag(layout[0])} lays out the parts, so it needs --out.")
     if not (paths := _paths(sources)):
         raise UsageError("Name at least one SOURCE.")
+    if "snapshot" in given and len(paths) > 1:
+        raise UsageError("--snapshot is a version of one table, so it takes one SOURCE.")
     history = _paths(given.get("history", ()))
     if bool(history) != bool(spec and spec.definition.scoring and spec.has_window):
         raise UsageError(
@@ -67,7 +71,9 @@ def check_options(
         parts_dirs=_parts_dirs(given["parts_dir"], out) if out is not None and "parts_dir" in given else (),
         partition_by=_names(given.get("partition_by"), "--partition-by") or (),
         rows_per_file=int(given["rows_per_file"]) if "rows_per_file" in given else None,
-        out=None if out is None else Path(store.absolute(out)),
+        out=None if out is None else store.folder(out),
+        cache=cache_of(given.get("cache_dir"), given.get("cache_size")),
+        snapshot=int(given["snapshot"]) if "snapshot" in given else None,
         read=_read_options(given),
         columns=_names(given.get("columns"), "--columns"),
         filter=_expr.parse(given["filter"]) if "filter" in given else None,
@@ -84,13 +90,20 @@ def check_options(
 
 def _paths(sources: Sources) -> tuple[str, ...]:
     paths = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
-    return tuple(dict.fromkeys(map(store.absolute, paths)))
+    found: dict[str, str] = {}
+    for path in map(store.absolute, paths):
+        first = found.setdefault(path, path)
+        if isinstance(path, Remote) and isinstance(first, Remote) and selectors(path) != selectors(first):
+            raise UsageError(f"Several sources are {path}, and differ only in their queries.\nDownload them first.")
+    return tuple(found.values())
 
 
 def _parts_dirs(given: Sources, out: StrPath) -> tuple[str, ...]:
     if not (folders := _paths(given)):
         raise UsageError("parts_dir= takes a folder, or a list of at least one.")
     for folder in folders:
+        if store.is_url(folder):
+            raise UsageError("--parts-dir takes a folder on each host's own drive, not a URL.")
         if Path(store.resolve(folder)).is_relative_to(store.resolve(store.absolute(out))):
             raise UsageError(f"--parts-dir {folder} lies in --out.\nName a folder on each host's own drive.")
     return folders
@@ -101,7 +114,7 @@ def _pipeline(pipeline: Spec | StrPath | None, fitted: StrPath | None, tables: s
         raise UsageError(f"pipeline= takes a path or a gdspipe.Pipeline, not {pipeline!r}.")
     if pipeline is not None and fitted is not None:
         raise UsageError("Give --pipeline or --fitted, not both: a fitted folder holds its own pipeline.")
-    if fitted is not None and not store.is_folder(fitted):
+    if fitted is not None and not (store.exists(fitted := store.folder(fitted)) and store.is_folder(fitted)):
         raise UsageError(f"--fitted takes the output folder of an earlier run, and {fitted} is not a folder.")
     named = pipeline if fitted is None else fitted
     return named if named is None or isinstance(named, Spec) else load_pipeline(named, (), tables)

@@ -15,6 +15,7 @@ from gdspipe._job.observer import Observer
 from gdspipe._job.tasks import RowCounter, Sink, Stage, run_shard
 from gdspipe._model import Shard, SourceFile
 from gdspipe._placement import Assignment
+from gdspipe._plan.holders import Holders
 from gdspipe._plan.planner import Plan
 from gdspipe._runtime.pickling import dumps_with_code
 from gdspipe._runtime.workers import Call, Item, Work, Workers
@@ -32,6 +33,7 @@ def run_pass(
     shards: Sequence[Shard],
     accept: Accept[R],
     homes: dict[int, Assignment],
+    holders: Holders,
     rows_before: int,
 ) -> Findings | None:
     """Give `accept` each shard that ends well, and return what the others found. Raise the first certain error.
@@ -70,7 +72,8 @@ def run_pass(
         def paths() -> list[str]:
             return [plan.catalog.files[piece.file].path for piece in shard.pieces]
 
-        return Item(shard.stored_bytes, plan.routes[shard.pieces[0].file], paths, homes.pop(shard.id, None))
+        routes = holders.routes(plan.routes[shard.pieces[0].file], plan.path_of(shard), shard.pieces[0])
+        return Item(shard.stored_bytes, routes, paths, homes.pop(shard.id, None))
 
     items = {shard.id: item(shard) for shard in shards}
     work = Work(f"gdspipe-{stage.name}", items, call_for, stage.affinity)

@@ -22,9 +22,10 @@ from gdspipe._types import decode_schema
 
 
 def load_pipeline(path: StrPath, functions: Sequence[Function], tables: str | None) -> Spec:
+    path = store.folder(path) if "://" in str(path) else Path(path)
     if not store.is_folder(path):
-        return Spec(yaml_file.read(Path(path)))
-    for folder in (Path(path, METADATA_DIR, "fitted"), Path(path)):
+        return Spec(yaml_file.read(path))
+    for folder in (path / METADATA_DIR / "fitted", path):
         if store.exists(folder / MANIFEST):
             require_intact(folder)
             spec = Spec.stored(folder, functions)
@@ -68,6 +69,8 @@ def read_join_tables(spec: Spec) -> dict[int, JoinTable]:
 
 
 def _find(join: Join, spec: Spec) -> Path | None:
+    if "://" in str(join.table):
+        raise UsageError("A table to join is a file on the host that starts the job, not a URL.\nDownload it first.")
     path = Path(join.table).expanduser()
     return next((each.absolute() for each in (spec.definition.folder / path, path) if store.is_file(each)), None)
 

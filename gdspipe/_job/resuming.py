@@ -1,13 +1,15 @@
 """Whether a command may go on with what its output folder holds. Each refusal leaves the folder as it is."""
 
 from collections import Counter
+from collections.abc import Sequence
 
+from gdspipe._datasets.iceberg import METADATA_FILE
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._job.keywords import flag
 from gdspipe._job.pipelines import files_read, format_1_fingerprint
 from gdspipe._journal import Journal
 from gdspipe._messages import counted, listed
-from gdspipe._model import JsonObject
+from gdspipe._model import JsonObject, Table
 from gdspipe._output.folder import Folder
 from gdspipe._plan.options import Options
 from gdspipe._types import parse_type
@@ -31,6 +33,19 @@ def choose_journal(folder: Folder, options: Options) -> bool:
     return afresh
 
 
+def continue_rebuilding(folder: Folder, tables: Sequence[Table], options: Options) -> bool:
+    """Go on with the work of a run that began to build a table's output again, if there was one."""
+    unfinished = folder.unfinished_overwrite()
+    if (
+        unfinished.options is None
+        or _why_not(unfinished, options)
+        or unfinished.tables.keys() != {t.root for t in tables}
+    ):
+        return False
+    folder.continue_overwrite()
+    return True
+
+
 def starts_afresh(journal: Journal, options: Options) -> bool:
     """Whether to ignore what the folder holds. Refuses a command that would mix two datasets in it."""
     if options.overwrite or not (journal.commits or journal.frozen):
@@ -50,7 +65,10 @@ def _why_not(journal: Journal, options: Options) -> str | None:
             return f"{'with' if name in before else 'without'} --parts-dir, and one output cannot be both.\n{_WAYS_OUT}"
         detail = "" if name == "pipeline" else f" (then {before.get(name, 'unset')!r}, now {now.get(name, 'unset')!r})"
         return f"with another {flag(name)}{detail}, and this would change its rows.\n{_WAYS_OUT}"
-    if set(journal.sources) != set(options.sources) and not options.new_source:
+    before_roots, roots = (
+        {METADATA_FILE.sub("", each) for each in some} for some in (journal.sources, options.sources)
+    )
+    if before_roots != roots and not options.new_source:
         return (
             f"from {listed(journal.sources, 3)}, and this is another SOURCE.\nSay --new-source more to add its rows, "
             "--new-source moved if it is the same data, or --overwrite."
@@ -87,7 +105,12 @@ def require_sound_replacements(journal: Journal, options: Options) -> None:
     for id, rows in good.items():
         old = journal.files[id]
         new = next((successors[key] for copy in old.copies if (key := (old.path, copy.host)) in successors), None)
-        if id in good_now or new is None or good_now[new] >= rows:
+        if (
+            id in good_now
+            or new is None
+            or good_now[new] >= rows
+            or (journal.files[new].table_id and not rejected[new])
+        ):
             continue
         before, now = old.fingerprint, journal.files[new].fingerprint
         if not good_now[new]:

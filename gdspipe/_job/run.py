@@ -98,7 +98,7 @@ class Run:
     def first_plan(self, tables: JoinTables) -> Plan:
         read = replace(self.options.read, types=(*self.survey.folder_types.items(), *self.options.read.types))
         return self._planner.first_plan(
-            first_catalog(self.workers, self._planner, replace(self.options, read=read)), tables
+            first_catalog(self.workers, self._planner, self.snapshot, replace(self.options, read=read)), tables
         )
 
     def begin(self, plan: Plan) -> None:
@@ -121,6 +121,7 @@ class Run:
         if update.restart:
             journal.mark("restart")
         journal.change(replace(update.change, commits=commits, hold=bool(folder and folder.shows_complete_output)))
+        journal.note_tables({table.root: table.record for table in self.snapshot.tables})
         journal.fix_schema(update.schema, plan.source.shapes, plan.source.untyped)
         if folder and keeper:
             folder.reconcile()
@@ -191,7 +192,7 @@ class Run:
         self, plan: Plan, name: str, sink: Sink[R], shards: Sequence[Shard], accept: Accept[R] | None = None
     ) -> list[R] | Findings:
         """One pass. `accept` gets each receipt as it comes, with its worker's address. Returns them in shard order."""
-        binding, receipts = plan.binding, {}
+        binding, receipts, holders = plan.binding, {}, self.snapshot.holders
         only_counts = isinstance(sink, RowCounter) and not self._keeping
         reading = binding.reading.only_counting() if only_counts else binding.reading
         has_map = bool(binding.program and binding.program.has_map)
@@ -200,12 +201,14 @@ class Run:
 
         def keep(shard: Shard, receipt: R, address: str) -> None:
             receipts[shard.id] = receipt
+            if store.is_url(path := plan.path_of(shard)) and (member := self.workers.members.get(address)):
+                holders.note(path, shard.pieces[0], member.reader.host)
             if accept:
                 accept(shard, receipt, address)
 
         others = {shard.id for shard in self.journal.live} - {shard.id for shard in shards}
         rows_before = sum(sum(commit.read) for id, commit in self.journal.commits.items() if id in others)
-        findings = run_pass(self.workers, self.observer, plan, stage, shards, keep, self._homes, rows_before)
+        findings = run_pass(self.workers, self.observer, plan, stage, shards, keep, self._homes, holders, rows_before)
         return findings or [receipts[shard.id] for shard in shards]
 
     def _keeping_budget(self, setup: Setup) -> int:

@@ -12,7 +12,7 @@ from gdspipe._store import store
 
 def free_folder(path: StrPath) -> Path:
     """A model may depend on the fit that is there, so nothing is ever replaced."""
-    folder = Path(store.resolve(store.absolute(path)))
+    folder = store.as_path(store.resolve(store.folder(path)))
     if store.exists(folder) and not (store.is_folder(folder) and not store.children(folder)):
         raise UsageError(f"{path} exists, and a fit is stored only in a new or empty folder.\nChoose another.")
     return folder

@@ -18,8 +18,8 @@ def scratch_folder() -> Iterator[Path]:
     for marker in map(Path, store.matches(tempfile.gettempdir(), f"{_PREFIX}*/locked")):
         with contextlib.suppress(GdspipeError):
             if not store.is_link(marker.parent):
-                locked(marker, marker.parent).close()
-                store.delete_folder(marker.parent)
+                with locked(marker, marker.parent):
+                    store.delete_folder(marker.parent)
     with (
         tempfile.TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as name,
         locked(Path(name, "new"), Path(name)),

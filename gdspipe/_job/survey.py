@@ -6,17 +6,23 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from gdspipe._datasets.files import Entry, Listing, list_sources, name_below, root_of
+from gdspipe._datasets.files import Entry, Listing, name_below, root_of
+from gdspipe._datasets.sources import Request, list_sources
 from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._formats.fingerprints import of_table_file
+from gdspipe._formats.parquet import Parquet
+from gdspipe._job.downloads import find_holders
 from gdspipe._job.hosted.sources import HostedFile, hosted_files
 from gdspipe._messages import counted, listed
-from gdspipe._model import Copy, SourceFile
+from gdspipe._model import Copy, SourceFile, Table
 from gdspipe._placement import Route, Routes
 from gdspipe._plan.matching import Snapshot
 from gdspipe._plan.options import Options
 from gdspipe._runtime.workers import Call, Item, Workers, call_all, on_host
-from gdspipe._store import store
+from gdspipe._store import cache, store
 from gdspipe._topology import Host, Storage, read_host
+
+_REMOTE = "url"  # It stands for the mount point, and the filesystem, of whatever is downloaded.
 
 
 @dataclass(frozen=True)
@@ -38,25 +44,35 @@ class _View:
     shared: list[str | None]  # for each source, the filesystem that holds all of it, if other hosts may mount that
     listing: Listing
     points: list[str]  # the mount point of each entry
+    cache_folder: str  # Its drive is the one that remote files are read from.
+
+    def shared_id(self, point: str) -> str | None:
+        return _REMOTE if point == _REMOTE else self.host.locate(point).shared_id
 
 
-def _look(sources: Sequence[str], out: str | None, assigned: set[int]) -> _View:
+def _look(sources: Sequence[str], request: Request, assigned: set[int]) -> _View:
     """List the sources that are this host's own, and the shared ones assigned to it."""
-    roots = [root_of(source) for source in sources]
-    reals = [store.resolve(root) if store.is_file(root) or store.is_folder(root) else None for root in roots]
+    roots = [_REMOTE if store.is_url(source) else root_of(source) for source in sources]
+    reals = [
+        store.resolve(root) if root != _REMOTE and (store.is_file(root) or store.is_folder(root)) else None
+        for root in roots
+    ]
     host = read_host()
     whole = [real and not any(point.startswith(real.rstrip("/") + "/") for point in host.mounts) for real in reals]
     shared = [host.locate(real).shared_id if real and one else None for real, one in zip(reals, whole, strict=True)]
+    shared = [_REMOTE if root == _REMOTE else id for root, id in zip(roots, shared, strict=True)]
     mine = {index: source for index, source in enumerate(sources) if index in assigned or not shared[index]}
-    listing = list_sources(mine, out)
-    point_of = functools.cache(lambda folder: host.locate(folder).mount.point)
+    listing = list_sources(mine, request)
+    for index in (index for index in mine if index in listing.tables or roots[index] == _REMOTE):
+        roots[index] = listing.tables[index].root if index in listing.tables else root_of(sources[index])
+    point_of = functools.cache(lambda folder: _REMOTE if store.is_url(folder) else host.locate(folder).mount.point)
     points = [e.real if e.real in host.mounts else point_of(e.real.rpartition(os.sep)[0]) for e in listing.entries]
-    return _View(host, roots, shared, listing, points)
+    return _View(host, roots, shared, listing, points, store.resolve(cache.folder_of(request.cache)))
 
 
 def list_files(workers: Workers, options: Options) -> Survey:
     views = _views(workers, options)
-    hosted = _add_hosted(workers, dict(views))
+    hosted, tables = _add_hosted(workers, by_name := dict(views)), _tables(options, views)
     hosts, storages, files, routes = {name: view.host for name, view in views}, {}, [], []
     sharers: dict[tuple[int, str], set[str]] = defaultdict(set)
     known: dict[Routes, Routes] = {}
@@ -67,7 +83,7 @@ def list_files(workers: Workers, options: Options) -> Survey:
 
     @functools.cache
     def route(name: str, point: str) -> Route:
-        storage = hosts[name].locate(point)
+        storage = hosts[name].locate(by_name[name].cache_folder if point == _REMOTE else point)
         found = Route(name, storage.drive, tuple(sorted(storage.distances.items())))
         storages[found] = storage
         return found
@@ -75,7 +91,7 @@ def list_files(workers: Workers, options: Options) -> Survey:
     @functools.cache
     def reached(name: str, source: int, point: str) -> tuple[str | None, Routes]:
         """One tuple for all the files of a mount, whatever SOURCE names them. A shared one has a route a host."""
-        shared = hosts[name].locate(point).shared_id
+        shared = by_name[name].shared_id(point)
         found = tuple(route(host, point) for host in sorted(sharers.get((source, shared or ""), {name})))
         return shared, known.setdefault(found, found)
 
@@ -108,7 +124,8 @@ def list_files(workers: Workers, options: Options) -> Survey:
                     joined[key] = tuple(route for copy in (first, *others) for route in copy.routes)
                 reach = joined[key]
             name = hosted[path].name if path in hosted else name_below(first.view.roots[entry.source], path)
-            files.append(SourceFile(path, name, entry.size, stamps))
+            file = SourceFile(entry.path, name, entry.size, stamps)
+            files.append(of_table_file(file, entry.in_table) if entry.in_table else file)
             routes.append(reach)
     if skipped := sorted({path for _, view in views for path in view.listing.skipped}):
         notices.append(f"Not read as data: {listed(skipped, 10)}.")
@@ -117,9 +134,30 @@ def list_files(workers: Workers, options: Options) -> Survey:
     split_outputs = sorted({output for _, view in views for output in view.listing.subsets})
     members = workers.members.values()
     lanes, gpus = sum(member.lanes for member in members), sum(bool(member.reader.gpu) for member in members)
-    snapshot = Snapshot(files, routes, list(hosts), max(1, lanes), gpus)
+    notices += [notice for _, view in views for notice in view.listing.notices]
+    holders = find_holders(workers, options.cache, files)
+    snapshot = Snapshot(files, routes, list(hosts), max(1, lanes), gpus, tables=tables, holders=holders)
     folder_types = {name: dtype for _, view in views for name, dtype in view.listing.folder_types.items()}
     return Survey(snapshot, hosts, storages, split_outputs, notices, folder_types)
+
+
+def _tables(options: Options, views: list[tuple[str, _View]]) -> list[Table]:
+    """Each host that has a copy of a table must have the same snapshot."""
+    tables: dict[str, Table] = {}
+    for name, view in views:
+        for table in view.listing.tables.values():
+            if tables.setdefault(table.root, table).record != table.record:
+                raise GdspipeError(
+                    f"{table.root} is at snapshot {table.snapshot} on {name}, and is another table or snapshot "
+                    "elsewhere.\nFinish copying it, or name one that all have with --snapshot."
+                )
+    if options.snapshot is not None and not tables:
+        raise UsageError(f"--snapshot is for a table, and {options.sources[0]} is not the root of one.")
+    if tables and (options.read.names or options.read.format not in (None, Parquet.name)):
+        raise UsageError(
+            f"{min(tables)} is a table, which has its own names and format.\nLeave out --names and --format."
+        )
+    return list(tables.values())
 
 
 def _add_hosted(workers: Workers, views: Mapping[str, _View]) -> dict[str, HostedFile]:
@@ -163,7 +201,7 @@ def _views(workers: Workers, options: Options) -> list[tuple[str, _View]]:
     views = _ask(workers, options, {host: every if host == hosts[0] else set() for host in hosts})
     lead = views[hosts[0]]
     placed = ((entry.source, point) for entry, point in zip(lead.listing.entries, lead.points, strict=True))
-    leaking = {n for n, point in placed if lead.shared[n] and lead.host.locate(point).shared_id != lead.shared[n]}
+    leaking = {n for n, point in placed if lead.shared[n] and lead.shared_id(point) != lead.shared[n]}
     again = {
         host: {i for i in every if views[host].shared[i] and (i in leaking or views[host].shared[i] != lead.shared[i])}
         for host in hosts[1:]
@@ -172,16 +210,21 @@ def _views(workers: Workers, options: Options) -> list[tuple[str, _View]]:
 
 
 def _ask(workers: Workers, options: Options, assigned: Mapping[str, set[int]]) -> dict[str, _View]:
-    out = str(options.out) if options.out else None
+    prunes = not (options.read.types or options.read.null)  # Either changes the values that the statistics describe.
+    request = Request(
+        str(options.out) if options.out else None, options.cache, options.snapshot, options.filter if prunes else None
+    )
     item = {host: on_host(host, options.sources) for host in assigned}
-    work: list[tuple[Item, Call]] = [(item[h], (_look, (options.sources, out, mine))) for h, mine in assigned.items()]
+    work: list[tuple[Item, Call]] = [
+        (item[h], (_look, (options.sources, request, mine))) for h, mine in assigned.items()
+    ]
     return dict(zip(assigned, call_all(workers, "gdspipe-list", work), strict=True))
 
 
 def _require_files(options: Options, views: list[tuple[str, _View]], copies: Mapping[str, object]) -> Iterator[str]:
     """An empty SOURCE, or a host without one, looks like a drive that is not mounted. Yields notices."""
     where = f" on {listed(name for name, _ in views)}" if len(views) > 1 else f" on {views[0][0]}"
-    filled = {name: {entry.source for entry in view.listing.entries} for name, view in views}
+    filled = {name: {*(entry.source for entry in view.listing.entries), *view.listing.tables} for name, view in views}
     hosted = {entry.part.path for _, view in views for entry in view.listing.hosted}
     plain = {entry.source for _, view in views for entry in view.listing.entries if entry.path not in hosted}
     by_manifest = {entry.source for _, view in views for entry in view.listing.hosted} - plain
@@ -190,7 +233,7 @@ def _require_files(options: Options, views: list[tuple[str, _View]], copies: Map
         if not any(index in view.listing.found for _, view in views):
             cause = "no file matches" if store.has_wildcards(source) else "no such file or folder"
             raise GdspipeError(f"{source}: {cause}{where}.\nSOURCE is resolved on the workers: check the path there.")
-        if not copies:
+        if not (copies or holders):
             raise GdspipeError(
                 f"{source}: no data files{where}.\nNames that start with _ or ., and the output folder, are skipped."
             )
@@ -208,11 +251,12 @@ def _require_files(options: Options, views: list[tuple[str, _View]], copies: Map
 
 def require_no_late_files(workers: Workers, options: Options, snapshot: Snapshot) -> None:
     """A host that joined after the listing may hold files that no other has."""
-    late = {host: set(range(len(options.sources))) for host in workers.late_hosts()}
+    on_drives = {index for index, source in enumerate(options.sources) if not store.is_url(source)}
+    late = dict.fromkeys(workers.late_hosts() if on_drives else (), on_drives)
     known = {file.path for file in [*snapshot.files, *snapshot.copies]} if late else set()
     for name, view in _ask(workers, options, late).items() if late else ():
         for entry, point in _once_each(view):
-            copied = options.same_path == "replicas" or view.host.locate(point).shared_id
+            copied = options.same_path == "replicas" or view.shared_id(point)
             if not (entry.path in known and copied):
                 raise GdspipeError(
                     f"Host {name} joined after the sources were listed, and holds files that were not read, such as "

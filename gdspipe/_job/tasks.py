@@ -16,10 +16,13 @@ from gdspipe._formats.reading import Reading
 from gdspipe._frame import Frame
 from gdspipe._model import Reject, Shard, Source
 from gdspipe._placement import Affinity
+from gdspipe._plan.holders import span_of
 from gdspipe._proof.usage import Meter, Usage
 from gdspipe._runtime import dask_internals, worker
 from gdspipe._runtime.run_memory import run_memory
 from gdspipe._runtime.worker import Setup
+from gdspipe._store import cache
+from gdspipe._store.urls import Remote
 
 R = TypeVar("R", covariant=True)
 unpacked = functools.lru_cache(2)(pickle.loads)  # While a stage is cached, its vocabularies stay on the device.
@@ -110,6 +113,9 @@ def run_shard(packed: bytes, shard: Shard, sources: Sequence[Source]) -> Done[An
     before = worker.meter(stage.setup)
     try:
         result = worker.on_lane(stage.setup, work, sources[0].file.path)
+        for source in sources:
+            if isinstance(source.file.path, Remote):
+                cache.note_piece(source.file.path, span_of(source.piece))
         is_kept = recording.keep(shard.id) if recording else bool(earlier)
         return Done(*result, before, worker.meter(stage.setup), is_kept)
     finally:

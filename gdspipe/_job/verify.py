@@ -15,7 +15,7 @@ from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._job.hosted.locating import locate
 from gdspipe._journal import Journal, Output
 from gdspipe._messages import listed
-from gdspipe._model import LOCK, MANIFEST, METADATA_DIR, JsonObject
+from gdspipe._model import LOCK, MANIFEST, METADATA_DIR, RUNS, JsonObject
 from gdspipe._output.files import fault_of
 from gdspipe._output.folder import foreign_files
 from gdspipe._output.journal_file import JOURNAL, DamagedJournal, JournalFile
@@ -63,7 +63,7 @@ def verify(out: Path, workers: Workers, progress: Callable[[int, int], None]) ->
 def _idle_version(out: Path) -> object:
     if is_locked(out / METADATA_DIR / LOCK):
         raise GdspipeError(f"{out} is in use by a run.\nVerify it when that has ended.")
-    return store.version(out / METADATA_DIR / JOURNAL)
+    return store.version(out / METADATA_DIR / JOURNAL), len(list(store.matches(out / METADATA_DIR / RUNS, "*")))
 
 
 def _verdict(out: Path, parts: Sequence[Output], faults: Sequence[Fault]) -> JsonObject:

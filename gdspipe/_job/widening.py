@@ -24,6 +24,7 @@ def widened_parts(run: Run, schema: pa.Schema) -> list[Move]:
     journal, folder, workers = run.journal, run.folder, run.workers
     if not (folder and run.keeper and journal.frozen) or journal.schema == journal.finished_schema:
         return []
+    folder.settle()
     commits = (journal.commits[shard.id] for shard in journal.live)
     parts = [(commit.shard, output) for commit in commits for output in commit.outputs if output.subset is not None]
     paths = [part.staged if part.host else str(folder.place(part, held=id in journal.held)) for id, part in parts]

@@ -102,7 +102,8 @@ class Pass:
         part = piece.group.part
         usage = Usage(bytes_read=piece.group.stored_bytes, decoded_bytes=piece.group.tensor_bytes)
         try:
-            decoded = zip(self._fields, self._decoder.decode(piece.group, self._fields, usage), strict=True)
+            with piece.group.on_drive() as group:
+                decoded = zip(self._fields, self._decoder.decode(group, self._fields, usage), strict=True)
             self._gauge.add(usage)
             rows = piece.group.rows
             return [each if f.width is None else Decoded(each.values.view(rows, f.width)) for f, each in decoded]

@@ -1,11 +1,12 @@
 """The row groups of some parts, from their footers alone."""
 
+import contextlib
 import functools
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +14,11 @@ import pyarrow.parquet as pq
 
 from gdspipe._errors import DataError, GdspipeError
 from gdspipe._formats.hive import partition_of
-from gdspipe._formats.parquet.footer import bytes_after_rows, why_not_cudf
+from gdspipe._formats.parquet.footer import byte_ranges, bytes_after_rows, why_not_cudf
 from gdspipe._formats.parquet.host import open_parquet
 from gdspipe._loader.fields import Field, Selection, choose_fields, column_names, null_error
-from gdspipe._store import store
+from gdspipe._store import cache, store
+from gdspipe._store.urls import Remote
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,16 @@ class RowGroup:
     columns: tuple[int, ...]  # the positions in its part of those to read
     constants: Mapping[str, pa.Scalar]  # the other columns, whose values its folders name
     host_only: str | None = None  # why cuDF must not decode it
+    ranges: Sequence[tuple[int, int]] = ()  # the bytes to download, if its part is in a bucket
+
+    @contextlib.contextmanager
+    def on_drive(self) -> Iterator["RowGroup"]:
+        """Itself, with a part that can be read as a local file."""
+        if not isinstance(self.part.path, Remote):
+            yield self
+            return
+        with contextlib.closing(cache.staged([[(self.part.path, self.ranges)]])) as copies:
+            yield replace(self, part=replace(self.part, path=next(copies)[0]))
 
 
 @dataclass(frozen=True)
@@ -119,7 +131,8 @@ def _row_groups(
                     raise null_error(path, name)
                 size += chunk.num_values * np.dtype(field.dtype).itemsize + field.lists * 8 * group.num_rows
         stored_bytes = sum(group.column(leaves[name]).total_compressed_size for name in types)
-        groups.append(RowGroup(part, index, group.num_rows, stored_bytes, size, columns, constants, host_only))
+        ranges = byte_ranges(footer, part.size, [index], [leaves[name] for name in types]) if store.is_url(path) else ()
+        groups.append(RowGroup(part, index, group.num_rows, stored_bytes, size, columns, constants, host_only, ranges))
     return groups
 
 

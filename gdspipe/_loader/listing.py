@@ -1,7 +1,7 @@
 """The parts that a loader's path stands for."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,9 +10,9 @@ from gdspipe._datasets import hosted
 from gdspipe._datasets.findings import refuse_damaged
 from gdspipe._datasets.guard import refuse_share
 from gdspipe._datasets.hosted import HostedPart
-from gdspipe._errors import GdspipeError, UsageError
+from gdspipe._errors import GdspipeError, UsageError, plain_os_errors
 from gdspipe._messages import listed
-from gdspipe._model import METADATA_DIR, PARTITIONS
+from gdspipe._model import METADATA_DIR, PARTITIONS, Cache
 from gdspipe._store import store
 from gdspipe._types import parse_type
 
@@ -25,8 +25,17 @@ class Listing:
     hosted: list[HostedPart]  # the same parts, if they lie on the hosts' own drives
 
 
-def list_parts(folder: Path) -> Listing:
-    folder = Path(store.resolve(folder))
+def list_parts(folder: Path, cache: Cache) -> Listing:
+    """Parts in a bucket are pinned to the versions that are there now."""
+    with plain_os_errors(), store.remembering():
+        found = _list_parts(folder)
+        paths = [store.pinned(path, store.status(path), cache) if store.is_url(path) else path for path in found.paths]
+    return replace(found, paths=paths)
+
+
+def _list_parts(folder: Path) -> Listing:
+    folder = store.as_path(store.resolve(folder))
+    store.preload(folder)
     top = next(place for place in (folder, *folder.parents) if "=" not in place.name)
     output = next((place for place in (folder, top, top.parent) if store.is_folder(place / METADATA_DIR)), None)
     if output and not store.exists(output / "_SUCCESS"):

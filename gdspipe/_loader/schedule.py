@@ -27,6 +27,7 @@ class Settings:
     world_size: int
     drop_last: bool
     buffer_size: int
+    fixed_shares: bool = False  # whether each rank has the same rows in every epoch, so that its host's cache does
 
 
 @dataclass(frozen=True)
@@ -109,10 +110,12 @@ class Schedule:
         if self._rest is not None:
             yield from (_slice(self._rest, self._share(rank)) for rank in ranks)
             return
-        groups = self._shuffled(self._row_groups, epoch)
+        is_fixed = self._settings.fixed_shares and self._settings.world_size > 1
+        groups = self._shuffled(self._row_groups, 0 if is_fixed else epoch)
         edges = _edges(groups)
         for rank in ranks:
-            yield self._buffered(_pieces(groups, edges, self._share(rank)), epoch, rank)
+            pieces = _pieces(groups, edges, self._share(rank))
+            yield self._buffered(self._shuffled(pieces, epoch, rank) if is_fixed else pieces, epoch, rank)
 
     def _shuffled(self, things: Sequence[T], *numbers: int) -> Sequence[T]:
         if not self._settings.shuffle:

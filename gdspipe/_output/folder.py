@@ -28,8 +28,9 @@ from gdspipe._output.files import fault_of
 from gdspipe._output.journal_file import JOURNAL, JournalFile
 from gdspipe._pipeline.checksums import add_checksums
 from gdspipe._store import store
-from gdspipe._store.log import locked
+from gdspipe._store.log import locked, log_at
 
+_COPIES = 16
 REJECTS = f"{METADATA_DIR}/rejects"
 # Without a file that is not Parquet, other programs would read a subset whose parts are hosted as an empty table.
 _SIGNPOST = "PARTS-ARE-ON-EACH-HOST.txt"
@@ -52,6 +53,8 @@ class Folder:
         self._file: JournalFile
         self._outgoing: Journal | None = None  # of the complete output that this run is to overwrite
         self._summing: list[Future[None]] = []
+        self._copier = ThreadPoolExecutor(_COPIES) if store.is_url(path) else None  # In a bucket, a rename is a copy.
+        self._copies: list[Future[None]] = []
 
     @property
     def journal(self) -> Journal:
@@ -80,7 +83,7 @@ class Folder:
         return self._file.home / "held" if self.shows_complete_output else self.path / REJECTS
 
     @contextlib.contextmanager
-    def opened(self, holder: Callable[[], str] = str) -> "Iterator[Folder]":
+    def opened(self, holder: Callable[[], str], waits: Callable[[str], None]) -> "Iterator[Folder]":
         existed = store.exists(self.path)
         if store.is_file(self.path):
             raise GdspipeError(f"{self.path} is a file.\nGive --out a new or empty folder.")
@@ -91,7 +94,7 @@ class Folder:
             )
         with store.writing(self.path):
             store.make_folder(self.metadata_dir)
-        with locked(self.metadata_dir / LOCK, self.path, holder):
+        with locked(self.metadata_dir / LOCK, self.path, holder, waits):
             self._file = JournalFile(self.metadata_dir, self.path)
             is_new = not store.exists(self.metadata_dir / RUNS)
             try:
@@ -118,9 +121,13 @@ class Folder:
             self.reconcile()
             store.delete_folder(self.metadata_dir / "staging")  # This makes an earlier run's workers fail.
             store.make_folder(self.staging)
+            if self._copier:  # A bucket has no empty folders.
+                store.replace(self.staging / "begun", b"")
 
     def _clean_up_after_failure(self, *, is_new: bool, remove: bool) -> None:
         """Ctrl-C can come between a record and its renames, so the journal on disk decides what is kept."""
+        wait(self._copies)
+        self._copies = []
         with contextlib.suppress(OSError, GdspipeError):
             if store.exists(self.staging):
                 self._use(self._file.home)
@@ -155,7 +162,7 @@ class Folder:
     def abandon_overwrite(self) -> None:
         if self._outgoing is None:
             with store.writing(self.path):
-                store.delete(self._next / JOURNAL)
+                log_at(self._next / JOURNAL).delete()
             store.delete_folder(self._next)
 
     def start_afresh(self) -> None:
@@ -174,8 +181,9 @@ class Folder:
             self.journal.mark("restart")
         self.reconcile()
         store.sync(self.path)
-        for name in ("report.json", "timeline.json", PARTITIONS, MANIFEST, JOURNAL):
+        for name in ("report.json", "timeline.json", PARTITIONS, MANIFEST):
             store.delete(self.metadata_dir / name)
+        self._file.log.delete()
         keep_findings(self.path, ())
         store.sync(self.metadata_dir)
         self._use(self.metadata_dir)
@@ -184,12 +192,16 @@ class Folder:
         """Put a finished overwrite in the place of the old output. Safe to repeat, since its journal moves last."""
         self._outgoing = None
         self._use(self.metadata_dir)
-        if self.journal.options is not None:
+        coming, shown = log_at(self._next / JOURNAL), log_at(self.metadata_dir / JOURNAL)
+        has_arrived = self._copier and list(coming.read()) == list(shown.read())  # It was copied, but not yet deleted.
+        if self.journal.options is not None and not has_arrived:
             self._delete_output()
-        for name in ("held", "fitted", JOURNAL):
+        for name in ("held", "fitted"):
             if store.exists(self._next / name):
                 store.sync(self.metadata_dir)
                 store.publish(self._next / name, self.metadata_dir / name)
+        store.sync(self.metadata_dir)
+        coming.move(self.metadata_dir / JOURNAL)
         store.sync(self.metadata_dir)
         store.delete_folder(self._next)
         self._use(self.metadata_dir)
@@ -218,21 +230,43 @@ class Folder:
             self.reconcile()
 
     def _require_free(self, names: list[str]) -> None:
-        for name in names:
-            if name not in (self._outgoing or self.journal).owned and store.exists(self.path / name):
+        wanted = [name for name in names if name not in (self._outgoing or self.journal).owned]
+        look = self._copier.map if self._copier and len(wanted) > 1 else map
+        for name, is_taken in zip(wanted, look(store.exists, (self.path / name for name in wanted)), strict=True):
+            if is_taken:
                 raise GdspipeError(f"{self.path / name} is not gdspipe's, and is in the way.\nMove it, and repeat.")
 
     def place(self, output: Output, *, held: bool) -> Path:
         return self._file.place(output, held=held)
 
     def _move(self, output: Output, *, held: bool) -> None:
-        target = self.place(output, held=held)
-        for origin in (self.metadata_dir / output.staged, self.place(output, held=True)):
-            if origin != target and store.exists(origin):
-                store.publish(origin, target)
+        target, origins = (
+            self.place(output, held=held),
+            (self.metadata_dir / output.staged, self.place(output, held=True)),
+        )
+
+        def move() -> None:
+            for origin in origins:
+                if origin != target and store.exists(origin):
+                    store.publish(origin, target)
+
+        if not self._copier:
+            move()
+            return
+        while self._copies and self._copies[0].done():
+            self._copies.pop(0).result()
+        self._copies.append(self._copier.submit(move))
+
+    def settle(self) -> None:
+        """Wait until every committed file is in its place."""
+        with store.writing(self.path):
+            while self._copies:
+                self._copies[0].result()
+                del self._copies[0]
 
     def reconcile(self) -> None:
         """Make the files what the journal says. Safe to repeat, so it also completes what a crash cut short."""
+        self.settle()
         journal = self.journal
         outputs = [(o, c.shard in journal.held) for c in journal.commits.values() for o in c.in_folder]
         for name in journal.owned - {output.name for output, held in outputs if not held} - set(journal.empty):
@@ -245,6 +279,7 @@ class Folder:
         for output, held in outputs:
             if os.path.basename(output.staged) in loose:
                 self._move(output, held=held)
+        self.settle()
         for path in in_held:
             if os.path.basename(path) not in waiting:
                 store.delete(path)
@@ -273,6 +308,7 @@ class Folder:
 
     def finish(self, schema: pa.Schema, subsets: Sequence[str], rewritten: Sequence[Move]) -> None:
         """Show the held and the rewritten parts, retire what they replace, and give each empty subset one part."""
+        self.settle()
         journal = self.journal
         outputs = [output for shard in journal.live for output in journal.commits[shard.id].outputs]
         filled, hosted = {each.subset for each in outputs}, {each.subset for each in outputs if each.host}
@@ -312,6 +348,7 @@ class Folder:
 
     def succeed(self, documents: Mapping[str, JsonObject]) -> None:
         self.put(documents)
+        self._file.log.close()  # In a bucket, this gathers the journal into one object.
         with store.writing(self.path):
             keep_findings(self.path, ())
             store.replace(self.path / "_SUCCESS", b"", self.staging)
@@ -321,11 +358,13 @@ class Folder:
 def damaged_parts(out: Path, file: JournalFile) -> dict[int, str]:
     """By shard, a part in the folder that is gone or changed. Only those that `verify` has named are read."""
     journal, suspects, found = file.journal, read_findings(out), {}
-    for commit in journal.commits.values():
-        for part in (output for output in commit.in_folder if output.subset is not None):
-            path = file.place(part, held=commit.shard in journal.held)
-            if (store.version(path) or [None])[0] != part.size or (part.name in suspects and fault_of(part, path)):
-                found[commit.shard] = str(path)
+    with store.remembering():
+        store.preload(out)
+        for commit in journal.commits.values():
+            for part in (output for output in commit.in_folder if output.subset is not None):
+                path = file.place(part, held=commit.shard in journal.held)
+                if (store.version(path) or [None])[0] != part.size or (part.name in suspects and fault_of(part, path)):
+                    found[commit.shard] = str(path)
     return found
 
 

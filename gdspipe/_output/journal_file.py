@@ -7,7 +7,7 @@ from pathlib import Path
 from gdspipe._errors import GdspipeError
 from gdspipe._journal import VERSION, Journal, Output, Record
 from gdspipe._store import store
-from gdspipe._store.log import Log
+from gdspipe._store.log import log_at
 
 JOURNAL = "journal.jsonl"
 
@@ -21,7 +21,7 @@ class JournalFile:
 
     def __init__(self, home: Path, out: Path) -> None:
         self.home, self.journal, self._out = home, Journal(self._append), out
-        self.log = Log(home / JOURNAL)
+        self.log = log_at(home / JOURNAL)
         for number, line in enumerate(self.log.read(), 1):
             self._replay(line, number)
 

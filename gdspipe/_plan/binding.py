@@ -11,7 +11,7 @@ from gdspipe._compute import gpu_holds
 from gdspipe._compute.exact_keys import is_keyed_on_host
 from gdspipe._errors import DataError, GdspipeError, UsageError
 from gdspipe._expr import Stats
-from gdspipe._formats.hive import folder_values, partition_of
+from gdspipe._formats.hive import folder_values, folders_of
 from gdspipe._formats.reading import Reading
 from gdspipe._messages import expand, listed
 from gdspipe._model import FOLDERS, Layout, ReadOptions
@@ -82,7 +82,7 @@ class Binding:
         if not (reading.filter and reading.folders):
             return False
         stats, own_columns = {}, set(catalog.names(layout) if layout else ())
-        for name, text in partition_of(file.path, file.name):
+        for name, text in folders_of(file):
             is_read = name in reading.folders and name in reading.schema.names
             if is_read and own_columns.isdisjoint(reading.spelled(name)):
                 value = folder_values((text,), reading.folders[name], reading.schema.field(name).type, reading.options)
@@ -158,7 +158,7 @@ def _reading(
 
 
 def _stored_types(catalog: Catalog, names: set[str]) -> Iterator[pa.Field]:
-    for field in (field for layout in catalog.layouts for field in layout.schema or () if field.name in names):
+    for field in (field for layout in catalog.stored_layouts for field in layout.schema or () if field.name in names):
         with contextlib.suppress(DataError):
             if not pa.types.is_null(field.type):
                 yield pa.field(field.name, standard(field.type))

@@ -2,17 +2,20 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
 
 from gdspipe import _formats
 from gdspipe._errors import GdspipeError, bad_file
-from gdspipe._formats.hive import partition_of
+from gdspipe._formats.hive import folders_of
 from gdspipe._formats.inspection import Inspection
+from gdspipe._formats.parquet import Parquet
 from gdspipe._formats.reading import Findings
 from gdspipe._formats.text import TextEvidence
 from gdspipe._messages import counted, listed
-from gdspipe._model import FOLDERS, JSON, Contents, Layout, ReadOptions, SourceFile
+from gdspipe._model import FOLDERS, JSON, Contents, Layout, ReadOptions, SourceFile, Table
 from gdspipe._plan.schema import Frozen, SourceSchema, disputed_columns, fix_schema, missing_columns
 from gdspipe._text import shapes, values
 from gdspipe._text.dialect import GUESSED_HEADER
@@ -27,6 +30,7 @@ class Catalog:
     evidence: TextEvidence = field(default_factory=TextEvidence)
     sidecars: frozenset[int] = frozenset()  # JSON files that describe the data
     shard_size: int | None = None  # If the user has given one, inspection finds enough places to cut text for it.
+    tables: Sequence[Table] = ()
 
     def with_inspections(self, inspections: Iterable[tuple[list[int], Inspection]]) -> "Catalog":
         contents, evidence = dict(self.contents), self.evidence
@@ -41,10 +45,22 @@ class Catalog:
         return replace(self, files={**self.files, **findings.files}, evidence=replace(self.evidence, shapes=widened))
 
     @functools.cached_property
-    def layouts(self) -> dict[Layout, str]:
+    def stored_layouts(self) -> dict[Layout, str]:
         """Each layout, with the path of the first file that has it."""
+        return self._layouts_of(self.files)
+
+    @functools.cached_property
+    def layouts(self) -> dict[Layout, str]:
+        """Those that decide the schema. A table's own stands for its files'."""
+        if not self.tables:
+            return self.stored_layouts
+        schemas = ((pa.schema([(field.name, field.dtype) for field in each.fields]), each.root) for each in self.tables)
+        plain = self._layouts_of({id: file for id, file in self.files.items() if not file.in_table})
+        return {Layout(Parquet.name, schema=schema): root for schema, root in schemas} | plain
+
+    def _layouts_of(self, files: Mapping[int, SourceFile]) -> dict[Layout, str]:
         layouts, seen = dict[Layout, str](), set()
-        for file_id, file in self.files.items():
+        for file_id, file in files.items():
             layout = file_id in self.contents and self.contents[file_id].layout
             if layout and (key := id(layout)) not in seen:  # Comparing schemas is slow, and most are one object.
                 seen.add(key)
@@ -63,7 +79,7 @@ class Catalog:
         """Files to inspect again, since their types disagree. An all-null column has any type that its writer chose."""
         disputed = disputed_columns(self.layouts)
         typed = (id for id, found in self.contents.items() if _formats.columnar(found.layout)) if disputed else ()
-        return {id: self.files[id]._replace(disputed=disputed) for id in typed}
+        return {id: self.files[id]._replace(disputed=disputed) for id in typed if not self.files[id].in_table}
 
     def schema(self, remembered: Mapping[str, Shapes], frozen: Frozen | None) -> SourceSchema:
         """`remembered` is the evidence of earlier runs."""
@@ -71,7 +87,7 @@ class Catalog:
         self._refuse_false_headers()
         folders: dict[str, dict[str | None, str]] = defaultdict(dict)
         for id, file in self.files.items():
-            for key, text in partition_of(file.path, file.name) if id in self.contents else ():
+            for key, text in folders_of(file) if id in self.contents else ():
                 folders[key].setdefault(text, file.path)
         evidence = {family: found for family, found in remembered.items() if family != FOLDERS}
         sampled, keep = self.evidence.shapes, bool(frozen and frozen.keep)
@@ -83,6 +99,11 @@ class Catalog:
         evidence = (_with_remembered if frozen else shapes.merge_families)(evidence, sampled)
         json_keys = {*self.evidence.json_keys, *self.evidence.lone_objects.values()}
         source = fix_schema(self.layouts, evidence, folders, json_keys, self.options, frozen)
+        for table in self.tables:
+            for name, kind in table.unreadable:
+                source.errors[name] = (
+                    f"{table.root}: column {name!r} is {kind}, which gdspipe cannot read.\n--columns leaves it out."
+                )
         if not source.types or not (self.layouts or keep):
             faulty = next((id for id, contents in self.contents.items() if contents.fault), None)
             if faulty is not None:

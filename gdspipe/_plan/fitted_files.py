@@ -26,7 +26,8 @@ class FittedFile(NamedTuple):
     def has_content_of(self, file: SourceFile) -> bool:
         if not (known := file.fingerprint) or known.head != self.head:
             return False
-        return known.whole == self.whole if known.whole and self.whole else file.size == self.size
+        is_digested = known.whole and self.whole and not file.table_id  # A table's deletes move no row in its file.
+        return known.whole == self.whole if is_digested else file.size == self.size
 
 
 def describe(files: Mapping[int, SourceFile], read: Iterable[tuple[Shard, Sequence[int]]]) -> pa.Table:

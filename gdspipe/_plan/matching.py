@@ -3,14 +3,15 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gdspipe import _formats
 from gdspipe._errors import UsageError
 from gdspipe._formats.hive import partition_of
 from gdspipe._journal import Journal
-from gdspipe._model import PART_NAME, SourceFile, is_hosted_part
+from gdspipe._model import PART_NAME, SourceFile, Table, is_hosted_part
 from gdspipe._placement import Routes
+from gdspipe._plan.holders import Holders
 from gdspipe._plan.options import Options
 from gdspipe._text.packing import unpacked_name
 
@@ -29,6 +30,8 @@ class Snapshot:
     gpus: int = 0  # how many of its workers read on a GPU
     copies: Sequence[SourceFile] = ()  # compressed copies of other files, which are not among `files`
     starts: Mapping[str, Collection[str]] = field(default_factory=dict)  # by path; see `fingerprints.Taken`
+    tables: Sequence[Table] = ()
+    holders: Holders = field(default_factory=Holders)
 
 
 @dataclass
@@ -40,6 +43,7 @@ class Match:
     new: list[int] = field(default_factory=list)
     absent: set[int] = field(default_factory=set)
     away: set[int] = field(default_factory=set)  # absent files whose host is not in the cluster
+    left: set[int] = field(default_factory=set)  # absent files that a listed table no longer has, whose rows go
     carried: dict[int, SourceFile] = field(default_factory=dict)  # deleted or outdated files, as they now stand
 
 
@@ -48,11 +52,16 @@ def match_files(journal: Journal, snapshot: Snapshot, options: Options) -> Match
     listed, hosts, new_source = snapshot.files, snapshot.hosts, options.new_source
     known = {piece.file: journal.files[piece.file] for shard in journal.live for piece in shard.pieces}
     away = {id for id, file in known.items() if any(copy.host and copy.host not in hosts for copy in file.copies)}
-    pairs = _Pairing(journal, known, away, snapshot, new_source).run(options.same_path) if known else {}
+    of_tables, pairs = _pair_table_files(known, snapshot)
+    if plain := {id: file for id, file in known.items() if id not in of_tables}:
+        places = [place for place, file in enumerate(listed) if not file.table_id]
+        pairing = _Pairing(journal, plain, away, replace(snapshot, files=[listed[n] for n in places]), new_source)
+        pairs |= {places[place]: id for place, id in pairing.run(options.same_path).items()}
     cut = {piece.file for shard in journal.live for piece in shard.pieces if not piece.whole}
 
     match, fresh = Match(absent=known.keys() - set(pairs.values())), journal.next_file
-    match.away = match.absent & away
+    match.left = match.absent & of_tables
+    match.away = (match.absent & away) - match.left
     for place, file in enumerate(listed):
         id = pairs.get(place)
         old = None if id is None else known[id]
@@ -85,6 +94,24 @@ def match_files(journal: Journal, snapshot: Snapshot, options: Options) -> Match
     return match
 
 
+def _pair_table_files(known: Mapping[int, SourceFile], snapshot: Snapshot) -> tuple[set[int], dict[int, int]]:
+    """The known files of the tables that are listed, and the pairs among them. A table never reuses a file's name.
+
+    An earlier gdspipe read a Delta table that had only been appended to as plain files.
+    """
+    ids, waiting = {table.id for table in snapshot.tables}, defaultdict(list)
+    for id, file in sorted(known.items(), reverse=True) if ids else ():
+        if file.table_id in ids:
+            waiting[file.table_id, file.name].append(id)
+        elif table := next((each for each in snapshot.tables if file.path.startswith(f"{each.root}/")), None):
+            waiting[table.id, file.path[len(table.root) + 1 :]].append(id)
+    of_tables = {id for some in waiting.values() for id in some}
+    files = enumerate(snapshot.files if waiting else ())
+    return of_tables, {
+        place: same.pop() for place, file in files if (same := waiting.get((file.table_id or "", file.name)))
+    }
+
+
 def untouched(before: SourceFile, now: SourceFile) -> bool:
     """Whether the filesystem vouches that nothing has written to the file. Format 1 recorded no change time."""
     known = {copy.host: copy for copy in before.copies}
@@ -97,6 +124,8 @@ def untouched(before: SourceFile, now: SourceFile) -> bool:
 
 def _has_same_rows(old: SourceFile, new: SourceFile, *, cut: bool) -> bool:
     """True only with proof. The shards of a `cut` file are ranges of its stored bytes, so those must not change."""
+    if new.table_id:
+        return old.fingerprint == new.fingerprint and (old.path != new.path or untouched(old, new))
     if old.path != new.path and partition_of(old.path, old.name) != partition_of(new.path, new.name):
         return False
     before, now = old.fingerprint, new.fingerprint

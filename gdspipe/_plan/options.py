@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import json
+import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
 
 from gdspipe import _expr
-from gdspipe._model import JsonObject, ReadOptions
+from gdspipe._model import Cache, JsonObject, ReadOptions
 from gdspipe._pipeline.spec import Spec
 from gdspipe._placement import Affinity
 
@@ -36,7 +37,9 @@ class Options:
     max_rejects: int | float | None = None  # a count, or a share
     compression: str = "snappy"
     new_source: str | None = None
-    new_columns: str = "fail"
+    new_columns: str | None = None  # Unless it is given, a new column fails a run, or a table's output is built again.
+    snapshot: int | None = None
+    cache: Cache = field(default_factory=lambda: Cache(uuid.uuid4().hex))
     overwrite: bool = False
     allow_empty: bool = False
     tables: str | None = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._formats.hive import partition_of, split_name
+from gdspipe._formats.hive import folders_of, split_name
 from gdspipe._formats.reading import Findings
 from gdspipe._journal import Change, Journal, Update
 from gdspipe._messages import counted, listed
@@ -20,6 +20,7 @@ from gdspipe._plan import regrouping
 from gdspipe._plan.binding import Binding, bind
 from gdspipe._plan.catalog import Catalog
 from gdspipe._plan.cutting import SHUFFLE_LANES, Cut, Numbering, cut, default_shard_size
+from gdspipe._plan.evolution import changed_columns
 from gdspipe._plan.fitted_files import FittedFile
 from gdspipe._plan.matching import Match, Snapshot, match_files
 from gdspipe._plan.options import Options
@@ -43,12 +44,13 @@ class Plan:
 
     def source_of(self, piece: Piece) -> Source:
         file, first_row = self.catalog.files[piece.file], self.first_rows.get(piece, 0)
-        source = Source(piece, file, self.catalog.contents[piece.file], partition_of(file.path, file.name), first_row)
+        source = Source(piece, file, self.catalog.contents[piece.file], folders_of(file), first_row)
         if self.fitted_files is None:
             return source
         if not (fitted := self.fitted_files.get(piece.file)):
             return source._replace(fitted_rows=0)
-        return source._replace(file=file._replace(first_name=fitted.name), fitted_rows=fitted.rows)
+        rows = None if file.in_table else fitted.rows  # A table's file never grows, and deleted rows were not counted.
+        return source._replace(file=file._replace(first_name=fitted.name), fitted_rows=rows)
 
     def path_of(self, shard: Shard) -> str:
         return self.catalog.files[shard.pieces[0].file].path
@@ -71,8 +73,8 @@ class Planner:
         self._damaged = {shard: part for shard, part in damaged.items() if shard in journal.commits}
         match = self._match = match_files(journal, snapshot, options)
         self.files, self.routes = match.files, dict(zip(match.ids, snapshot.routes, strict=True))
-        self._stale = match.changed.keys() | (match.absent & journal.unfinished_files)
-        self._kept = match.absent - journal.unfinished_files  # These files are gone, but their rows stay.
+        self._stale = match.changed.keys() | (match.absent & journal.unfinished_files) | match.left
+        self._kept = match.absent - self._stale  # These files are gone, but their rows stay.
         self.frozen: pa.Schema | None = journal.finished_schema or (journal.schema if self._kept else None)
         if options.new_columns == "add" and not journal.frozen:  # Only a finished output can have columns added.
             self._options = replace(options, new_columns="fail")
@@ -131,6 +133,9 @@ class Planner:
 
         # An unfinished run of format 1 took its statistics from a first subset that a split by row no longer gives.
         refit = bool(self.frozen is None and journal.version == 1 and journal.learned and binding.reading.row_keys)
+        refit = refit or bool(
+            self.frozen is None and journal.commits and changed_columns(journal, self._snapshot.tables)
+        )
         committed = set() if refit else journal.commits.keys() - (set() if self._is_exchanged else self._damaged.keys())
         change, numbering, trims = Change(), Numbering(journal), []
         if self._is_exchanged and (new or outdated or self._stale):
@@ -139,7 +144,8 @@ class Planner:
             shards = numbering.take_over(group, list(self._cut_again(catalog, group)))
             trims += [(group[0], shard) for shard in shards if shard.pieces[0].file in self._kept]
             change.shards += shards
-            if shards and self.frozen is not None and any(shard.id in committed for shard in group):
+            has_successor = bool(shards) or not match.left.isdisjoint(_files_of(group))
+            if has_successor and self.frozen is not None and any(shard.id in committed for shard in group):
                 change.retiring += [shard.id for shard in group]  # Their rows stay until the run has finished.
                 change.replacing += [shard.id for shard in shards]
             else:
@@ -238,7 +244,11 @@ class Planner:
         found = {id: file for id, file in files.items() if known.get(id, None if id in planned else file) != file}
         recorded = set(known.values()) if self._snapshot.copies else set()
         copies = (file for file in self._snapshot.copies if file not in recorded)
-        return self._match.carried | found | dict(enumerate(copies, max(self._journal.next_file, max(files) + 1)))
+        return (
+            self._match.carried
+            | found
+            | dict(enumerate(copies, max(self._journal.next_file, max(files, default=0) + 1)))
+        )
 
     def _cut_again(self, catalog: Catalog, group: list[Shard]) -> Iterator[Cut]:
         """The files of these shards as they are now. Deleted ones whose rows stay get shards of their own."""
@@ -267,7 +277,11 @@ class Planner:
         for ids, news in (
             (away, "on a host that is not in the cluster, and the rows stay"),
             (self._kept - away, "deleted or no longer in SOURCE, and the rows stay"),
-            (match.absent - self._kept, "deleted or no longer in SOURCE before being read whole, and left out"),
+            (match.left, "no longer in the table, and the rows go"),
+            (
+                match.absent - self._kept - match.left,
+                "deleted or no longer in SOURCE before being read whole, and left out",
+            ),
             (match.changed.keys() - match.unproved, "changed, and the rows are replaced"),
             (match.unproved, "moved or touched, and read again, since that alone can show that nothing changed"),
         ):
@@ -313,7 +327,8 @@ def _refuse_resplitting(
 
 def _refuse_losses(journal: Journal, match: Match, damaged: Mapping[int, str], present: Collection[str]) -> None:
     """Rows must not go missing with a part, a file or a host. `present` are the hosts in the cluster."""
-    lost = [(part, p.file) for id, part in damaged.items() for p in journal.shards[id].pieces if p.file in match.absent]
+    gone = match.absent - match.left
+    lost = [(part, p.file) for id, part in damaged.items() for p in journal.shards[id].pieces if p.file in gone]
     if lost:
         sources = dict.fromkeys(journal.files[id].path for _, id in lost)
         raise GdspipeError(

@@ -23,7 +23,8 @@ def outdated(journal: Journal, options: Options, stale: Collection[int], *, grow
 
 
 def require_present(journal: Journal, shards: Sequence[Shard], match: Match) -> None:
-    gone = dict.fromkeys(journal.files[p.file].path for shard in shards for p in shard.pieces if p.file in match.absent)
+    lost = match.absent - match.left
+    gone = dict.fromkeys(journal.files[p.file].path for shard in shards for p in shard.pieces if p.file in lost)
     if gone:
         raise GdspipeError(
             f"The parts mix the rows of many files and must be built again, but these are gone: {listed(gone, 3)}.\n"

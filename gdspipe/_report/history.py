@@ -46,7 +46,7 @@ def _read(path: str) -> JsonObject:
 
 def read_history(out: Path, last: int | None = None) -> list[JsonObject]:
     """Oldest first. A run that never recorded its end was killed, unless it still holds the lock."""
-    if not store.is_folder(out / METADATA_DIR):
+    if not (store.exists(out) and store.is_folder(out / METADATA_DIR)):
         raise stored.no_output(out)
     runs = [_read(path) for path in _files(out)[-last if last else 0 :]] or _before_history(out)
     is_going = is_locked(out / METADATA_DIR / LOCK)

@@ -39,7 +39,8 @@ class Report(JsonObject):
     """What `gdspipe ingest --json` prints, as a dict whose keys are attributes too.
 
     Some are there only where they apply: `subsets` with a split, `unseen` with `categorify`, `unmatched` with a join,
-    `items_dropped` with `pack`, `rows_by_host` and `bytes_moved` with `parts_dir`, and `bytes_exchanged` and
+    `snapshots` with a table, `items_dropped` with `pack`,
+    `rows_by_host` and `bytes_moved` with `parts_dir`, and `bytes_exchanged` and
     `bytes_spilled` if this run exchanged rows.
     """
 
@@ -47,6 +48,7 @@ class Report(JsonObject):
     engine: Literal["gpu", "cpu"]
     started: str
     sources: list[str]
+    snapshots: dict[str, int | None]
     files: int
     shards: int
     shards_reused: int
@@ -65,6 +67,7 @@ class Report(JsonObject):
     bytes_spilled: int
     seconds: float
     bytes_read: int
+    bytes_downloaded: int
     bytes_decoded: int
     gb_per_second: float
     bytes_by_path: dict[str, int]

@@ -20,7 +20,10 @@ def documents(out: Path, report: JsonObject, spans: Sequence[Any], hosts: Mappin
     if not (spans or report.get("bytes_moved")):
         with contextlib.suppress(GdspipeError):
             kept, _ = load(out, "report.json"), load(out, "timeline.json")
-            if all(kept.get(key) == report.get(key) for key in ("files", "shards", "rows_read", "rows_by_host")):
+            if all(
+                kept.get(key) == report.get(key)
+                for key in ("files", "shards", "rows_read", "rows_by_host", "snapshots")
+            ):
                 return {}
     trees = [_branch(host_tree(host)) | {"label": name} for name, host in sorted(hosts.items())]
     return {"report.json": report, "timeline.json": {"version": 1, "shards": spans, "hosts": trees}}

@@ -113,6 +113,10 @@ def print_report(console: Console, report: JsonObject) -> None:
             say(f"{what}: {listed((f'{name} {share:.1%}' for share, name in missed), 8)}.")
     if exchanged := report.get("bytes_exchanged"):
         say(f"Exchange: {show_size(exchanged)} of rows, {show_size(report['bytes_spilled'])} of them through files.")
+    for root, snapshot in report.get("snapshots", {}).items():
+        say(f"Table: {root}, at snapshot {snapshot}.")
+    if downloaded := report.get("bytes_downloaded"):
+        say(f"Downloaded: {show_size(downloaded)}.")
     reused = f" ({report['shards_reused']:,} kept from before)" if report["shards_reused"] else ""
     added = f", after steps added {report['rows_added']:,}" if report.get("rows_added") else ""
     say(

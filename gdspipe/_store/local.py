@@ -5,7 +5,6 @@ import glob
 import hashlib
 import io
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -16,26 +15,12 @@ import pyarrow as pa
 import pyarrow.fs
 from isal.isal_zlib import crc32
 
-from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._model import StrPath
 
-has_wildcards, is_visible, status = glob.has_magic, os.path.lexists, os.stat
+is_visible, status = os.path.lexists, os.stat
 is_file, is_folder, is_link, resolve = os.path.isfile, os.path.isdir, os.path.islink, os.path.realpath
 
 _BLOCK_BYTES = 1 << 20
-
-
-def absolute(path: StrPath) -> str:
-    """A path as the user gave it, in the form that workers and the journal get."""
-    path = os.fspath(path) if isinstance(path, os.PathLike) else path
-    if not isinstance(path, str) or "\0" in path:
-        raise UsageError(f"{path!r} is not a path.")
-    if not path:
-        raise UsageError("A path is empty. Is a shell variable unset?")
-    if re.match(r"[a-zA-Z][\w+.-]+://", path):
-        raise UsageError(f"{path}: only files are read and written, not URLs.\nMount it, or copy it to a drive first.")
-    path = os.path.expanduser(path)
-    return os.path.realpath(path) if ".." in path.split(os.sep) else os.path.abspath(path)
 
 
 def exists(path: StrPath) -> bool:
@@ -56,6 +41,10 @@ def versions(paths: Iterable[StrPath]) -> list[tuple[int, int] | None]:
     """Arrow lets go of the GIL once for them all. Getting it back from the other lanes takes longer than a `stat`."""
     found = pyarrow.fs.LocalFileSystem().get_file_info([os.fsencode(path) for path in paths])
     return [None if each.size is None else (each.size, each.mtime_ns) for each in found]
+
+
+def visible_among(folder: StrPath, names: tuple[str, ...]) -> set[str]:
+    return {name for name in names if is_visible(os.path.join(folder, name))}
 
 
 def is_writable(folder: StrPath) -> bool:
@@ -120,6 +109,10 @@ def read_table(path: StrPath) -> pa.Table:
     """An Arrow IPC file, mapped into memory."""
     with pa.memory_map(str(path)) as file:
         return pa.ipc.open_file(file).read_all()
+
+
+def read_rows(path: StrPath, start: int, count: int) -> pa.Table:
+    return read_table(path).slice(start, count)
 
 
 def write_table(path: StrPath, table: pa.Table) -> None:
@@ -194,17 +187,3 @@ def delete_folder(path: StrPath) -> None:
 def delete_if_empty(folder: StrPath) -> None:
     with contextlib.suppress(OSError):
         os.rmdir(folder)
-
-
-def cause_of(error: OSError) -> str:
-    return os.strerror(error.errno) if error.errno else str(error)
-
-
-@contextlib.contextmanager
-def writing(where: StrPath) -> Iterator[None]:
-    """Report a full or read-only disk as an error that names the output."""
-    try:
-        yield
-    except OSError as error:
-        way_out = "Mend that and repeat the command: finished shards are kept."
-        raise GdspipeError(f"Cannot write to {where}: {cause_of(error)}.\n{way_out}") from None

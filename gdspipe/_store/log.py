@@ -7,10 +7,13 @@ import os
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO
 
 from gdspipe._errors import GdspipeError
-from gdspipe._store.local import sync, writing
+from gdspipe._store import lease, local
+from gdspipe._store.local import sync
+from gdspipe._store.object_log import ObjectLog
+from gdspipe._store.store import writing
+from gdspipe._store.urls import is_url
 
 _WHOLE_FILE = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 _LOCAL_LOCKS = ("localflock", "nolock", "local_lock=all", "local_lock=posix")
@@ -50,14 +53,33 @@ class Log:
             os.close(self._descriptor)
             self._descriptor = None
 
+    def delete(self) -> None:
+        local.delete(self.path)
 
-def locked(path: Path, folder: Path, holder: Callable[[], str] = str) -> IO[str]:
-    """Lock the file at `path`, which guards `folder`, until the result is closed. `holder` describes who has it.
+    def move(self, target: Path) -> None:
+        local.publish(self.path, target)
+
+
+def log_at(path: Path) -> Log | ObjectLog:
+    return ObjectLog(path) if is_url(path) else Log(path)
+
+
+def locked(
+    path: Path, folder: Path, holder: Callable[[], str] = str, waits: Callable[[str], None] = lambda what: None
+) -> contextlib.AbstractContextManager[object]:
+    """Lock the file at `path`, which guards `folder`, until the result is exited. `holder` describes who has it.
 
     The kernel frees the lock when its holder dies, so it is never stale.
     On GPFS, `flock` excludes only runs on the same node. `lockf` does not exclude two runs in one process. The lock of
     an open file description does both.
     """
+
+    def in_use() -> GdspipeError:
+        return GdspipeError(f"{folder} is in use by another run{holder()}.\nWait for it, or choose another --out.")
+
+    if is_url(path):
+        with writing(folder):
+            return lease.Lease(path, folder, in_use, waits)
     with contextlib.ExitStack() as on_error:
         with writing(folder):
             file = on_error.enter_context(path.open("a"))
@@ -67,8 +89,7 @@ def locked(path: Path, folder: Path, holder: Callable[[], str] = str) -> IO[str]
                 raise OSError(errno.ENOENT, file.name)
         except OSError as error:
             if error.errno in (errno.EAGAIN, errno.EACCES, errno.ENOENT):
-                way_out = "Wait for it, or choose another --out."
-                raise GdspipeError(f"{folder} is in use by another run{holder()}.\n{way_out}") from None
+                raise in_use() from None
             raise GdspipeError(f"Cannot lock {folder}: {error.strerror}.\nMount it with support for locks.") from None
         on_error.pop_all()
     return file
@@ -76,6 +97,8 @@ def locked(path: Path, folder: Path, holder: Callable[[], str] = str) -> IO[str]
 
 def is_locked(path: Path) -> bool:
     """Whether someone holds the lock of `locked`. Asking takes no lock, so it never turns a run away."""
+    if is_url(path):
+        return lease.is_held(path)
     with contextlib.suppress(OSError), path.open("rb") as file:
         return struct.unpack_from("h", fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE))[0] != fcntl.F_UNLCK
     return False

@@ -71,6 +71,16 @@ class Parquet(ColumnarFormat):
         every = super().select(source, names, reading)
         return footer.prune(every, names, reading) if reading.filter or len(names) < len(source.schema) else every
 
+    @classmethod
+    def byte_ranges(cls, selection: Selection, names: Sequence[str]) -> list[tuple[int, int]]:
+        source = selection.source
+        if len(selection.groups) == len(source.contents.groups) and len(names) == len(source.schema):
+            return [(0, source.file.size)]
+        with damage(cls.title), host.open_parquet(source.file.path) as file:
+            metadata, wanted = file.metadata, set(source.layout.stored(names))
+            leaves = [place for place, path in enumerate(file.reader.column_paths) if path[0] in wanted]
+        return footer.byte_ranges(metadata, source.file.size, selection.groups, leaves)
+
     batches = staticmethod(host.read_batches)
 
     @classmethod

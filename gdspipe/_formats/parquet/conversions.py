@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gdspipe._errors import DataError
+from gdspipe._formats.parquet.nested import FIELDS, rearranged
 
 INDEX, JULIAN, _PERIOD, _INTERVAL = "range index", "Julian calendar", "pandas period", "interval"
 _GREGORIAN_START = -141_427  # 1582-10-15, in days since 1970
@@ -94,6 +95,9 @@ def may_be_julian(footer: pq.FileMetaData, leaf: int) -> bool:
 
 
 def converted(name: str, column: pa.Array, kind: str, dtype: pa.DataType) -> pa.Array:
+    if kind.startswith(FIELDS):
+        plan, is_julian = json.loads(kind.removeprefix(FIELDS))
+        return rearranged(_at_leaves(column, _from_julian) if is_julian else column, plan, dtype)
     if kind == JULIAN:
         return _at_leaves(column, _from_julian)
     if kind == _INTERVAL:

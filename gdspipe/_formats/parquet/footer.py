@@ -35,6 +35,17 @@ def bytes_after_rows(metadata: pq.FileMetaData, size: int) -> int:
     return after
 
 
+def byte_ranges(
+    metadata: pq.FileMetaData, size: int, groups: Iterable[int], leaves: Sequence[int]
+) -> list[tuple[int, int]]:
+    """What a reader of these column chunks looks at. It reads a little past the chunks of some old writers."""
+    ranges = [(0, 4), (size - max(bytes_after_rows(metadata, size), metadata.serialized_size + 8), size)]
+    for chunk in (group.column(leaf) for group in map(metadata.row_group, groups) for leaf in leaves):
+        start = min(offset for offset in (chunk.dictionary_page_offset, chunk.data_page_offset, size) if offset)
+        ranges.append((start, start + chunk.total_compressed_size + 100))
+    return ranges
+
+
 def contents_of(layout: Layout, size: int, sizes: Sizes, leaves: int) -> Contents:
     """The file's bytes are shared among its groups as their uncompressed ones are."""
     total, left, groups = sum([uncompressed for _, uncompressed in sizes]), size, []

@@ -120,7 +120,7 @@ class Depot:
     def _read(self, rows: Slice) -> pa.Table:
         """The rows are copied, since a mapping also holds the pages around them in memory."""
         try:
-            table = store.read_table(self.folder / rows.name).slice(rows.start, rows.rows)
+            table = store.read_rows(self.folder / rows.name, rows.start, rows.rows)
         except (OSError, pa.ArrowInvalid) as error:
             problem = f"Cannot read the rows that are being exchanged in {self.shown_folder}: {error}"
             raise GdspipeError(f"{problem}.\nRepeat the command: nothing has been lost.") from None
