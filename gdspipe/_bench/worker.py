@@ -14,7 +14,7 @@ import psutil
 from gdspipe import _children
 from gdspipe._bench import cache
 from gdspipe._bench.cases import GIB, GPU_PATHS, HOST, MOST_THREADS, PAGE, PATHS, Case, Extent, blocks, share_out
-from gdspipe._datasets.files import list_sources
+from gdspipe._datasets.sources import Request, list_sources
 from gdspipe._doctor.real_read import scratch_base
 from gdspipe._errors import GdspipeError
 from gdspipe._model import JsonObject
@@ -84,7 +84,7 @@ class BenchWorker:
         return {"gpu": gpu, "files": len(self._extents), "bytes": size, "unavailable": unavailable}
 
     def _choose(self) -> list[Extent]:
-        listing = list_sources({0: self._source}, None)
+        listing = list_sources({0: self._source}, Request())
         if not listing.found:
             raise GdspipeError("no such file or folder")
         files = sorted({(entry.real, entry.size) for entry in listing.entries}, key=lambda file: (-file[1], file[0]))

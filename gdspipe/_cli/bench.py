@@ -31,6 +31,8 @@ def command(
         raise UsageError(f"--seconds takes a number above 0 and up to 3600, not {seconds:g}.")
     if not path:
         raise UsageError("PATH is empty. Is a shell variable unset?")
+    if "://" in path:
+        raise UsageError("bench times reads from a drive, so PATH cannot be a URL.\nGive it a folder on that drive.")
     from rich.progress import Progress
 
     from gdspipe._bench import group

@@ -1,7 +1,7 @@
 """List each SOURCE as what it is: a table, a file on the web, or files on a drive or in a bucket."""
 
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gdspipe._datasets import delta, iceberg
 from gdspipe._datasets.files import Entry, Listing, Walk, root_of
@@ -14,12 +14,11 @@ from gdspipe._store import store
 from gdspipe._store.urls import is_web
 
 
-@dataclass(frozen=True)
-class Request:
-    out: str | None
-    cache: Cache
-    snapshot: int | None
-    filter: Expression | None  # A table's statistics may rule files out for it.
+class Request(NamedTuple):
+    out: str | None = None
+    cache: Cache = Cache("")
+    snapshot: int | None = None
+    filter: Expression | None = None  # A table's statistics may rule files out for it.
 
 
 def list_sources(sources: dict[int, str], request: Request) -> Listing:

@@ -22,7 +22,7 @@ import psutil
 from dask.system import CPU_COUNT
 
 from gdspipe._engines.kept import drop_kept_shards
-from gdspipe._errors import GdspipeError
+from gdspipe._errors import GdspipeError, plain_os_errors
 from gdspipe._hostname import Identity, identify
 from gdspipe._proof import fallback_cause
 from gdspipe._proof.settings import settle_reader_threads
@@ -166,7 +166,8 @@ def execute(payload: bytes, lanes: int) -> bytes:
         dask_internals.leave_thread_pool()
     try:
         function, arguments = pickle.loads(payload)
-        result = function(*arguments)
+        with plain_os_errors():
+            result = function(*arguments)
     except Exception as error:
         result = _portable(error)
     finally:

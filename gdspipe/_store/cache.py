@@ -24,7 +24,6 @@ from gdspipe._store import urls
 from gdspipe._store.cache_index import IN_USE, Extent, Index, Range, lock
 from gdspipe._store.clients import CHANGED, request
 from gdspipe._store.listings import version_from
-from gdspipe._store.objects import persistently
 from gdspipe._store.urls import Remote
 
 _REQUESTS = 16  # at once, in each process
@@ -172,7 +171,7 @@ class Copy(contextlib.AbstractContextManager["Copy"]):
             lock(file.fileno(), fcntl.F_WRLCK, turn, turn + 1)
             if not (extents := list(filter(self._index.is_missing, extents))):
                 return
-            persistently(lambda: request(self._url, functools.partial(self._transfer, file.fileno(), start, stop)))
+            request(self._url, functools.partial(self._transfer, file.fileno(), start, stop))
             for extent in extents:
                 self._index.mark(extent, is_synced=False)
         if self._cache.folder:

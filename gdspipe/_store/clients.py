@@ -31,7 +31,20 @@ def needed(module: str, extra: str, what: object) -> Any:
 
 
 def request(url: object, action: Callable[[Any, str], T]) -> T:
-    """Call `action(client, key)`. It fails with an OSError whose filename is the URL."""
+    """Call `action(client, key)`. It fails with an OSError whose filename is the URL.
+
+    obstore repeats a request, but not one that breaks off halfway through its reply or through an upload.
+    """
+    for _ in range(2):
+        try:
+            return _attempt(url, action)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+    return _attempt(url, action)
+
+
+def _attempt(url: object, action: Callable[[Any, str], T]) -> T:
     library = needed("obstore", "cloud", url)
     scheme, bucket, key = urls.split(url)
     try:
@@ -125,7 +138,7 @@ def _explained(error: Exception, scheme: str) -> tuple[int, str]:
         return errno.EACCES, f"access is denied ({reply or 403}) on {os.uname().nodename}; {advice}"
     if kind in ("PreconditionError", "AlreadyExistsError"):
         return errno.ESTALE, CHANGED
-    if "non-partial" in text:
+    if "non-partial" in text or "Range request not supported" in text:
         return errno.ESPIPE, "the server does not serve a part of a file"
     if status == 301 or "without LOCATION" in text:
         return errno.EINVAL, "the bucket is in another region; set AWS_REGION"
@@ -133,8 +146,9 @@ def _explained(error: Exception, scheme: str) -> tuple[int, str]:
         return errno.EBUSY if status == 429 or status >= 500 else errno.EINVAL, f"the store answers {reply}"
     if re.search("169.254.169.254|api/token|metadata|[Cc]redential|[Aa]ccount must", text) and scheme in _KEYS:
         return errno.EACCES, f"no credentials were found on {os.uname().nodename}; set {_KEYS[scheme]}"
-    causes = re.findall(r"(?i)connection (?:refused|reset)|dns error|timed ?out|invalid(?: peer )?certificate", text)
-    return errno.EIO, f"the request failed ({causes[0] if causes else harmless(text.partition(chr(10))[0])})"
+    if cause := re.search(r"(?i)connection refused|dns error|timed ?out|invalid(?: peer )?certificate", text):
+        return errno.EHOSTUNREACH, f"the store cannot be reached ({cause[0]})"
+    return errno.EIO, f"the request failed ({harmless(text.partition(chr(10))[0])})"
 
 
 def harmless(text: str) -> str:

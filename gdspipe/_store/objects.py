@@ -1,14 +1,13 @@
 """Whole objects in a bucket, through the functions of `local`. A put is atomic and durable, and a rename is a copy."""
 
 import contextlib
-import errno
 import functools
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 from isal.isal_zlib import crc32
@@ -17,24 +16,12 @@ from gdspipe._model import StrPath
 from gdspipe._store import lease, listings, urls
 from gdspipe._store.clients import request
 
-T = TypeVar("T")
 _CHUNK_BYTES = 16 << 20
 _BATCH_BYTES = 1 << 20  # of a table, so that some of its rows can be downloaded alone
 
 
-def persistently(action: Callable[[], T]) -> T:
-    """obstore repeats a request, but not one that breaks off halfway through its reply or through an upload."""
-    for _ in range(2):
-        try:
-            return action()
-        except OSError as error:
-            if error.errno != errno.EIO or "refused" in str(error.strerror):
-                raise
-    return action()
-
-
 def read(path: StrPath) -> bytes:
-    return persistently(lambda: request(path, lambda client, key: client.get(key).bytes().to_bytes()))
+    return request(path, lambda client, key: client.get(key).bytes().to_bytes())
 
 
 def sha256(path: StrPath) -> str:
@@ -45,7 +32,7 @@ def checksum(path: StrPath) -> str:
     def stream(client: Any, key: str) -> int:
         return functools.reduce(lambda crc, block: crc32(block, crc), client.get(key), 0)
 
-    return f"{persistently(lambda: request(path, stream)):08x}"
+    return f"{request(path, stream):08x}"
 
 
 def read_table(path: StrPath) -> pa.Table:
@@ -68,6 +55,9 @@ class _Ranges(io.RawIOBase):
     def __init__(self, path: StrPath) -> None:
         self._path, self._size, self._position = path, listings.status(path).st_size, 0
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position
@@ -78,7 +68,7 @@ class _Ranges(io.RawIOBase):
         def get(client: Any, key: str) -> bytes:
             return client.get_range(key, start=start, end=self._position).to_bytes()
 
-        return persistently(lambda: request(self._path, get)) if start < self._position else b""
+        return request(self._path, get) if start < self._position else b""
 
 
 def read_rows(path: StrPath, start: int, count: int) -> pa.Table:
@@ -92,13 +82,13 @@ def read_rows(path: StrPath, start: int, count: int) -> pa.Table:
 
 def _put(path: StrPath, data: Any) -> None:
     def put() -> None:
-        request(path, lambda client, key: client.put(key, data, chunk_size=_CHUNK_BYTES))
+        request(path, lambda client, key: client.put(key, memoryview(data).cast("B"), chunk_size=_CHUNK_BYTES))
 
     lease.require(path)
     try:
-        persistently(put)
+        put()
     except FileNotFoundError:  # So ends the repeat of a last step that had succeeded, in an upload of several parts.
-        persistently(put)
+        put()
 
 
 class _Upload(io.RawIOBase):
@@ -144,7 +134,7 @@ def publish(staged: StrPath, final: StrPath) -> None:
 
 
 def _copy(source: StrPath, target: StrPath) -> None:
-    persistently(lambda: request(source, lambda client, key: client.copy(key, urls.split(target)[2])))
+    request(source, lambda client, key: client.copy(key, urls.split(target)[2]))
 
 
 def delete(path: StrPath) -> None:

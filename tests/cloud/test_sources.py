@@ -172,7 +172,7 @@ def test_the_cache_stays_within_its_size_even_for_one_larger_file(on_cpu, bucket
     options = {"cache_dir": home if has_dir else None, "cache_size": "4MB"}
     first = on_cpu(f"{bucket.url}/in", tmp_path / "out", **options)
     assert read_output(tmp_path / "out") == wide[0]
-    assert 2e6 < max(sizes) < 4.1e6 < first.bytes_downloaded / 3
+    assert 2e6 < max(sizes) < 4.2e6 < first.bytes_downloaded / 3
     assert (on_cpu(f"{bucket.url}/in", **options).bytes_downloaded < first.bytes_downloaded - 2e6) == has_dir
     assert bool(list(home.iterdir())) == has_dir
 

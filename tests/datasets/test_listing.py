@@ -9,7 +9,7 @@ import pytest
 
 import gdspipe
 from gdspipe import GdspipeError, Pipeline
-from gdspipe._datasets.files import list_sources
+from gdspipe._datasets.sources import Request, list_sources
 from tests.support import read_output, write_files
 
 ROWS = pa.table({"id": [1, 2]})
@@ -22,7 +22,7 @@ def ingest(cpu_client):
 
 
 def names(folder, pattern=""):
-    entries = list_sources({0: str(folder / pattern)}, None).entries
+    entries = list_sources({0: str(folder / pattern)}, Request()).entries
     return sorted(os.path.relpath(entry.path, folder) for entry in entries)
 
 
@@ -107,7 +107,7 @@ def test_a_table_or_a_failed_job_is_refused_from_any_side(tmp_path, kind, source
     table = write_files(tmp_path / "table", TABLES[kind] | {"d=1/a.parquet": ROWS})
     (tmp_path / "link").symlink_to(table / "d=1")
     with pytest.raises(GdspipeError, match=kind):
-        list_sources({0: os.path.abspath(table / source)}, None)
+        list_sources({0: os.path.abspath(table / source)}, Request())
 
 
 def test_a_delta_table_that_was_only_added_to_is_read(tmp_path):

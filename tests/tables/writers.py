@@ -136,7 +136,7 @@ _MANIFEST += [
 
 
 class Iceberg:
-    """It claims to lie elsewhere, as a copied table does. Spec 1 is unpartitioned, and spec 0 is by `day` if it has one."""
+    """It claims to lie elsewhere, as a copied table does. Spec 1 is unpartitioned, and spec 0 is by any `day`."""
 
     LOCATION = "s3://elsewhere/table"
 
