@@ -6,12 +6,13 @@ from hypothesis import HealthCheck, settings
 
 import gdspipe
 from gdspipe._runtime.cluster import start_local
-from tests.cloud.servers import isolate
+from tests.cloud import servers
+from tests.cloud.bucket import Bucket
 from tests.output.dataset import Dataset
 from tests.report.browser import chromium
 from tests.support import HAS_GPU, read_output, write_files
 
-isolate()
+servers.isolate()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
@@ -77,3 +78,14 @@ def data_on_each_engine(ingest, tmp_path):
 def browser(tmp_path_factory):
     with chromium(tmp_path_factory.mktemp("profile")) as browser:
         yield browser
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with servers.s3(tmp_path_factory.mktemp("store")) as client:
+        yield client
+
+
+@pytest.fixture
+def bucket(s3, tmp_path):
+    return Bucket(s3, tmp_path / "uploads")

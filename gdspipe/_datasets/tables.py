@@ -74,6 +74,4 @@ def reading_metadata(root: str) -> Iterator[None]:
         raise
     except Exception as error:  # Each library has errors of its own, and damaged metadata can cause any.
         cause = harmless(f"{type(error).__name__}: {error}")
-    else:
-        return
-    raise GdspipeError(f"The metadata of the table {root} cannot be read: {cause}")
+        raise GdspipeError(f"The metadata of the table {root} cannot be read: {cause}") from None

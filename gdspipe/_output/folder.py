@@ -232,7 +232,8 @@ class Folder:
     def _require_free(self, names: list[str]) -> None:
         wanted = [name for name in names if name not in (self._outgoing or self.journal).owned]
         look = self._copier.map if self._copier and len(wanted) > 1 else map
-        for name, is_taken in zip(wanted, look(store.exists, (self.path / name for name in wanted)), strict=True):
+        exists = store.is_file if self._copier else store.exists  # In a bucket it takes one request, and not two.
+        for name, is_taken in zip(wanted, look(exists, (self.path / name for name in wanted)), strict=True):
             if is_taken:
                 raise GdspipeError(f"{self.path / name} is not gdspipe's, and is in the way.\nMove it, and repeat.")
 

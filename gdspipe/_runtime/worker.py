@@ -182,6 +182,7 @@ def _portable(error: Exception) -> Exception:
     ours = type(error).__module__.startswith("gdspipe")
     copy = error if ours else RuntimeError(f"{type(error).__name__}: {error}")
     copy.add_note("On the worker:\n" + "".join(traceback.format_exception(error)))
+    copy.__cause__ = copy.__context__ = None  # Dask has them pickled too.
     return copy
 
 

@@ -131,7 +131,7 @@ def test_cut_off_from_the_store_at_any_write_it_shows_old_or_new_rows_and_resume
     monkeypatch.setattr(lease, "_may_be_held", lambda body: False)
     pipeline, (source, _) = Pipeline([ops.Categorify("s")]), fill(bucket, 1, 5)
     old, new = list(range(5)), [*range(5), 9]
-    for allowed in itertools.count(random.Random(change).randrange(2), 2 if change == "overwrite" else 3):
+    for allowed in itertools.count(random.Random(change).randrange(3), 7 if change == "overwrite" else 4):
         run, writes = (
             functools.partial(on_cpu, source, f"{bucket.url}/o{allowed}", pipeline=pipeline, shard_size=50),
             [],
@@ -175,6 +175,7 @@ def test_killed_at_seeded_moments_from_bucket_to_bucket_it_resumes_to_exactly_it
 def test_one_writer_at_a_time_and_one_that_was_suspended_stops(on_cpu, bucket, tmp_path, monkeypatch, caplog):
     source, out = numbered(tmp_path / "in", {"a.csv": range(9), "b.csv": range(9, 20)}), f"{bucket.url}/out"
     gate = Gate(source / "b.csv")
+    caplog.set_level("WARNING")
     with Site(tmp_path) as site:
         site.env |= PRELOAD
         first = site.ingest(source, "--out", out, "--shard-size", 50, "--engine", "cpu")

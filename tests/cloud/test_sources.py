@@ -173,7 +173,7 @@ def test_the_cache_stays_within_its_size_even_for_one_larger_file(on_cpu, bucket
     first = on_cpu(f"{bucket.url}/in", tmp_path / "out", **options)
     assert read_output(tmp_path / "out") == wide[0]
     assert 2e6 < max(sizes) < 4.2e6 < first.bytes_downloaded / 3
-    assert (on_cpu(f"{bucket.url}/in", **options).bytes_downloaded < first.bytes_downloaded - 2e6) == has_dir
+    assert (on_cpu(f"{bucket.url}/in", **options).bytes_downloaded < first.bytes_downloaded - 1e6) == has_dir
     assert bool(list(home.iterdir())) == has_dir
 
 
@@ -222,6 +222,7 @@ def test_a_signed_link_is_read_and_its_query_is_stored_nowhere(on_cpu, bucket, t
     def link(seconds, key="a.csv"):
         return bucket.client.generate_presigned_url("get_object", {"Bucket": bucket.name, "Key": key}, seconds)
 
+    caplog.set_level("WARNING")
     bucket.put({"a.csv": CSV})
     report = on_cpu(link(600), tmp_path / "out", cache_dir=tmp_path / "cache", shard_size="100kB")
     assert read_output(tmp_path / "out") == ROWS

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.cloud.conftest import bucket, s3  # noqa: F401
 from tests.support import read_output
 
 

@@ -23,6 +23,7 @@ def rows(values):
     return [{"n": n} for n in values]
 
 
+@pytest.mark.filterwarnings("ignore:The pyarrow engine")
 @pytest.mark.parametrize("place", ["drive", "bucket"])
 def test_every_version_of_a_table_that_deltalake_wrote_is_mirrored(mirror, tmp_path, place, request):
     root = tmp_path / "a table"
