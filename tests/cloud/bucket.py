@@ -12,7 +12,7 @@ class Bucket:
     """Filled and read with boto3, which gdspipe does not use for that."""
 
     def __init__(self, client, home):
-        self.client, self.name, self._home = client, f"b-{uuid.uuid4().hex[:12]}", home
+        self.client, self.name, self._home = client, f"b{uuid.uuid4().hex[:12]}", home
         self.url = f"s3://{self.name}"
         client.create_bucket(Bucket=self.name)
 

@@ -1,7 +1,7 @@
 """Output folders of format version 4, made from `source` on a host named node1, below /data. Never make them again.
 
 `v4` was made with `pipeline_v3.yaml`, and then a run on it failed. `v4_hosted` has its parts in `nvme`, and a
-column that `--new-columns add` gave it.
+column that `--new-columns add` gave it. `v4_table` has a Delta Lake table, and the output of its version 2.
 """
 
 import json
@@ -34,6 +34,13 @@ def test_parts_on_a_hosts_drive_are_found_verified_and_read(ingest, tmp_path):
     ingest(home / "out", tmp_path / "copy")
     table = read_output(tmp_path / "copy")
     assert (table["id"].to_pylist(), table["note"].to_pylist()) == ([1, 2, 3, 4, 5, 6, 7], [None] * 6 + ["new"])
+
+
+def test_the_output_of_a_table_follows_it_to_a_later_version(ingest, tmp_path):
+    pytest.importorskip("deltalake")
+    home = shutil.copytree(HERE / "v4_table", tmp_path / "data")
+    assert ingest(home / "table", home / "out", new_source="moved").shards_reused == 1
+    assert read_output(home / "out")["n"].to_pylist() == [1, 3, 4, 5, 6]
 
 
 def test_a_loaders_state_of_version_2_resumes():
