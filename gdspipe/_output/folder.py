@@ -27,7 +27,7 @@ from gdspipe._model import LOCK, MANIFEST, METADATA_DIR, PARTITIONS, RUNS, JsonO
 from gdspipe._output.files import fault_of
 from gdspipe._output.journal_file import JOURNAL, JournalFile
 from gdspipe._pipeline.checksums import add_checksums
-from gdspipe._store import store
+from gdspipe._store import lease, store
 from gdspipe._store.log import locked, log_at
 
 _COPIES = 16
@@ -235,6 +235,7 @@ class Folder:
         exists = store.is_file if self._copier else store.exists  # In a bucket it takes one request, and not two.
         for name, is_taken in zip(wanted, look(exists, (self.path / name for name in wanted)), strict=True):
             if is_taken:
+                lease.require(self.path)  # A run that has taken the folder over may have put it there.
                 raise GdspipeError(f"{self.path / name} is not gdspipe's, and is in the way.\nMove it, and repeat.")
 
     def place(self, output: Output, *, held: bool) -> Path:

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import json
+import math
 import os
 import threading
 import time
@@ -111,6 +112,7 @@ class Lease(contextlib.AbstractContextManager["Lease"]):
         while not self._ended.wait(RENEW_SECONDS):
             with contextlib.suppress(OSError):
                 if not self._renew():
+                    self._renewed = -math.inf
                     return
 
     def require(self) -> None:

@@ -1,6 +1,7 @@
 """The functions of `local` for any path: each goes to this host's filesystems, or for a URL to its store."""
 
 import contextlib
+import functools
 import glob
 import io
 import os
@@ -20,11 +21,13 @@ from gdspipe._store.urls import Remote, UrlPath, is_url
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _either(for_files: F, for_objects: Callable[..., Any]) -> F:
-    def call(path: StrPath, *more: Any) -> Any:
-        return (for_objects if is_url(path) else for_files)(path, *more)
+def _call(for_files: Callable[..., Any], for_objects: Callable[..., Any], path: StrPath, *more: Any) -> Any:
+    return (for_objects if is_url(path) else for_files)(path, *more)
 
-    return cast(F, call)
+
+def _either(for_files: F, for_objects: Callable[..., Any]) -> F:
+    """It can be pickled, and so sent to a worker."""
+    return cast(F, functools.partial(_call, for_files, for_objects))
 
 
 def is_pinned(path: object) -> bool:

@@ -83,6 +83,6 @@ def test_the_report_declares_the_keys_that_it_has(cpu_client, tmp_path):
     ]
     pipeline = gdspipe.Pipeline(steps, split={"fractions": {"all": 1}})
     report = gdspipe.ingest(tmp_path / "a.csv", client=cpu_client, pipeline=pipeline)
-    assert report.keys() == gdspipe.Report.__annotations__.keys() - {"rows_by_host", "bytes_moved"}
+    assert report.keys() == gdspipe.Report.__annotations__.keys() - {"rows_by_host", "bytes_moved", "snapshots"}
     assert report.workers[0].keys() == WorkerReport.__annotations__.keys()
     assert report.drives[0].keys() == DriveReport.__annotations__.keys()

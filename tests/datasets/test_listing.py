@@ -106,13 +106,14 @@ TABLES = {
 def test_a_table_or_a_failed_job_is_refused_from_any_side(tmp_path, kind, source):
     table = write_files(tmp_path / "table", TABLES[kind] | {"d=1/a.parquet": ROWS})
     (tmp_path / "link").symlink_to(table / "d=1")
-    with pytest.raises(GdspipeError, match=kind):
+    is_read_as_table = not source and kind.startswith(("Delta", "Iceberg"))
+    with pytest.raises(GdspipeError, match="metadata of the table" if is_read_as_table else kind):
         list_sources({0: os.path.abspath(table / source)}, Request())
 
 
-def test_a_delta_table_that_was_only_added_to_is_read(tmp_path):
+def test_some_files_of_a_delta_table_that_was_only_added_to_may_be_read(tmp_path):
     files = {FIRST: commit(("add", "a.parquet")), SECOND: commit(("add", "b%20c.parquet"))}
-    assert names(write_files(tmp_path, files | {"a.parquet": ROWS, "b c.parquet": ROWS})) == [
+    assert names(write_files(tmp_path, files | {"a.parquet": ROWS, "b c.parquet": ROWS}), "*.parquet") == [
         "a.parquet",
         "b c.parquet",
     ]

@@ -53,7 +53,7 @@ def test_objects_keyed_by_data_stay_text(tmp_path):
 
 REFUSALS = {
     "no name in common": {"part-0": "ann,red\nbob,blue\n", "part-1": "cy,green\ndi,pink\n"},
-    "Delta Lake": {f"_delta_log/{0:020}.json": '{"remove": {}}', "a": "id\n1\n"},
+    "metadata of the table": {f"_delta_log/{0:020}.json": '{"remove": {}}', "a": "id\n1\n"},
     "Avro": {"a": b"Obj\1\4\x16avro.schema"},
     "more columns than the limit of 20,000": {"a": "c," * 30_000 + "\n"},
     "more keys than the limit of 20,000": {"a": "".join(f'{{"k{n}": 1}}\n' for n in range(21_000))},

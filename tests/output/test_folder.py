@@ -160,7 +160,7 @@ def test_an_unusable_journal_is_an_error_that_deletes_nothing(data, edit, messag
 
 def test_a_folder_in_use_is_refused(data):
     data.put("a.csv", [1])
-    with Folder(data.out).opened() as first:
+    with Folder(data.out).opened(str, print) as first:
         with pytest.raises(GdspipeError, match="in use"):
             data.run(overwrite=True)
         assert first.staging.is_dir()
