@@ -1,7 +1,7 @@
 """Read Criteo-shaped Parquet from MinIO on loopback, beside dask.dataframe with s3fs, and count the bytes downloaded.
 
     pip install s3fs
-    python benchmarks/lake.py DATA_DIR /path/to/minio [--files 16] [--rows 1000000]
+    python benchmarks/lake.py DATA_DIR /path/to/minio [--files 24] [--rows 1000000]
 
 Every contestant decodes every column, on a warm cluster or Dask's threads. They take turns, and a figure is a median.
 The bytes are those that MinIO itself says it has sent.
@@ -81,7 +81,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("minio", type=Path)
-    parser.add_argument("--files", type=int, default=16)
+    parser.add_argument("--files", type=int, default=24)
     parser.add_argument("--rows", type=int, default=1_000_000, help="in each file")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--engine", default="cpu")
@@ -93,7 +93,7 @@ def main() -> None:
     with (
         minio(args.minio, args.data / "store") as sent,
         start_local(args.engine, None, small=False) as client,
-        distributed.Client(host="127.0.0.1", dashboard_address=None, set_as_default=False) as plain,
+        distributed.Client(host="127.0.0.1", dashboard_address="127.0.0.1:0", set_as_default=False) as plain,
     ):
         (files := s3fs.S3FileSystem()).mkdirs("lake", exist_ok=True)
         files.put(f"{local}/", URL, recursive=True)

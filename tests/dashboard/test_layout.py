@@ -6,17 +6,20 @@ import pytest
 
 from gdspipe._dashboard.publisher import receive
 from gdspipe._report.html import report_page
+from gdspipe._runtime.cluster import start_local
 from tests.dashboard.stock import metric
 from tests.report import constructed
 
 
 @pytest.fixture(scope="module")
-def pages(cpu_client, tmp_path_factory):
+def pages(tmp_path_factory):
+    """The cluster is its own, since a process's metrics are those of its newest scheduler."""
     file = tmp_path_factory.mktemp("page") / "run.html"
     file.write_text(report_page("clicks", *constructed.report()[:3]))
-    cpu_client.run_on_scheduler(receive, *constructed.live_run(cpu_client.id))
-    address = f"http://127.0.0.1:{cpu_client.scheduler_info()['services']['dashboard']}"
-    return {"report": file.as_uri(), "live": f"{address}/gdspipe?run=constructed"}
+    with start_local("cpu", None, small=True) as client:
+        client.run_on_scheduler(receive, *constructed.live_run(client.id))
+        address = f"http://127.0.0.1:{client.scheduler_info()['services']['dashboard']}"
+        yield {"report": file.as_uri(), "live": f"{address}/gdspipe?run=constructed"}
 
 
 @pytest.mark.parametrize("width", [1280, 800])
