@@ -12,13 +12,15 @@ from gdspipe._version import VERSION as __version__
 if TYPE_CHECKING:
     from gdspipe import ops
     from gdspipe import torch as torch
-    from gdspipe._api.functions import ingest, read
+    from gdspipe._api.functions import head, ingest, profile, read
     from gdspipe._api.pipeline import Pipeline
+    from gdspipe._profile.view import Profile
     from gdspipe._report.report import Report
 
-__all__ = ["GdspipeError", "Pipeline", "Report", "UsageError", "__version__", "ingest", "ops", "read"]
-_MODULES = {"ingest": "_api.functions", "read": "_api.functions", "Pipeline": "_api.pipeline"}
-_MODULES["Report"] = "_report.report"
+__all__ = ["GdspipeError", "Pipeline", "Profile", "Report", "UsageError", "__version__", "ops"]
+__all__ += ["head", "ingest", "profile", "read"]
+_MODULES = dict.fromkeys(("head", "ingest", "profile", "read"), "_api.functions")
+_MODULES |= {"Pipeline": "_api.pipeline", "Profile": "_profile.view", "Report": "_report.report"}
 
 
 def __dir__() -> list[str]:

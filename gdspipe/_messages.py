@@ -3,6 +3,7 @@
 import datetime
 import difflib
 import fnmatch
+import html
 import re
 from collections.abc import Collection, Iterable
 
@@ -85,3 +86,8 @@ def suggestion(name: str, known: Collection[str]) -> str:
 def printable(text: object) -> str:
     """Text with its control characters escaped, so that a file or column name cannot drive a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def preformatted(text: str) -> str:
+    """Text as HTML for a notebook, which would otherwise typeset whatever stands between two dollar signs."""
+    return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(printable(text))}</pre>'

@@ -13,7 +13,7 @@ import pyarrow as pa
 from gdspipe._errors import UsageError, plain_os_errors
 from gdspipe._job.pipelines import load_pipeline
 from gdspipe._job.saving import free_folder, save_fit
-from gdspipe._messages import suggestion
+from gdspipe._messages import listed, preformatted, suggestion
 from gdspipe._model import StrPath
 from gdspipe._pipeline.definition import Definition, checked_shuffle, checked_source, checked_step, name_of
 from gdspipe._pipeline.operators.base import Operator
@@ -120,3 +120,18 @@ class Pipeline:
     def __repr__(self) -> str:
         steps = ", ".join(map(name_of, self._spec.definition.steps))
         return f"<{'fitted ' if self._spec.fit else ''}Pipeline: {steps or 'no steps'}>"
+
+    def _repr_html_(self) -> str:
+        def line(name: str, options: object) -> str:
+            if isinstance(options, dict):
+                options = ", ".join(f"{key}={value!r}" for key, value in options.items() if value is not None)
+            return f"  {name}: {options}"
+
+        data = self._spec.definition.as_data()
+        steps = [next(iter(step.items())) for step in data["steps"]]
+        lines = ["Fitted pipeline" if self._spec.fit else "Pipeline, not yet fitted"]
+        lines += [line("source", data["source"])] * bool(data["source"]) + [line(*step) for step in steps]
+        lines += [line(name, data[name]) for name in ("split", "shuffle") if data[name]]
+        if self._spec.fit and (sizes := self.cardinalities):
+            lines.append(f"Ids in each column: {listed((f'{name} {size:,}' for name, size in sizes.items()), 40)}.")
+        return preformatted("\n".join(lines))

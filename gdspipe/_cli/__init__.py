@@ -15,6 +15,7 @@ import threading
 import traceback
 
 import click
+from click.shell_completion import CompletionItem
 
 from gdspipe._cli._common import debug_option, print_json
 from gdspipe._errors import GdspipeError, UsageError, plain_os_errors
@@ -24,6 +25,16 @@ from gdspipe._version import VERSION
 _interrupted = threading.Event()
 
 
+class _Completed(click.types.StringParamType):
+    """Text that a shell completes as `--help` describes it: as a path, or as one of some words."""
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        kind = (param.metavar or "").strip("[].")
+        if kind in ("SOURCE", "PATH", "FILE", "DIR") or param.name == "path":
+            return [CompletionItem(incomplete, type="dir" if kind == "DIR" else "file")]
+        return [CompletionItem(word) for word in kind.split("|") if kind.islower() and word.startswith(incomplete)]
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
@@ -31,7 +42,10 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        return importlib.import_module(f"{__name__}.{cmd_name}").command
+        command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        for parameter in command.params:
+            parameter.type = _Completed() if parameter.type is click.STRING else parameter.type
+        return command
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

@@ -25,7 +25,7 @@ def command(given: str, page: Path | None, all_runs: bool, as_json: bool) -> Non
 
     from gdspipe._model import METADATA_DIR
     from gdspipe._report import history, stored
-    from gdspipe._report.html import report_page
+    from gdspipe._report.html import check_page_file, report_page
     from gdspipe._report.terminal import print_history, print_report
     from gdspipe._store import store
 
@@ -38,6 +38,8 @@ def command(given: str, page: Path | None, all_runs: bool, as_json: bool) -> Non
     report = stored.load(folder, "report.json")
     if page and not store.is_url(folder) and _among_data(page, folder):
         raise UsageError(f"Readers would take {page} for part of the data.\nWrite it elsewhere, or start it with _.")
+    if page:
+        check_page_file(page)
     if later := history.later_failure(folder):
         notice(later)
     try:

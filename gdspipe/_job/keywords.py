@@ -1,4 +1,4 @@
-"""The options of `ingest` and `read` as Python keywords. These annotations also check the values at run time."""
+"""The options of every job, as Python keywords. These annotations also check the values at run time."""
 
 import numbers
 import os
@@ -48,6 +48,13 @@ class SourceOptions(TypedDict, total=False):
     snapshot: int | None
 
 
+class ClusterOptions(SourceOptions, total=False):
+    """Those of `head` and `profile`, which may connect to a cluster."""
+
+    scheduler: str | None
+    scheduler_file: StrPath | None
+
+
 class PipelineOptions(SourceOptions, total=False):
     """Those of `read`, which may apply a fitted pipeline."""
 
@@ -57,7 +64,7 @@ class PipelineOptions(SourceOptions, total=False):
     tables: Literal["stored", "current"] | None
 
 
-class IngestOptions(PipelineOptions, total=False):
+class IngestOptions(PipelineOptions, ClusterOptions, total=False):
     """All the options of `ingest`."""
 
     compression: Literal["snappy", "zstd", "lz4", "gzip", "none"] | None
@@ -67,8 +74,6 @@ class IngestOptions(PipelineOptions, total=False):
     new_source: Literal["more", "moved"] | None
     new_columns: Literal["fail", "ignore", "add"] | None
     overwrite: bool | None
-    scheduler: str | None
-    scheduler_file: StrPath | None
 
 
 _HINTS = typing.get_type_hints(IngestOptions)

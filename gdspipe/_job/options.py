@@ -54,11 +54,11 @@ def check_options(
             raise UsageError(f"{flag(name)} takes a whole number above zero, not {given[name]!r}.")
     if out is None and (layout := sorted(given.keys() & {"partition_by", "rows_per_file", "parts_dir"})):
         raise UsageError(f"{flag(layout[0])} lays out the parts, so it needs --out.")
-    if not (paths := _paths(sources)):
+    if not (paths := source_paths(sources)):
         raise UsageError("Name at least one SOURCE.")
     if "snapshot" in given and len(paths) > 1:
         raise UsageError("--snapshot is a version of one table, so it takes one SOURCE.")
-    history = _paths(given.get("history", ()))
+    history = source_paths(given.get("history", ()))
     if bool(history) != bool(spec and spec.definition.scoring and spec.has_window):
         raise UsageError(
             "--history gives past rows to a pipeline's windows, so it needs --score and a pipeline that has one."
@@ -88,7 +88,7 @@ def check_options(
     )
 
 
-def _paths(sources: Sources) -> tuple[str, ...]:
+def source_paths(sources: Sources) -> tuple[str, ...]:
     paths = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
     found: dict[str, str] = {}
     for path in map(store.absolute, paths):
@@ -99,7 +99,7 @@ def _paths(sources: Sources) -> tuple[str, ...]:
 
 
 def _parts_dirs(given: Sources, out: StrPath) -> tuple[str, ...]:
-    if not (folders := _paths(given)):
+    if not (folders := source_paths(given)):
         raise UsageError("parts_dir= takes a folder, or a list of at least one.")
     for folder in folders:
         if store.is_url(folder):

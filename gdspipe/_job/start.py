@@ -34,8 +34,9 @@ _OBJECTS_A_COLLECTION = 100_000
 
 @contextlib.contextmanager
 def started(
-    options: Options, client: Client | None, watcher: Watcher, *, keeps_rows: bool
+    options: Options, client: Client | None, watcher: Watcher, *, keeps_rows: bool, is_brief: bool = False
 ) -> Iterator[tuple[Run, Plan, Session]]:
+    """A run that `is_brief` gets a small cluster, and is not on the dashboard."""
     with contextlib.ExitStack() as stack:
         observer = Observer(options, watcher)
         stack.callback(cache.end_run, options.cache)  # A local cluster's temporary cache is on this host.
@@ -45,7 +46,8 @@ def started(
         except GdspipeError as refusal:
             show_refusal(options, client, observer, refusal)
             raise
-        session = stack.enter_context(open_session(options, client, str(folder.staging) if folder else None, observer))
+        staging = str(folder.staging) if folder else None
+        session = stack.enter_context(open_session(options, client, staging, observer, dry=is_brief))
         stack.enter_context(downloading(session, options))
         if (
             folder

@@ -3,14 +3,17 @@
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jinja2
 import markupsafe
 
+from gdspipe._errors import UsageError
 from gdspipe._messages import counted, listed, printable, show_clock, show_duration, show_moment, show_rate, show_size
 from gdspipe._model import JsonObject
 from gdspipe._report import charts
+from gdspipe._store import store
 
 _MEANINGS = {
     "gds": "proved direct",
@@ -77,3 +80,9 @@ def report_page(
     timeline = [charts.bars(own, end) for own in drawn["spans"]]
     template = templates().get_template("report.html")
     return template.render(name=name, run=report, drawn=drawn, timeline=timeline, hosts=hosts, later=later)
+
+
+def check_page_file(path: Path) -> None:
+    """A slip after --html must not replace a data file."""
+    if store.is_file(path) and store.read_ranges(path, (0, 15))[0].lower() not in (b"", b"<!doctype html>"):
+        raise UsageError(f"{path} exists, and is not a page.\nChoose another --html.")

@@ -2,7 +2,9 @@
 
 from typing import TYPE_CHECKING, Literal, TypedDict
 
+from gdspipe._messages import preformatted
 from gdspipe._model import JsonObject
+from gdspipe._report.terminal import as_text, print_report
 
 
 class _Throughput(TypedDict):
@@ -35,13 +37,24 @@ class WorkerReport(_Throughput):
     evidence: JsonObject | None
 
 
-class Report(JsonObject):
+class Document(JsonObject):
+    """A dict whose keys are attributes too."""
+
+    if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt attribute.
+
+        def __getattr__(self, name: str) -> object:
+            try:
+                return self[name]
+            except KeyError:
+                raise AttributeError(name) from None
+
+
+class Report(Document):
     """What `gdspipe ingest --json` prints, as a dict whose keys are attributes too.
 
     Some are there only where they apply: `subsets` with a split, `unseen` with `categorify`, `unmatched` with a join,
-    `snapshots` with a table, `items_dropped` with `pack`,
-    `rows_by_host` and `bytes_moved` with `parts_dir`, and `bytes_exchanged` and
-    `bytes_spilled` if this run exchanged rows.
+    `snapshots` with a table, `items_dropped` with `pack`, `rows_by_host` and `bytes_moved` with `parts_dir`, and
+    `bytes_exchanged` and `bytes_spilled` if this run exchanged rows.
     """
 
     version: int
@@ -82,10 +95,5 @@ class Report(JsonObject):
     drives: list[DriveReport]
     workers: list[WorkerReport]
 
-    if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt attribute.
-
-        def __getattr__(self, name: str) -> object:
-            try:
-                return self[name]
-            except KeyError:
-                raise AttributeError(name) from None
+    def _repr_html_(self) -> str:
+        return preformatted(as_text(print_report, self) + "".join(f"Notice: {text}\n" for text in self.notices))

@@ -1,5 +1,6 @@
 """Progress, reports and plans in a terminal."""
 
+import io
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from rich.table import Table
 
 from gdspipe._messages import counted, listed, printable, show_duration, show_moment, show_rate, show_size
 from gdspipe._model import JsonObject
-from gdspipe._report.watch import READING, Progress, Watcher
+from gdspipe._report.watch import Progress, Watcher
 
 _LOG_SECONDS = 10
 
@@ -19,6 +20,13 @@ _LOG_SECONDS = 10
 def speaker(console: Console) -> Callable[[str], None]:
     """Prints a line that may hold users' text."""
     return lambda text: console.print(printable(text), soft_wrap=True)
+
+
+def as_text(show: Callable[[Console, Any], None], document: JsonObject) -> str:
+    """What a function would print on a wide terminal, without its styles."""
+    plain: Any = dict.fromkeys(("markup", "emoji", "highlight", "force_terminal", "force_jupyter"), False)
+    show(Console(file=(text := io.StringIO()), width=120, **plain), document)
+    return text.getvalue()
 
 
 class TerminalWatcher(Watcher):
@@ -52,10 +60,7 @@ class TerminalWatcher(Watcher):
         self._say(f"Waiting for {what}.")
 
     def progress(self, progress: Progress) -> None:
-        text = f"{progress.overall}. {progress.activity}"
-        if progress.total_bytes:
-            text += f", {counted(progress.rows, 'row')}" * bool(progress.rows)
-            text += f", {show_rate(progress.bytes_per_second)}" * (progress.phase in READING)
+        text = progress.line
         self._bar.update(self._task, completed=progress.fraction, description=text)
         is_due = time.monotonic() - self._logged > _LOG_SECONDS
         if is_due and not (self._console.is_terminal or progress.waiting_for):
@@ -63,11 +68,19 @@ class TerminalWatcher(Watcher):
             self._say(text)
 
 
+class QuietWatcher(TerminalWatcher):
+    """For a command that is over in a moment: it shows only notices and waits."""
+
+    def started(self, engine: str, why: str, workers: int, dashboard: str | None) -> None:
+        pass
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
-    """A heading that starts with > is of numbers."""
+    """A heading that starts with > is of numbers. One that is users' text must start with that or with <."""
     grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in headings:
-        grid.add_column(heading.lstrip(">"), justify="right" if heading[0] == ">" else "left", overflow="fold")
+        title = heading[1:] if heading[0] in "<>" else heading
+        grid.add_column(title, justify="right" if heading[0] == ">" else "left", overflow="fold")
     for row in rows:
         grid.add_row(*("-" if cell is None else printable(cell).replace("\n", "\\n") for cell in row))
     return grid

@@ -4,13 +4,13 @@ import logging
 import math
 from dataclasses import dataclass
 
-from gdspipe._messages import printable, show_clock, show_size
+from gdspipe._messages import counted, printable, show_clock, show_rate, show_size
 
 PREPARING = ("count", "fit", "exchange", "write", "cut", "balance")
 """The passes whose rows are not counted as read. Only the first two read the source."""
 
 
-READING = ("count", "fit", "scan", "read", "ingest")
+READING = ("count", "fit", "scan", "read", "ingest", "profile")
 """The passes that may read the source."""
 
 _PHASES = {
@@ -21,6 +21,7 @@ _PHASES = {
     "merge": "Merging statistics",
     "scan": "Reading",
     "read": "Reading",
+    "profile": "Profiling",
     "ingest": "Reading and writing",
     "exchange": "Exchanging rows",
     "write": "Writing",
@@ -58,6 +59,14 @@ class Progress:
             return name
         place = f" (pass {self.pass_number} of {self.passes})" if self.passes > 1 else ""
         return f"{name}{place}: {show_size(self.done_bytes)} of {show_size(self.total_bytes)}"
+
+    @property
+    def line(self) -> str:
+        text = f"{self.overall}. {self.activity}"
+        if self.total_bytes:
+            text += f", {counted(self.rows, 'row')}" * bool(self.rows)
+            text += f", {show_rate(self.bytes_per_second)}" * (self.phase in READING)
+        return text
 
 
 class Watcher:

@@ -54,6 +54,11 @@ class Sketch(NamedTuple):
         """The values that have so many rows before them."""
         return self.values[np.searchsorted(np.cumsum(self.weights), ranks, side="right")]
 
+    def share_up_to(self, limits: np.ndarray) -> np.ndarray:
+        """For each limit, the share of the rows whose value is at most that."""
+        below = np.concatenate([[0], np.cumsum(self.weights)])
+        return below[np.searchsorted(self.values, limits, side="right")] / below[-1]
+
 
 def _stretches(rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Cut sorted rows into equal stretches. Returns the middle row and the length of each."""
@@ -80,6 +85,16 @@ class Ranks(Statistic[Sketch]):
             else:
                 weights = np.ones(len(values), np.int64)
             yield Sketch(compute.numbers_to_host(values), weights) if len(values) else None
+
+    def of_counted(self, compute: Compute, values: Array, counts: Array) -> Sketch:
+        """The state of some distinct values, each with the number of its rows."""
+        order = compute.xp.argsort(values)
+        if len(values) <= self.room:
+            return Sketch(compute.numbers_to_host(values[order]), compute.numbers_to_host(counts[order]))
+        ends = compute.xp.cumsum(counts[order])
+        middles, weights = _stretches(int(ends[-1]))
+        chosen = order[compute.xp.searchsorted(ends, compute.xp.asarray(middles), side="right")]
+        return Sketch(compute.numbers_to_host(values[chosen]), weights)
 
     def merge(self, compute: Compute, states: Sequence[Sketch]) -> Sketch:
         values, weights = map(np.concatenate, zip(*states, strict=True))

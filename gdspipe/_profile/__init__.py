@@ -1,0 +1,1 @@
+"""What `head` and `profile` make of the rows: descriptions, comparisons, a pipeline, and their views."""
