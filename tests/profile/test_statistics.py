@@ -97,6 +97,7 @@ def test_neither_the_summary_nor_its_error_grows_with_the_batches_or_the_length_
         texts = pa.array([f"{batch:03}{n:02}" * 2000 for n in range(50)] + [None] * 4950)
         table = pa.table({"x": 5000 * batch + chance.permutation(5000), "text": texts})
         found.add(list(summarize(CpuCompute(), Frame.from_arrow(table))))
-    assert len(pickle.dumps(total := found.total())) < 800_000
+    total = found.total()
+    assert len(pickle.dumps(total)) < 800_000
     column = ColumnProfile("x", pa.int64(), total[0])
     assert [column.quantile(share) for share in (0.1, 0.5)] == pytest.approx([75_000, 375_000], abs=750)
