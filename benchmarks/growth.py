@@ -27,7 +27,7 @@ import pynvml
 from contestants import RECIPE, etl_pipeline
 
 import gdspipe
-from gdspipe._runtime.cluster import start_local
+from gdspipe._runtime.cluster import Client, start_local
 from gdspipe._runtime.worker import why_no_gpu
 
 JOBS = {"etl": ("parquet", 16), "recipe": ("tsv", 3)}  # the format, and the files of the smaller input
@@ -75,8 +75,9 @@ def measure(job: str, data: Path, out_dir: str, rows: int) -> None:
                 report = gdspipe.ingest(chosen, out, client, pipeline)
                 seconds = time.perf_counter() - started
             assert report["rows_read"] == len(chosen) * rows, report
-            host = sum(({os.getpid(): resident_peak()} | dict(client.run(_own_peak).values())).values())
-            figures.append((sum(map(os.path.getsize, chosen)) / 1e9, seconds, host / 1e9, max(samples) / 1e9))
+            figures.append(
+                (sum(map(os.path.getsize, chosen)) / 1e9, seconds, host_peak(client) / 1e9, max(samples) / 1e9)
+            )
     ratios = [large / (small or 1) for small, large in zip(*figures[1:], strict=True)]
     for label, row in (("", figures[1]), ("", figures[2]), ("ratio", ratios)):
         print(f"{job:7}{label:6}" + "".join(f"{figure:10.2f}" for figure in row), flush=True)
@@ -84,6 +85,10 @@ def measure(job: str, data: Path, out_dir: str, rows: int) -> None:
 
 def _own_peak() -> tuple[int, int]:
     return os.getpid(), resident_peak()
+
+
+def host_peak(client: Client) -> int:
+    return sum(({os.getpid(): resident_peak()} | dict(client.run(_own_peak).values())).values())
 
 
 def main() -> None:

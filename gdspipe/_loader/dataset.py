@@ -16,7 +16,8 @@ from gdspipe._errors import DataError, GdspipeError
 from gdspipe._formats.hive import partition_of
 from gdspipe._formats.parquet.footer import byte_ranges, bytes_after_rows, why_not_cudf
 from gdspipe._formats.parquet.host import open_parquet
-from gdspipe._loader.fields import Field, Selection, choose_fields, column_names, null_error
+from gdspipe._loader.advice import null_error
+from gdspipe._loader.fields import Field, Selection, choose_fields, column_names
 from gdspipe._store import cache, store
 from gdspipe._store.urls import Remote
 
@@ -102,7 +103,7 @@ def _row_groups(
         name: pa.scalar(texts.get(name), pa.string()).cast(types[name]) for name in in_folders if name in types
     }
     if null := next((name for name, value in constants.items() if not value.is_valid), None):
-        raise null_error(path, null)
+        raise null_error(path, null, types[null] == pa.bool_())
     types = {name: kind for name, kind in types.items() if name not in constants}
     stored, leaves, leaf, schema = {}, {}, 0, footer.schema.to_arrow_schema()
     for column in schema:
@@ -128,7 +129,7 @@ def _row_groups(
                 chunk = group.column(leaves[name])
                 # Parquet counts an empty list as a null, so lists are checked only when they are decoded.
                 if not field.lists and chunk.statistics is not None and chunk.statistics.null_count:
-                    raise null_error(path, name)
+                    raise null_error(path, name, types[name] == pa.bool_())
                 size += chunk.num_values * np.dtype(field.dtype).itemsize + field.lists * 8 * group.num_rows
         stored_bytes = sum(group.column(leaves[name]).total_compressed_size for name in types)
         ranges = byte_ranges(footer, part.size, [index], [leaves[name] for name in types]) if store.is_url(path) else ()

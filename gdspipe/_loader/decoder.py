@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 import torch
 
 from gdspipe._formats.parquet.host import open_parquet
+from gdspipe._loader.advice import null_error, null_list_error
 from gdspipe._loader.dataset import RowGroup
-from gdspipe._loader.fields import Field, column_names, null_error
+from gdspipe._loader.fields import Field, column_names
 from gdspipe._proof import Evidence
 from gdspipe._proof.usage import Usage
 
@@ -59,13 +60,13 @@ class CpuDecoder:
             columns, offsets = [table[name] for name in field.columns], None
             if field.lists:
                 if columns[0].null_count:
-                    raise null_error(group.part.path, field.columns[0])
+                    raise null_list_error(group.part.path, field.columns[0], columns[0].type.value_type == pa.bool_())
                 ends = np.cumsum(pc.list_value_length(columns[0]).to_numpy(), dtype=np.int64)
                 columns, offsets = [pc.list_flatten(columns[0])], torch.from_numpy(np.concatenate([[0], ends]))
             by_column = np.empty((len(columns), len(columns[0])), field.dtype)
             for name, column, place in zip(field.columns, columns, by_column, strict=True):
                 if column.null_count:
-                    raise null_error(group.part.path, name)
+                    raise null_error(group.part.path, name, column.type == pa.bool_())
                 place[:] = column.to_numpy()
             decoded.append(Decoded(torch.from_numpy(by_column.T if field.matrix else by_column[0]), offsets))
         return decoded

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from gdspipe._errors import DataError, UsageError
+from gdspipe._errors import UsageError
+from gdspipe._loader.advice import is_list, type_error
 from gdspipe._messages import expand, listed
 
 Selection = Mapping[str, str | Sequence[str]]
@@ -47,13 +48,6 @@ def column_names(fields: Sequence[Field]) -> list[str]:
     return list(dict.fromkeys(name for field in fields for name in field.columns))
 
 
-def null_error(path: str, column: str) -> DataError:
-    return DataError(
-        f"{path}: column {column!r} has nulls, which a tensor cannot hold. "
-        "Add a fill_missing or filter step to the pipeline, or leave the column out."
-    )
-
-
 def _field(key: str, wanted: str | Sequence[str], schema: pa.Schema, present: Counter[str]) -> Field:
     patterns = [wanted] if isinstance(wanted, str) else wanted
     if not (isinstance(patterns, Sequence) and patterns and all(isinstance(one, str) for one in patterns)):
@@ -62,7 +56,7 @@ def _field(key: str, wanted: str | Sequence[str], schema: pa.Schema, present: Co
     if twice := [name for name in names if present[name] > 1]:
         raise UsageError(f"columns[{key!r}]: the data has several columns named {twice[0]!r}. Rename all but one.")
     matrix = not (isinstance(wanted, str) and wanted in present)
-    lists = [name for name in names if _is_list(schema.field(name).type)]
+    lists = [name for name in names if is_list(schema.field(name).type)]
     if lists and matrix:
         raise UsageError(
             f"columns[{key!r}] includes {lists[0]!r}, a column of lists, which does not fit in a matrix. "
@@ -82,16 +76,8 @@ def _field(key: str, wanted: str | Sequence[str], schema: pa.Schema, present: Co
     return Field(key, names, common.name, matrix, bool(lists), may_wrap, width)
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-
-
 def _number_type(name: str, kind: pa.DataType) -> str:
-    item = kind.value_type if _is_list(kind) else kind
+    item = kind.value_type if is_list(kind) else kind
     if pa.types.is_integer(item) or item in (pa.bool_(), pa.float32(), pa.float64()):
         return np.dtype(item.to_pandas_dtype()).name
-    step = "categorify or hash_bucket" if item in (pa.string(), pa.large_string()) else "cast or derive"
-    raise UsageError(
-        f"Column {name!r} is {kind}, and the loader takes integers, float32, float64, booleans and lists of them. "
-        f"Add a {step} step to the pipeline, or leave the column out."
-    )
+    raise type_error(name, kind)

@@ -13,9 +13,10 @@ from rmm.pylibrmm.stream import CudaStreamFlags, Stream
 
 from gdspipe._engines.gpu.device import pci_address
 from gdspipe._engines.gpu.parquet import decode_groups
+from gdspipe._loader.advice import null_error, null_list_error
 from gdspipe._loader.dataset import RowGroup
 from gdspipe._loader.decoder import CpuDecoder, Decoded
-from gdspipe._loader.fields import Field, null_error
+from gdspipe._loader.fields import Field
 from gdspipe._proof import Evidence, Monitor
 from gdspipe._proof.settings import settle_reader_threads
 from gdspipe._proof.usage import Usage, metadata_allowance
@@ -62,8 +63,10 @@ class GpuDecoder:
             (table,) = decode_groups([(path, [group.index])], list(group.columns), stream, memory=self._memory)
             columns = dict(zip(table.column_names(include_children=False), table.columns, strict=True))
             for name, column in columns.items():
-                if column.null_count() or any(child.null_count() for child in column.children()):
-                    raise null_error(path, name)
+                items = column.children()[-1] if column.type().id() == plc.TypeId.LIST else column
+                if column.null_count() or items.null_count():
+                    error = null_list_error if column.null_count() and items is not column else null_error
+                    raise error(path, name, items.type().id() == plc.TypeId.BOOL8)
             for name, value in group.constants.items():
                 scalar = plc.Scalar.from_py(value.as_py(), plc.DataType.from_arrow(value.type), stream)
                 columns[name] = plc.Column.from_scalar(scalar, group.rows, stream, self._memory)

@@ -208,8 +208,8 @@ def test_values_that_no_tensor_holds_are_errors(tmp_path, device, values, messag
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"columns": {"k": "gap"}}, "'gap' has nulls.*fill_missing"),
-        ({"columns": {"k": "text"}}, "'text' is string.*categorify"),
+        ({"columns": {"k": "gap"}}, "'gap' has nulls.*\n.*fill_missing"),
+        ({"columns": {"k": "text"}}, "'text' is string.*\n.*categorify"),
         ({"columns": {"k": ["label", "real"]}}, r"mixes floats with 64-bit integers \(label\)"),
         ({"columns": {"k": "tag*"}}, "a key of its own"),
         ({"columns": {"k": "lable"}}, "Did you mean 'label'"),

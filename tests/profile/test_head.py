@@ -15,7 +15,9 @@ def test_it_goes_on_through_files_and_shards_and_no_farther_than_it_must(client,
     source = write_files(tmp_path, files | {"d.csv": "n,s\n" + "1,x\n" * 50_000 + "1,2,3\n"})
     frame = gdspipe.head(source, 200, client, engine=engine, shard_size=300)
     assert (frame["n"].tolist(), frame["s"][2:4].tolist()) == (list(range(200)), ["007", "a\nb"])
-    assert gdspipe.head(source, 2, client, engine=engine, filter="n > 298 OR s = 'x'", columns="n")["n"].tolist() == [
+    assert gdspipe.head(source, 2, client, engine=engine, shard_size=300, filter="n > 298 OR s = 'x'", columns="n")[
+        "n"
+    ].tolist() == [
         299,
         1,
     ]
