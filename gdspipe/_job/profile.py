@@ -61,6 +61,7 @@ def profile(
         check_page_file(page)
     if file and (file == page or (store.exists(file) and store.status(file).st_size)):
         raise UsageError(f"{file} exists, and may have your changes.\nDelete it, or give --suggest another name.")
+    options = replace(options, is_profile=True)
     with started(options, client, watcher, keeps_rows=False) as (run, plan, session):
         columns = run.execute(plan, functools.partial(_summarized, run))
         result = Profile(version=1, sources=list(map(str, options.sources)), rows=columns[0].summary.rows)

@@ -12,6 +12,7 @@ _LEAST_BYTES = 8 << 20  # A smaller shard would cost more to dispatch and commit
 _MOST_BYTES = 512 << 20  # cuDF walks each dictionary page on one thread, and only a large call hides that wait.
 # cuDF calls the driver several times for each column of a shard, and the driver serves one lane at a time.
 _LEAST_COLUMN_BYTES = 256 << 10
+_LEAST_PROFILED_COLUMN_BYTES = 16 << 20  # A column's statistics take many more calls.
 _SHARDS_A_LANE = 2  # With a second shard, a lane that ends early has something to take over.
 _COMPRESSION_RATIO = 4  # This is usual for text. The true ratio is known only once a file has been unpacked.
 SHUFFLE_LANES = 8  # A shuffle's order depends on the shards, so they are then cut as for one GPU, on any cluster.
@@ -19,10 +20,14 @@ Cut = tuple[tuple[Piece, ...], int]
 """A shard's pieces and stored bytes."""
 
 
-def default_shard_size(files: Iterable[tuple[int, Contents]], lanes: int, gpus: int = 0, columns: int = 0) -> int:
+def default_shard_size(
+    files: Sequence[tuple[int, Contents]], lanes: int, gpus: int = 0, columns: int = 0, *, is_profile: bool = False
+) -> int:
     """The size that gives every lane work or, if the table is very wide, every GPU. Files are (size, contents)."""
     total = sum(itertools.starmap(_work, files))
-    for_columns = min(columns * _LEAST_COLUMN_BYTES, total // gpus) if gpus else 0
+    is_unpacked = total > sum(size for size, _ in files)  # That is slower than anything that a column costs.
+    a_column = _LEAST_PROFILED_COLUMN_BYTES if is_profile and not is_unpacked else _LEAST_COLUMN_BYTES
+    for_columns = min(columns * a_column, total // gpus) if gpus else 0
     return min(max(-(-total // (_SHARDS_A_LANE * lanes)), for_columns, _LEAST_BYTES), _MOST_BYTES)
 
 

@@ -46,6 +46,7 @@ class Options:
     history: tuple[str, ...] = ()
     partition_by: tuple[str, ...] = ()
     rows_per_file: int | None = None
+    is_profile: bool = False
     stored_types: pa.Schema | None = None  # those that some columns must have, for a join's table
 
     @property

@@ -268,8 +268,8 @@ class Planner:
         pipeline, snapshot = self._options.pipeline, self._snapshot
         is_shuffled = pipeline and pipeline.definition.shuffle and not self._is_exchanged
         lanes, gpus = (SHUFFLE_LANES, 0) if is_shuffled else (snapshot.lanes, snapshot.gpus)
-        files = ((catalog.files[id].size, catalog.contents[id]) for id in ids)
-        return self._options.shard_size or default_shard_size(files, lanes, gpus, columns)
+        files, is_profile = [(catalog.files[id].size, catalog.contents[id]) for id in ids], self._options.is_profile
+        return self._options.shard_size or default_shard_size(files, lanes, gpus, columns, is_profile=is_profile)
 
     def _absence_notices(self) -> Iterator[str]:
         files, match = self._journal.files, self._match

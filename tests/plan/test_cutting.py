@@ -55,3 +55,11 @@ def test_a_very_wide_table_gets_fewer_shards_on_gpus_but_one_for_each():
         return len(list(cut(files, default_shard_size([file[1:3] for file in files], 16, gpus, columns))))
 
     assert [shards(0, 4000), shards(1, 40), shards(1, 4000), shards(4, 4000)] == [16, 16, 2, 4]
+
+
+def test_a_profile_gets_large_shards_on_gpus_unless_its_files_must_be_unpacked():
+    plain, packed = ([(64 << 20, contents)] * 16 for contents in (Contents(), GZIP))
+    sizes = [
+        default_shard_size(files, 8, gpus, 40, is_profile=True) for files, gpus in [(plain, 1), (plain, 0), (packed, 1)]
+    ]
+    assert sizes == [512 * MIB, 64 * MIB, 256 * MIB]

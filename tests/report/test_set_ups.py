@@ -73,7 +73,7 @@ def test_a_file_that_cufile_refuses_is_a_clear_error(runs, name):
     if name not in runs:
         pytest.skip("needs a temporary folder on ext4")
     done = runs[name]
-    assert (done.returncode, done.stdout) == (1, ""), done.stderr
+    assert (done.returncode, list(json.loads(done.stdout))) == (1, ["version", "error"]), done.stderr
     assert all(part in done.stderr for part in ("a.parquet", "Fix: ", "--io ")), done.stderr
 
 
