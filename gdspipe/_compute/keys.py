@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gdspipe._compute.conversions import advice_on_column
 from gdspipe._compute.hashing import mix
 from gdspipe._compute.protocol import Array, Column, Compute
 from gdspipe._compute.types import is_bytes, is_float, is_plain
@@ -23,7 +24,7 @@ def key_type(dtype: pa.DataType) -> pa.DataType:
 
 def check_key(name: str, dtype: pa.DataType) -> None:
     if not (is_plain(dtype) or is_bytes(dtype)):
-        raise UsageError(f"{name!r} is {dtype}, which cannot be a key. Make text or an integer of it first.")
+        raise UsageError(f"{name!r} is {dtype}, which cannot be a key. {advice_on_column('key', dtype, name)}")
 
 
 def as_keys(compute: Compute, column: Column, dtype: pa.DataType) -> Column:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gdspipe._compute import Array
+from gdspipe._compute.conversions import advice_on_value
 from gdspipe._compute.types import is_float, types
 from gdspipe._expr import logic
 from gdspipe._expr.casts import as_decimal, cast, common_type, is_numeric
@@ -22,7 +23,7 @@ def numeric(node: Node) -> Node:
     if types.is_null(node.dtype):
         return cast(node, pa.int32())
     if not is_numeric(node.dtype):
-        raise Refusal(f"It needs a number where it has {node.dtype}. Cast it, as in `x::DOUBLE`.")
+        raise Refusal(f"It needs a number where it has {node.dtype}. {advice_on_value('number', node.dtype)}")
     return node
 
 

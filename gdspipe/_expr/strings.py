@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from gdspipe._compute import Column
 from gdspipe._compute.automata import automaton
+from gdspipe._compute.conversions import advice_on_value
 from gdspipe._compute.types import types
 from gdspipe._expr import logic
 from gdspipe._expr.casts import cast
@@ -19,7 +20,7 @@ _FAR = 2**31 - 1
 
 def text_of(node: Node) -> Node:
     if not (types.is_string(node.dtype) or types.is_null(node.dtype)):
-        raise Refusal(f"It needs text where it has {node.dtype}. Cast it, as in `x::VARCHAR`.")
+        raise Refusal(f"It needs text where it has {node.dtype}. {advice_on_value('text', node.dtype)}")
     return cast(node, TEXT)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from gdspipe._compute import Array
+from gdspipe._compute.conversions import advice_on_value
 from gdspipe._compute.types import is_instant, types
 from gdspipe._expr import arithmetic
 from gdspipe._expr.casts import cast, is_nanoseconds, per_day
@@ -62,7 +63,8 @@ def binary(symbol: str, left: Node, right: Node) -> Node:
 
 def _microseconds(node: Node) -> Node:
     if not is_time(node.dtype):
-        raise Refusal(f"It needs a date or a timestamp where it has {node.dtype}. Cast it, as in `x::TIMESTAMP`.")
+        advice = advice_on_value("time", node.dtype)
+        raise Refusal(f"It needs a date or a timestamp where it has {node.dtype}. {advice}")
     if types.is_duration(node.dtype):
         return cast(node, INTERVAL)
     return cast(node, pa.timestamp("us", "UTC" if types.is_timestamp(node.dtype) and node.dtype.tz else None))

@@ -4,7 +4,8 @@ import json
 
 import pyarrow as pa
 
-from gdspipe._compute.types import is_bytes, is_instant
+from gdspipe._compute.conversions import conversion, quoted
+from gdspipe._compute.types import is_bytes
 from gdspipe._errors import DataError, UsageError
 
 
@@ -22,7 +23,7 @@ def null_list_error(path: str, column: str, is_boolean: bool) -> DataError:
     padded = _on_column("slice_list", column, f", first: 16, pad: {'false' if is_boolean else 0}")
     return DataError(
         f"{path}: column {column!r} has nulls in place of lists, which a tensor cannot hold.\n"
-        f"Add the step `filter: {_yaml(f'{_sql(column)} IS NOT NULL')}` to the pipeline, which drops those rows, "
+        f"Add the step `filter: {_yaml(f'{quoted(column)} IS NOT NULL')}` to the pipeline, which drops those rows, "
         f"or `{padded}`, which gives every row a list of that size."
     )
 
@@ -41,15 +42,8 @@ def _step_towards_numbers(column: str, kind: pa.DataType) -> str | None:
         return _on_column("categorify", column)
     if pa.types.is_decimal128(item) or pa.types.is_float16(item):
         return _on_column("cast", column, ", to: float32")
-    if is_list(kind):
-        expression = f"{_sql(column)}[1]"
-    elif pa.types.is_struct(kind):
-        expression = f"{_sql(column)}.{_sql(kind.field(0).name)}"
-    elif is_instant(kind) or pa.types.is_duration(kind):
-        expression = f"epoch({_sql(column)})"
-    else:
-        return None
-    return f"derive: {{{_yaml(column)}: {_yaml(expression)}}}"
+    expression = conversion("number", kind, quoted(column))
+    return expression and f"derive: {{{_yaml(column)}: {_yaml(expression)}}}"
 
 
 def _advice(step: str | None) -> str:
@@ -63,7 +57,3 @@ def _on_column(operator: str, column: str, options: str = "") -> str:
 
 def _yaml(text: str) -> str:
     return "'{}'".format(text.replace("'", "''")) if text.isprintable() else json.dumps(text)
-
-
-def _sql(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import yaml
 
+from gdspipe._compute.conversions import quoted
 from gdspipe._compute.types import is_bytes, is_instant
 from gdspipe._messages import listed
 from gdspipe._model import JsonObject
@@ -89,8 +90,8 @@ def _steps(roles: dict[str, list[ColumnProfile]], taken: set[str]) -> Iterator[t
         yield from [(why, "drop", _names(roles[role]))] * bool(roles[role])
     for label in roles["label"]:
         if label.missing:
-            condition = f"{_quoted(label.name)} IS NOT NULL"
-            condition += f" AND NOT isnan({_quoted(label.name)})" * (label.missing > label.summary.nulls)
+            condition = f"{quoted(label.name)} IS NOT NULL"
+            condition += f" AND NOT isnan({quoted(label.name)})" * (label.missing > label.summary.nulls)
             yield "A row with no label cannot be trained on.", "filter", {"where": condition}
         if is_bytes(label.dtype):
             yield "The label's classes are numbered from 2.", "categorify", {"columns": [label.name]}
@@ -104,7 +105,7 @@ def _steps(roles: dict[str, list[ColumnProfile]], taken: set[str]) -> Iterator[t
             name = f"{column.name}_{part}"
             while name in taken:
                 name += "_"
-            parts[name] = f"{part}({_quoted(column.name)})"
+            parts[name] = f"{part}({quoted(column.name)})"
     if parts:
         yield "Each time gives way to its parts, which become ids below.", "derive", parts
         yield "", "drop", _names(roles["instant"])
@@ -138,7 +139,3 @@ def _number_steps(columns: Sequence[ColumnProfile]) -> Iterator[tuple[str, str, 
     if names := _names(columns):
         yield "Numbers get a mean of 0 and a standard deviation of 1.", "normalize", {"columns": names}
         yield "", "cast", {"columns": names, "to": "float32"}
-
-
-def _quoted(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from gdspipe._compute.conversions import advice_on_column
 from gdspipe._compute.formula import Formula, Term
 from gdspipe._compute.types import is_float, is_number, storage, types
 from gdspipe._errors import GdspipeError, UsageError
@@ -68,7 +69,7 @@ def number_type(builder: Builder, name: str) -> np.dtype:
     if types.is_decimal128(dtype):
         builder.cast(name, pa.float64())
     elif not is_number(dtype):
-        raise UsageError(f"This takes numbers, but {name!r} is {dtype}. Cast it first, or leave it out of `columns`.")
+        raise UsageError(f"This takes numbers, but {name!r} is {dtype}. {advice_on_column('number', dtype, name)}")
     return storage(builder.types[name])
 
 
