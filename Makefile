@@ -16,7 +16,7 @@ demo: setup
 	$(BIN)/gdspipe ingest demo/clicks --pipeline pipelines/criteo.yaml --out demo/out --overwrite
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .

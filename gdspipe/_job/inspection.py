@@ -19,7 +19,8 @@ _FILES_A_TASK = 2000
 def first_catalog(workers: Workers, planner: Planner, snapshot: Snapshot, options: Options) -> Catalog:
     empty = Catalog(planner.files, options.read, shard_size=options.shard_size, tables=snapshot.tables)
     ids = planner.files_to_inspect()
-    routes = {id: snapshot.holders.routes(planner.routes[id], planner.files[id].path, Piece(id)) for id in ids}
+    # Whoever has cached a file's start has most of its sample, or its footer.
+    routes = {id: snapshot.holders.routes(planner.routes[id], planner.files[id].path, Piece(id, 0, 1)) for id in ids}
     catalog = inspected(workers, empty, ids, routes)
     if sidecars := catalog.find_sidecars(planner.frozen.names if planner.frozen is not None else ()):
         # Their keys and values are mixed into the evidence by now, so it is gathered again without them.

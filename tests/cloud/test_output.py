@@ -222,7 +222,8 @@ def test_two_hosts_that_share_nothing_fit_and_each_reads_again_what_it_has_cache
         assert bucket.numbers() == list(range(180_000)) and all(worker["shards"] for worker in first.workers)
         second = run()
         assert [worker["shards"] for worker in second.workers] == [worker["shards"] for worker in first.workers]
-        assert second.bytes_downloaded < first.bytes_downloaded / 4
+        assert second.bytes_downloaded < first.bytes_downloaded / 2  # A file's sample may span both hosts' shards.
+        assert run().bytes_downloaded == 0
         hosts[1].end()
         site.await_workers(1)
         assert run().rows_read == 180_000
