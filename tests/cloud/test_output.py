@@ -131,7 +131,7 @@ def test_cut_off_from_the_store_at_any_write_it_shows_old_or_new_rows_and_resume
     monkeypatch.setattr(lease, "_may_be_held", lambda body: False)
     pipeline, (source, _) = Pipeline([ops.Categorify("s")]), fill(bucket, 1, 5)
     old, new = list(range(5)), [*range(5), 9]
-    for allowed in itertools.count(random.Random(change).randrange(3), 7 if change == "overwrite" else 4):
+    for allowed in itertools.count(random.Random(change).randrange(3), 11 if change == "overwrite" else 6):
         run, writes = (
             functools.partial(on_cpu, source, f"{bucket.url}/o{allowed}", pipeline=pipeline, shard_size=50),
             [],

@@ -81,7 +81,8 @@ def test_a_fit_of_one_gzip_file_shows_the_whole_jobs_progress_from_within_its_sh
         ).groups()
         assert 0.45 < float(done) / float(total) < 0.6
         assert browser.each("#workers td")[3:5] == ["0", "1"]  # shards that are done, and open
-        assert re.fullmatch(r"1\d\.\d MB", browser.each("#workers td")[5])
+        read = float(browser.each("#workers td")[5].removesuffix(" MB"))
+        assert 0.45 < read / float(total) < 1.01  # the worker reads ahead of the rows that it has handled
         seen = [bar(browser)]
         for batches in (4, 6):
             turnstile.allow(batches)

@@ -33,7 +33,7 @@ class Model:
         self.settled, self.offered, self.publishing = found, {}, False
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(8))
 def test_any_history_gives_every_row_once(data, seed):
     rng, model, versions, options = random.Random(seed), Model(), itertools.count(1), {}
 

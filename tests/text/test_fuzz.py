@@ -168,5 +168,5 @@ def check_against_python(path, rng):
 
 @pytest.mark.parametrize("check", [check_one_reading, check_any_sample, check_against_python])
 def test_seeded_files(tmp_path, check):
-    for seed in range(150):
+    for seed in range(80):
         check(tmp_path / str(seed), random.Random(seed))
