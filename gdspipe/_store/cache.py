@@ -60,7 +60,8 @@ def _index(cache: Cache) -> Index:
         if (folder := folder_of(cache)) not in _indexes or not _indexes[folder].is_current:
             for other in glob.glob(os.path.join(glob.escape(tempfile.gettempdir()), "gdspipe-downloads-*")):
                 with contextlib.suppress(OSError):  # A run that is killed leaves its temporary folder.
-                    if time.time() - max(entry.stat().st_mtime for entry in os.scandir(other)) > _ABANDONED_SECONDS:
+                    touched = max(map(os.path.getmtime, [other, *os.scandir(other)]))
+                    if time.time() - touched > _ABANDONED_SECONDS:
                         shutil.rmtree(other)
             _indexes[folder] = Index(folder)
         return _indexes[folder]

@@ -202,6 +202,19 @@ def test_a_cache_that_was_deleted_cut_short_or_left_unsynced_by_a_power_cut_is_f
     assert not next(tmp_path.glob("cache/*")).stat().st_mode & 0o077
 
 
+def test_downloads_of_killed_runs_are_cleared_and_those_of_live_ones_left(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    write_files(tmp_path, {f"gdspipe-downloads-{run}/a.copy": "a" for run in ("killed", "busy")})
+    for run in ("starting", "killed at its start"):
+        (tmp_path / f"gdspipe-downloads-{run}").mkdir()
+    for name in ("killed/a.copy", "killed", "killed at its start", "busy"):
+        os.utime(tmp_path / f"gdspipe-downloads-{name}", (0, 0))
+    ours = cache.cache_of(None, None)
+    cache.limit_of(ours)
+    cache.end_run(ours)
+    assert sorted(os.listdir(tmp_path)) == ["gdspipe-downloads-busy", "gdspipe-downloads-starting"]
+
+
 @pytest.mark.parametrize("has_dir", [True, False])
 def test_a_fit_and_its_write_download_each_byte_once(on_cpu, bucket, proxy, tmp_path, monkeypatch, has_dir):
     monkeypatch.setattr("gdspipe._job.run._MOST_KEPT_ON_HOST", 0)
