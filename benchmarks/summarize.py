@@ -43,11 +43,11 @@ def main() -> None:
             memory = f"host {host_peak(client) / 1e9:.1f} GB, GPU {max(samples) / 1e9:.1f} GB"
             print(f"gdspipe, {found.rows:,} rows, {size / 1e9:.1f} GB: {middle:.2f} s, {memory}", flush=True)
             if times == 1:
-                ours = found.columns
+                ours, rows = found.columns, found.rows
     started = time.perf_counter()
     query = "SELECT min, max FROM (SUMMARIZE FROM read_parquet(?))"
     theirs = duckdb.execute(query, [files[: args.files]]).fetchall()
-    print(f"DuckDB on {os.cpu_count()} cores, {args.files * args.rows:,} rows: {time.perf_counter() - started:.2f} s")
+    print(f"DuckDB on {os.cpu_count()} cores, {rows:,} rows: {time.perf_counter() - started:.2f} s")
     assert theirs == [(str(column["min"]), str(column["max"])) for column in ours]
 
 

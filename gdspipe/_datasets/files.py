@@ -177,7 +177,7 @@ class Walk:
 
     def _add_hosted(self, path: str, real: str, pattern: Sequence[str]) -> bool:
         """If a manifest has parts below this path, list them in place of its files, and return True."""
-        if not (out := hosted.output_around(real)):
+        if not (out := self._guard.hosted_output_around(os.path.dirname(real) if store.is_file(real) else real)):
             return False
         if not store.exists(os.path.join(out, "_SUCCESS")):
             raise unfinished(out, ours=True)

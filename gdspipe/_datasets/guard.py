@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable
 from urllib.parse import unquote
 
 from gdspipe._datasets.findings import refuse_damaged
-from gdspipe._datasets.hosted import OWNER
+from gdspipe._datasets.hosted import OWNER, output_around
 from gdspipe._errors import GdspipeError
 from gdspipe._model import METADATA_DIR, PARTITIONS, is_hosted_part
 from gdspipe._store import store
@@ -38,6 +38,7 @@ class FolderGuard:
     def __init__(self) -> None:
         self._markers: dict[str, set[str]] = {}
         self.folder_types: dict[str, str] = {}  # of the columns that gdspipe's outputs are partitioned by
+        self.hosted_output_around = functools.cache(output_around)  # A shell's wildcard names many files of a folder.
 
     def note(self, folder: str, names: Collection[str]) -> None:
         """Remember what a listing showed, so that no folder of a large dataset is asked twice."""

@@ -47,11 +47,12 @@ def list_sources(sources: dict[int, str], request: Request) -> Listing:
 def _read_table(source: str, snapshot: int | None) -> Listed | None:
     if root_of(source) != source:
         return None
-    if store.is_url(source) and store.is_folder(source):
+    is_possible = bool(iceberg.METADATA_FILE.search(source))
+    if store.is_folder(source):
         store.preload(source)
-    if store.is_folder(os.path.join(source, delta.LOG)):
-        return delta.read_snapshot(source, snapshot)
-    is_possible = store.is_folder(os.path.join(source, "metadata")) or iceberg.METADATA_FILE.search(source)
+        if store.is_folder(os.path.join(source, delta.LOG)):
+            return delta.read_snapshot(source, snapshot)
+        is_possible |= store.is_folder(os.path.join(source, "metadata"))
     return iceberg.read_snapshot(source, snapshot) if is_possible and iceberg.is_table(source) else None
 
 

@@ -80,7 +80,7 @@ def _local_sizes(sources: Sequence[str]) -> Iterator[int]:
             yield _SMALL_BYTES
             continue
         root = root_of(source)
-        if out := hosted.output_around(root):
+        if not store.is_file(root) and (out := hosted.output_around(root)):
             yield from (part.size for _, part in hosted.parts_below(out, root))
         for match in [root] if root == source or "**" in source else store.matches(root, os.path.relpath(source, root)):
             for path in store.visible_files(match) if store.is_folder(match) else [match]:
