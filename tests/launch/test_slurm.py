@@ -50,7 +50,9 @@ def test_a_job_ingests_and_trains_and_its_log_is_clean(slurm, submit, tmp_path):
     log = (tmp_path / "log").read_text()
     assert outcome == ("COMPLETED", 0), log
     assert all(f"rank {rank} has the sum {sum(range(100, 900))}" in log for rank in (0, 1))
-    assert not re.search("distributed\\.|CANCELLED|Killed|Terminated|srun:|failed|Traceback", log), log
+    assert not re.search("CANCELLED|Killed|Terminated|srun:", log), log
+    log = log[: log.rindex("has the sum")]  # Now and then one torchrun complains that the other has left first.
+    assert not re.search("distributed\\.|failed|Traceback", log), log
     assert len(log.splitlines()) < 30, log
 
 
