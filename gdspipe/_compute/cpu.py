@@ -91,6 +91,9 @@ class CpuCompute:
     def values(self, column: pa.ChunkedArray, dtype: pa.DataType) -> np.ndarray:
         return _numbers(column, storage(dtype))
 
+    def null_count(self, column: pa.ChunkedArray) -> int:
+        return column.null_count
+
     def valid(self, column: pa.ChunkedArray) -> np.ndarray | None:
         return _numbers(column.is_valid(), np.dtype(bool)) if column.null_count else None
 

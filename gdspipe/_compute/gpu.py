@@ -152,6 +152,9 @@ class GpuCompute(Columnwise):
     def values(self, column: plc.Column, dtype: pa.DataType) -> cupy.ndarray:
         return array_of(column, storage(dtype), column.size(), column.offset())
 
+    def null_count(self, column: plc.Column) -> int:
+        return column.null_count()
+
     def valid(self, column: plc.Column) -> cupy.ndarray | None:
         if not column.null_count():
             return None

@@ -92,6 +92,8 @@ class Compute(Protocol):
     def values(self, column: Column, dtype: pa.DataType) -> Array:
         """The numbers that store a plain column. Under a null lies an arbitrary one."""
 
+    def null_count(self, column: Column) -> int: ...
+
     def valid(self, column: Column) -> Array | None:
         """Which rows are not null, or None if none is null."""
 

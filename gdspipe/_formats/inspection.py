@@ -18,9 +18,11 @@ from gdspipe._store import cache, store
 from gdspipe._store.urls import Remote
 from gdspipe._text import packing
 
-_QUICK_SECONDS = 200e-6  # for a file that is in the page cache and like the one before
 _END_BYTES = 64 << 10  # So much is read first: by Arrow of a footer, and by us of text.
-_GRACE_SECONDS = 0.05
+_QUICK_SECONDS = 400e-6  # Files that take less than this each are done sooner by one thread than by several.
+_GRACE_SECONDS = 0.05  # A task keeps its turn until it has fallen so far behind that pace.
+_PAUSE_SECONDS = 0.01  # No file counts for more, so that one pause, as for garbage collection, does not end a turn.
+_STUCK_SECONDS = 3  # A task waits no longer for its turn, in case another hangs on its drive.
 _turn = threading.Lock()
 Inspection = tuple[list[Contents], TextEvidence]
 
@@ -92,15 +94,17 @@ class _Inspector:
 
 
 def _taking_turns(files: Sequence[SourceFile]) -> Iterator[SourceFile]:
-    """Let one task run at a time, until it waits for a disk. Threads that never wait would only fight over the GIL."""
+    """Let one task run at a time until its files prove slow or cold. Threads that never wait fight over the GIL."""
     with contextlib.ExitStack() as turn:
-        if _turn.acquire(timeout=1):
+        if _turn.acquire(timeout=_STUCK_SECONDS):
             turn.callback(_turn.release)
-        deadline, blocks = time.monotonic() + _GRACE_SECONDS, _blocks_read()
+        behind, blocks = 0.0, _blocks_read()
         for done, file in enumerate(files):
-            if done % 16 == 1 and (time.monotonic() > deadline + done * _QUICK_SECONDS or _blocks_read() > blocks):
-                turn.close()
+            started = time.monotonic()
             yield file
+            behind += min(time.monotonic() - started, _PAUSE_SECONDS) - _QUICK_SECONDS
+            if behind > _GRACE_SECONDS or (done % 16 == 0 and _blocks_read() > blocks):
+                turn.close()
 
 
 def _blocks_read() -> int:

@@ -51,7 +51,7 @@ class Summary(NamedTuple):
 def summarize(compute: Compute, frame: Frame) -> Iterator[Summary]:
     """A summary of each column."""
     for field, column in zip(frame.schema, frame.columns, strict=True):
-        rows, nulls = frame.num_rows, column.null_count if compute.engine == "cpu" else column.null_count()
+        rows, nulls = frame.num_rows, compute.null_count(column)
         if nulls == rows or pa.types.is_nested(carrier(field.type)):
             yield Summary(rows, nulls)
             continue

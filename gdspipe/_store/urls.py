@@ -65,8 +65,9 @@ class UrlPath(PosixPath):
 
 
 def is_url(path: object) -> bool:
-    text = os.fspath(path) if isinstance(path, os.PathLike) else path
-    return isinstance(text, str) and not text.startswith("/") and bool(_URL.match(text))
+    if isinstance(path, str):  # This is the quicker check, and it is made several times for each file.
+        return not path.startswith("/") and bool(_URL.match(path))
+    return isinstance(path, os.PathLike) and is_url(os.fspath(path))
 
 
 def is_web(path: object) -> bool:
