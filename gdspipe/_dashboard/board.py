@@ -12,7 +12,7 @@ from gdspipe._report.charts import LIVE_SECONDS
 
 _ENDED_RUNS = 16
 _SILENT_SECONDS = 5  # A client sends something every second.
-_VIEW_SECONDS = 1.5  # An open page asks every second.
+VIEW_SECONDS = 4  # An open page asks every second, but a browser on a busy machine is late.
 Run = JsonObject
 
 
@@ -63,7 +63,7 @@ class Board:
     async def seen(self) -> None:
         """If a page is open, wait until it has asked again."""
         last = self.last_viewed
-        while self.last_viewed == last and time.monotonic() - last < _VIEW_SECONDS:
+        while self.last_viewed == last and time.monotonic() - last < VIEW_SECONDS:
             await asyncio.sleep(0.05)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import distributed
 
-from gdspipe._dashboard.board import Board, Page
+from gdspipe._dashboard.board import VIEW_SECONDS, Board, Page
 from gdspipe._model import JsonObject
 from gdspipe._runtime import dask_internals
 
@@ -66,6 +66,7 @@ class Publisher:
 
     def flush(self, *, until_seen: bool) -> None:
         """For a client that is about to close. If its scheduler goes too, an open page gets a moment to see the end."""
-        if self._sending and concurrent.futures.wait([self._sending], timeout=1).done and until_seen:
+        patience = VIEW_SECONDS if until_seen else 1
+        if self._sending and concurrent.futures.wait([self._sending], patience).done and until_seen:
             seen = dask_internals.on_scheduler(self._client, _let_viewers_see)
-            concurrent.futures.wait([dask_internals.in_background(self._client, seen)], timeout=2)
+            concurrent.futures.wait([dask_internals.in_background(self._client, seen)], patience)
