@@ -303,8 +303,7 @@ class ShardReader:
         """Where a frame has a column, or -1. A block of JSON has every spelling, but values under one at most."""
         places = [place for each in self._reading.spelled(name) if (place := frame.schema.get_field_index(each)) >= 0]
         if len(places) > 1:
-            masks = {place: self._lane.compute.valid(frame.columns[place]) for place in places}
-            places = [place for place, valid in masks.items() if valid is None or valid.any()]
+            places = [place for place in places if self._lane.compute.null_count(frame.columns[place]) < frame.num_rows]
             if len(places) > 1:
                 names = " and ".join(repr(frame.schema.names[place]) for place in places)
                 raise DataError(f"it has both {names}, which are one column in the other files")

@@ -123,6 +123,6 @@ class Call(External):
         except GdspipeError as error:
             raise GdspipeError(f"In the result of Map({name}): {error} {advice}") from None
         for field, column in zip(writes, columns, strict=True):
-            if field.name in self.never_null and compute.valid(column) is not None:
+            if field.name in self.never_null and compute.null_count(column):
                 raise GdspipeError(f"Map({name}) returned nulls in {field.name!r}, which its schema forbids.")
         return Frame(pa.schema(writes), columns, result.num_rows)
