@@ -19,7 +19,7 @@ from gdspipe._store.urls import Remote
 from gdspipe._text import packing
 
 _END_BYTES = 64 << 10  # So much is read first: by Arrow of a footer, and by us of text.
-_QUICK_SECONDS = 400e-6  # Files that take less than this each are done sooner by one thread than by several.
+_QUICK_SECONDS = 400e-6  # A file in the page cache takes well under this, even on a slow core.
 _GRACE_SECONDS = 0.05  # A task keeps its turn until it has fallen so far behind that pace.
 _PAUSE_SECONDS = 0.01  # No file counts for more, so that one pause, as for garbage collection, does not end a turn.
 _STUCK_SECONDS = 3  # A task waits no longer for its turn, in case another hangs on its drive.
