@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 import signal
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -183,9 +184,11 @@ def test_one_writer_at_a_time_and_one_that_was_suspended_stops(on_cpu, bucket, t
         with pytest.raises(GdspipeError, match=f"in use by another run, which process {first.pid}"):
             on_cpu(source, out)
         first.send_signal(signal.SIGSTOP)
+        trusts_its_lock_until = time.monotonic() + lease.LAPSE_SECONDS / 2  # No real takeover comes so soon.
         monkeypatch.setattr(lease, "LAPSE_SECONDS", 4)
         on_cpu(source, out)
         assert "Waiting for the lock" in caplog.text
+        time.sleep(max(0, trusts_its_lock_until - time.monotonic()))
         gate.open()
         first.send_signal(signal.SIGCONT)
         assert "Another run has taken" in first.failure()
