@@ -1,7 +1,6 @@
 """Start a run: lock its output folder, get workers that suit it, and make and record its first plan."""
 
 import contextlib
-import gc
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -25,11 +24,10 @@ from gdspipe._report import history
 from gdspipe._report.watch import Watcher
 from gdspipe._runtime.cluster import Client
 from gdspipe._runtime.session import Session
+from gdspipe._runtime.tuning import seldom_collecting
 from gdspipe._store import cache, store
 from gdspipe._store.log import local_lock_notice
 from gdspipe._topology import mount_of
-
-_OBJECTS_A_COLLECTION = 100_000
 
 
 @contextlib.contextmanager
@@ -57,7 +55,7 @@ def started(
             observer.notice(notice)
         run = Run(options, session, observer, folder)
         stack.enter_context(run.cleanup)
-        with _seldom_collecting():
+        with seldom_collecting():
             survey = list_files(session, options)
             if resumed and (notice := why_rebuild(resumed.journal, survey.snapshot.tables, options)):
                 observer.notice(notice)
@@ -108,15 +106,3 @@ def first_plan(
         )
     planner = run.compare(survey, journal, damaged, fit)
     return run.first_plan(read_join_tables(pipeline) if pipeline and not planner.fit else {})
-
-
-@contextlib.contextmanager
-def _seldom_collecting() -> Iterator[None]:
-    """Planning makes a dozen objects a file and no cycles, and every few thousand files Python would walk them all."""
-    before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], _OBJECTS_A_COLLECTION))  # Zero means that collection is off.
-    try:
-        yield
-    finally:
-        if before[0] != _OBJECTS_A_COLLECTION:  # Otherwise another thread's run has set it, and will put it back.
-            gc.set_threshold(*before)

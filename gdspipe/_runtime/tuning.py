@@ -1,12 +1,14 @@
-"""Settings that a worker process must be started with."""
+"""Settings of a process that bear on its speed."""
 
 import contextlib
+import gc
 import os
 from collections.abc import Iterator
 
 import dask
 
 QUEUES = "CUDA_DEVICE_MAX_CONNECTIONS"
+_OBJECTS_A_COLLECTION = 100_000
 _KEY = "distributed.nanny.pre-spawn-environ"
 _ENVIRONMENT = {
     # Streams share 8 hardware queues by default, so one lane's copies can wait behind another's kernels.
@@ -37,3 +39,17 @@ def own_environment_kept() -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextlib.contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """A plan has a dozen objects a file and no cycles, and while they are made Python would keep walking them all."""
+    before = gc.get_threshold()
+    if not 0 < before[0] < _OBJECTS_A_COLLECTION:  # Collection is off, or another thread has made it seldom.
+        yield
+        return
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

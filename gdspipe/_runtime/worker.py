@@ -165,7 +165,8 @@ def execute(payload: bytes, lanes: int) -> bytes:
     if dask_internals.resources(distributed.get_worker())[0] < lanes:  # A stock `dask cuda worker` has one thread.
         dask_internals.leave_thread_pool()
     try:
-        function, arguments = pickle.loads(payload)
+        with tuning.seldom_collecting():
+            function, arguments = pickle.loads(payload)
         with plain_os_errors():
             result = function(*arguments)
     except Exception as error:
