@@ -27,6 +27,7 @@ from pathlib import Path
 from typing import Any
 
 import criteo_data
+import psutil
 from contestants import CONTESTANTS
 
 
@@ -92,9 +93,14 @@ def answer(name: str, pipe: Connection, process: BaseProcess, timeout: float) ->
 
 
 def stop(process: BaseProcess) -> None:
-    """Dask's workers end when their parent does."""
+    """With its workers, which would otherwise hold the GPU into the next contestant's turn."""
+    workers = psutil.Process(process.pid).children(recursive=True) if process.is_alive() else []
     process.kill()
     process.join()
+    for worker in workers:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            worker.kill()
+    psutil.wait_procs(workers, timeout=5)
 
 
 def main() -> None:
