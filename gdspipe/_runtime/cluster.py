@@ -1,5 +1,6 @@
 """Reach a Dask cluster, or start a local one on loopback."""
 
+import asyncio
 import contextlib
 import functools
 import importlib.util
@@ -222,6 +223,8 @@ def _stop(cluster: distributed.LocalCluster) -> None:
                 await worker.close(timeout=0.2)
             else:
                 await worker.close(executor_wait=False)
+        # Dask sets a timer of up to 10 ms after each message. If it rings as the loop ends, asyncio prints an error.
+        await asyncio.sleep(0.02)
 
     with contextlib.suppress(Exception):
         cluster.sync(close, callback_timeout=5)

@@ -13,6 +13,7 @@ from pathlib import Path
 import dask
 import distributed
 import pytest
+from distributed.batched import BatchedSend
 
 import gdspipe
 from gdspipe._runtime.security import throwaway_security
@@ -242,3 +243,13 @@ def test_workers_that_share_a_gpu_are_named(site, source):
     report = gdspipe.ingest(source, client=site.client, workers=2)
     (notice,) = [notice for notice in report.notices if "all use GPU" in notice]
     assert all(worker["name"] in notice for worker in report.workers)
+
+
+def test_no_timer_of_dasks_is_running_when_a_local_cluster_ends(source, monkeypatch):
+    """One that rang just then would print "Future exception was never retrieved" in the caller's program."""
+    streams, start = [], BatchedSend.start
+    monkeypatch.setattr(BatchedSend, "start", lambda stream, comm: streams.append(stream) or start(stream, comm))
+    for _ in range(3):
+        gdspipe.ingest(source, engine="cpu")
+    assert len(streams) >= 3
+    assert not [stream for stream in streams if stream.next_deadline and not stream.stopped.is_set()]
