@@ -3,8 +3,8 @@
     python benchmarks/everyday.py DATA_DIR [--jobs wide ...] [--only gdspipe ...] [--out-dir /dev/shm] [--scale 1]
 
 DATA_DIR gets the files of everyday_data.py, and is kept. Each contestant has a process of its own, and they take turns.
-A figure is the better of two whole calls on a warm cluster (one, if it took over 8 s), in GB/s of uncompressed text, or
-of stored Parquet and ORC. A result with the wrong number of rows gets no figure. The values are not compared here.
+A figure is the better of two whole calls on a warm cluster (one, if it took over --seconds), in GB/s of uncompressed
+text, or of stored Parquet and ORC. A result with the wrong number of rows gets no figure. The values are not compared.
 """
 
 import argparse
@@ -118,7 +118,7 @@ def timed(convert: Convert, job: str, source: Path, out_dir: str, rows: int) -> 
     return seconds
 
 
-def contest(name: str, jobs: list[str], data: Path, out_dir: str) -> dict[str, float]:
+def contest(name: str, jobs: list[str], data: Path, out_dir: str, patience: float) -> dict[str, float]:
     """The rate of each job that the contestant gets right."""
     rates = {}
     with CONTESTANTS[name]() as convert:
@@ -126,9 +126,11 @@ def contest(name: str, jobs: list[str], data: Path, out_dir: str) -> dict[str, f
             totals = json.loads((data / f"{job}.json").read_text())
             rows, gigabytes = expected_rows(job, data / job, totals["rows"]), totals["bytes"] / 1e9
             try:
-                if (seconds := timed(convert, job, data / job, out_dir, rows)) < 8:
-                    seconds = min(seconds, timed(convert, job, data / job, out_dir, rows))
-                rates[job], result = gigabytes / seconds, f"{seconds:6.2f} s {gigabytes / seconds:6.2f} GB/s"
+                times = [timed(convert, job, data / job, out_dir, rows)]
+                if times[0] < patience:
+                    times.append(timed(convert, job, data / job, out_dir, rows))
+                rates[job] = gigabytes / min(times)
+                result = f"{rates[job]:6.2f} GB/s  ({', '.join(f'{seconds:.2f} s' for seconds in times)})"
             except Exception as error:
                 result = f"failed: {error!r:.200}"
             print(f"{name:10} {job:14} {gigabytes:4.1f} GB {result}", flush=True)
@@ -156,12 +158,13 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
     parser.add_argument("--out-dir", default="/dev/shm", help="where jobs write")
     parser.add_argument("--scale", type=float, default=1, help="of the files that DATA_DIR lacks")
+    parser.add_argument("--seconds", type=float, default=8, help="a call that takes longer is not repeated")
     args = parser.parse_args()
     everyday_data.make(args.data, args.jobs, args.scale)
     rates = {}
     for name in args.only:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            rates[name] = fresh.submit(contest, name, args.jobs, args.data, args.out_dir).result()
+            rates[name] = fresh.submit(contest, name, args.jobs, args.data, args.out_dir, args.seconds).result()
     show(rates, args.jobs)
 
 
