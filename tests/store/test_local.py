@@ -1,5 +1,10 @@
 """The promises that the output folder and the journal rest on."""
 
+import os
+import random
+import resource
+import zlib
+
 import pytest
 
 from gdspipe._store import store
@@ -20,6 +25,32 @@ def test_creating_neither_replaces_a_file_nor_makes_a_folder(tmp_path, name, err
     with pytest.raises(error), store.create(tmp_path / name):
         pass
     assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
+
+
+@pytest.mark.parametrize("sizes", [[], [5, 70_000], [3 << 20], [7, 5 << 20, 1 << 20, (1 << 20) + 1, 9, 2 << 20]])
+def test_the_checksum_is_that_of_the_file_whatever_the_sizes_of_its_writes(tmp_path, sizes):
+    noise, buffer = random.Random(0), bytearray(5 << 20)
+    with store.create(tmp_path / "part") as file:
+        for size in sizes:
+            buffer[:size] = noise.randbytes(size)  # cuDF passes every piece in the same memory, too.
+            file.write(memoryview(buffer)[:size])
+        checksum = store.checksum_so_far(file)
+    content = (tmp_path / "part").read_bytes()
+    assert (len(content), checksum) == (sum(sizes), f"{zlib.crc32(content):08x}")
+
+
+def test_a_write_that_is_cut_short_counts_only_the_bytes_that_were_stored(tmp_path):
+    data, limits = random.Random(0).randbytes(6 << 20), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with store.create(tmp_path / "part") as file:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2 << 20, limits[1]))
+        try:
+            with pytest.raises(OSError, match="File too large"):
+                file.write(data)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        file.write(data[os.path.getsize(file.name) :])
+        assert store.checksum_so_far(file) == f"{zlib.crc32(data):08x}"
+    assert (tmp_path / "part").read_bytes() == data
 
 
 def test_a_glob_takes_its_folder_as_it_is_written(tmp_path):
