@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
-from gdspipe._compute import Column
+from gdspipe._compute import Array, Column, Compute
 from gdspipe._engines.lane import Lane
 from gdspipe._frame import ORIGIN, Frame
 from gdspipe._journal import Output
@@ -76,7 +76,7 @@ class PartWriter:
         """Count each file's rows, which can be cut out of the part later only if they lie in order."""
         compute = self._lane.compute
         xp, places = compute.xp, compute.values(origins, pa.int32())
-        if self.origins is not None and (places[1:] >= places[:-1]).all():
+        if self.origins is not None and _is_in_order(compute, places):
             edges = xp.searchsorted(places, xp.arange(len(self._shard.pieces) + 1, dtype=np.int32))
             self.origins[subset] = self.origins.get(subset, 0) + np.diff(compute.numbers_to_host(edges))
         else:
@@ -106,3 +106,11 @@ class PartWriter:
 
     def _keep(self, file: BinaryIO, name: str, subset: str | None, rows: int) -> None:
         self.outputs.append(written(Output(name, "", 0, subset, rows), file))
+
+
+def _is_in_order(compute: Compute, places: Array) -> bool:
+    """A filter counts the steps back, since CuPy takes seconds to compile `all` on a new host."""
+    if len(places) < 2:
+        return True
+    steps_back = compute.column(places[1:] < places[:-1], None, pa.bool_())
+    return not compute.filter(Frame.of(len(places) - 1), steps_back).num_rows

@@ -1,0 +1,1 @@
+from tests.compute.lane import compute  # noqa: F401
