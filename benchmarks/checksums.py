@@ -1,11 +1,17 @@
-"""What checksums cost: the same ingest in turn with them, and with a CRC function that does nothing."""
+"""What checksums cost: the same ingest in turn with them, and with that work taken out.
+
+`convert` and `recipe` read Criteo-shaped TSV. `copy` writes the most: Parquet whose text does not compress.
+"""
 
 import argparse
+import io
 import shutil
 import statistics
 import time
 from pathlib import Path
+from unittest import mock
 
+import across
 import criteo_data
 
 import gdspipe
@@ -15,11 +21,10 @@ RECIPE = Path(__file__).parents[1] / "pipelines/criteo.yaml"
 
 
 def use_checksums(on: bool) -> None:
-    from isal import isal_zlib
-
-    from gdspipe._store import local
-
-    local.crc32 = isal_zlib.crc32 if on else lambda data, crc: crc
+    mock.patch.stopall()
+    if not on:
+        mock.patch("gdspipe._store.local._SummedFile.write", io.FileIO.write).start()
+        mock.patch("gdspipe._store.store.checksum", return_value="").start()
 
 
 def main() -> None:
@@ -30,10 +35,12 @@ def main() -> None:
     parser.add_argument("--files", type=int, default=4)
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
-    source, out = args.folder / "tsv", args.folder / "out"
-    criteo_data.make(source, "tsv", args.files, args.rows, distinct=2)
+    tsv, events, out = args.folder / "tsv", args.folder / "events", args.folder / "out"
+    criteo_data.make(tsv, "tsv", args.files, args.rows, distinct=2)
+    across.make_data(events, 4 * args.files * args.rows, 4 * args.files)
+    jobs = {"convert": (tsv, {"header": False}), "recipe": (tsv, {"pipeline": RECIPE}), "copy": (events, {})}
     with start_local(args.engine, 1, small=False) as client:
-        for job, options in {"convert": {"header": False}, "recipe": {"pipeline": RECIPE}}.items():
+        for job, (source, options) in jobs.items():
             seconds: dict[bool, list[float]] = {True: [], False: []}
             for on in [True] + [True, False, False, True] * ((args.rounds + 1) // 2):
                 use_checksums(on)
