@@ -64,7 +64,7 @@ def test_each_concern_has_one_home(pattern, allowed):
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
-        ("import gdspipe._cli.ingest", "pyarrow distributed rich"),
+        ("import gdspipe._cli; gdspipe._cli.run(['--help'])", "pyarrow distributed rich gdspipe._topology"),
         ("import gdspipe; gdspipe.Pipeline, gdspipe.ops", "distributed cupy pylibcudf"),
         ("import gdspipe; gdspipe.ingest", "cupy pylibcudf kvikio torch"),
     ],

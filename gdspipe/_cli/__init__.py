@@ -98,7 +98,7 @@ def _unless_interrupt(lost: "sys.UnraisableHookArgs") -> None:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # collecting while modules load frees nothing, and takes a tenth of a short run
+    gc.set_threshold(300_000)  # Loading the modules makes about 240,000 objects, and collecting them frees nothing.
     sys.unraisablehook = _unless_interrupt
     for number in (signal.SIGINT, signal.SIGTERM):  # a batch system's polite stop is a Ctrl-C
         signal.signal(number, _interrupt)
@@ -112,4 +112,4 @@ def main() -> None:
         for child in multiprocessing.active_children():  # workers that were still starting
             child.kill()
         os._exit(status)  # a lane of an in-process worker may still be decoding, and Python would wait for it
-    gc.freeze()  # and so does collecting at exit
+    gc.freeze()  # Nor does collecting at exit.

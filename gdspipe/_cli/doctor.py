@@ -8,7 +8,6 @@ import click
 from gdspipe._cli._common import console, notice, output_options, print_json
 from gdspipe._cli.topo import ask_hosts, host_options
 from gdspipe._errors import GdspipeError, UsageError
-from gdspipe._topology.capture import open_sysroot
 
 
 @click.command("doctor")
@@ -61,6 +60,7 @@ def command(paths: tuple[str, ...], saved: Path | None, archive: Path | None, as
 def _captured(archive: Path, paths: tuple[str, ...], hosts: dict[str, Any]) -> list[tuple[str | None, Any]]:
     from gdspipe._doctor.capturing import capture
     from gdspipe._store import store
+    from gdspipe._topology.capture import open_sysroot
 
     if hosts["scheduler"] or hosts["scheduler_file"]:
         raise UsageError("--capture describes one host, so run it there, without a scheduler.")

@@ -1,17 +1,20 @@
 """`gdspipe topo`, and the choice of hosts that it shares with `doctor`."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from gdspipe._cli._common import console, notice, output_options, print_json, scheduler_options, stacked
 from gdspipe._errors import GdspipeError, UsageError
 from gdspipe._model import JsonObject
-from gdspipe._topology import Sysroot
-from gdspipe._topology.capture import open_sysroot
+
+if TYPE_CHECKING:
+    from gdspipe._topology import Sysroot
 
 Result = TypeVar("Result")
 
@@ -30,6 +33,8 @@ async def _in_thread(ask: Callable[[Sequence[str], Sysroot], Any], paths: Sequen
     """A slow answer must not stop a worker's heartbeat, or a job running there would count it as lost."""
     import asyncio
 
+    from gdspipe._topology import Sysroot
+
     return await asyncio.to_thread(ask, paths, Sysroot())
 
 
@@ -41,6 +46,9 @@ def ask_hosts(
     scheduler_file: str | None,
 ) -> list[tuple[str | None, Result]]:
     """The answer of each host of a cluster, by name; or of this host or a capture, under None."""
+    from gdspipe._topology import Sysroot
+    from gdspipe._topology.capture import open_sysroot
+
     if scheduler or scheduler_file:
         if sysroot:
             raise UsageError("--sysroot describes one captured host, so it cannot go with a scheduler.")
