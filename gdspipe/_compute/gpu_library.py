@@ -15,7 +15,7 @@ from gdspipe._compute.types import carrier
 from gdspipe._types import SIMPLE_TYPES
 
 BLOCK = 256  # threads
-_compiling: dict[str, threading.Lock] = {}  # by source
+_compiling: dict[str, threading.RLock] = {}  # by source
 
 
 def cudf_type(dtype: pa.DataType) -> plc.DataType:
@@ -34,9 +34,25 @@ def _simple_type(id: int) -> plc.DataType:
     return plc.DataType.from_arrow(pa.string() if SIMPLE_TYPES[id] == pa.binary() else SIMPLE_TYPES[id])
 
 
+@functools.cache
+def compile_in_turn() -> None:
+    """Let one lane compile each of CuPy's own kernels, while the others wait to find it in CuPy's cache.
+
+    Otherwise every lane compiles it, and NVRTC serves them one after another. CuPy has no public hook for this.
+    """
+    if not (compile_module := getattr(cupy.cuda.compiler, "_compile_module_with_cache", None)):
+        return
+
+    def in_turn(source: str, *arguments: Any, **options: Any) -> Any:
+        with _compiling.setdefault(source, threading.RLock()):
+            return compile_module(source, *arguments, **options)
+
+    cupy.cuda.compiler._compile_module_with_cache = in_turn
+
+
 def compiled(source: str, name: str) -> Any:
     """A kernel of this source, which is compiled once however many lanes ask."""
-    with _compiling.setdefault(source, threading.Lock()):
+    with _compiling.setdefault(source, threading.RLock()):
         return _module(source).get_function(name)
 
 

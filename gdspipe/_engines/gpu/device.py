@@ -16,6 +16,7 @@ from rmm.allocators.cupy import rmm_cupy_allocator
 from rmm.pylibrmm.stream import Stream
 
 from gdspipe import _proof
+from gdspipe._compute.gpu_library import compile_in_turn
 from gdspipe._engines.gpu.lane import GpuLane
 from gdspipe._engines.gpu.pool import Pool
 from gdspipe._engines.gpu.streams import Streams
@@ -67,6 +68,7 @@ class Device:
         elif isinstance(self._resource, rmm.mr.PoolMemoryResource):
             self._free += self._resource.pool_size()
         cupy.cuda.set_allocator(rmm_cupy_allocator)
+        compile_in_turn()
         _yield_while_waiting()
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
