@@ -8,7 +8,6 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -122,26 +121,18 @@ def write_table(path: StrPath, table: pa.Table) -> None:
 
 
 class _SummedFile(io.FileIO):
-    """A checksum takes a fifth as long as a write to the page cache, so a `helper` computes a large one meanwhile."""
-
-    def __init__(self, path: StrPath, helper: Executor) -> None:
-        super().__init__(os.fspath(path), "x")
-        self.crc, self._helper = 0, helper
+    crc = 0
 
     def write(self, data: Any) -> int:
-        summing = self._helper.submit(crc32, data, self.crc) if len(data) > _BLOCK_BYTES else None
-        try:
-            size = super().write(data)
-        finally:  # The caller may free the data once this ends.
-            whole = summing.result() if summing else None
-        self.crc = whole if whole is not None and size == len(data) else crc32(data[:size], self.crc)
+        size = super().write(data)
+        self.crc = crc32(memoryview(data)[:size], self.crc)
         return size
 
 
 @contextlib.contextmanager
 def create(path: StrPath) -> Iterator[BinaryIO]:
     """A new file, which is on its disk when the block ends. It fails if its folder has been swept away."""
-    with ThreadPoolExecutor(1) as helper, io.BufferedWriter(_SummedFile(path, helper), _BLOCK_BYTES) as file:
+    with io.BufferedWriter(_SummedFile(os.fspath(path), "x"), _BLOCK_BYTES) as file:
         yield file
         file.flush()
         os.fsync(file.fileno())
