@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.fs
-from isal.isal_zlib import crc32
 
+from gdspipe._isal import crc32
 from gdspipe._model import StrPath
 
 is_visible, status = os.path.lexists, os.stat

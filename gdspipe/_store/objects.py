@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO
 
 import pyarrow as pa
-from isal.isal_zlib import crc32
 
+from gdspipe._isal import crc32
 from gdspipe._model import StrPath
 from gdspipe._store import lease, listings, urls
 from gdspipe._store.clients import request

@@ -5,17 +5,19 @@ import io
 import struct
 from typing import IO, Any
 
+from gdspipe._isal import GzipFile, crc32
+
 # Inflating one stream in parallel takes over three times the work, so it pays only with several cores and some data.
 _LEAST_THREADS, _MOST_THREADS, _LEAST_BYTES = 5, 16, 16 << 20
 _CHECK_BYTES = 4 << 20
 
 
 def open_gzip(file: IO[bytes], threads: int = 1) -> Any:
-    from isal import igzip
-
     size = file.seek(0, io.SEEK_END) if threads >= _LEAST_THREADS else 0
     file.seek(0)
-    return _ParallelGzip(file, size, min(threads, _MOST_THREADS)) if size >= _LEAST_BYTES else igzip.open(file)
+    if size >= _LEAST_BYTES:
+        return _ParallelGzip(file, size, min(threads, _MOST_THREADS))
+    return GzipFile(mode="rb", fileobj=file)
 
 
 class _ParallelGzip(io.BufferedIOBase):
@@ -35,8 +37,6 @@ class _ParallelGzip(io.BufferedIOBase):
         self._stream = rapidgzip.RapidgzipFile(file.fileno(), parallelization=threads)
 
     def read(self, size: int | None = -1) -> bytes:
-        from isal.isal_zlib import crc32
-
         if self._is_parallel and size:
             with contextlib.suppress(ValueError, RuntimeError):
                 data = self._stream.read(size)
@@ -53,8 +53,6 @@ class _ParallelGzip(io.BufferedIOBase):
         return self._stream.tell_compressed() // 8 if self._is_parallel else self._file.tell()
 
     def _ends_at_trailer(self, total: int) -> bool:
-        from isal.isal_zlib import crc32
-
         checksum, length = self._trailer
         if self._stream.tell_compressed() != 8 * self._size or length > total:
             return False
